@@ -1,0 +1,36 @@
+"""What an OAuth resource server tells clients: its metadata (RFC 9728) and its challenges (RFC 6750)."""
+
+from urllib.parse import urlsplit
+
+from .._protocol.errors import UNAUTHORIZED, ProtocolError, ScopeError
+from .._protocol.messages import Json
+from .verifier import Auth
+
+WELL_KNOWN = "/.well-known/oauth-protected-resource"
+
+
+def bearer_token(authorization: bytes | None) -> str:
+    scheme, _, token = (authorization or b"").partition(b" ")
+    if scheme.lower() != b"bearer" or not token.strip():
+        raise ProtocolError(UNAUTHORIZED, "This server needs an access token: send 'Authorization: Bearer <token>'.")
+    return token.strip().decode("latin-1")
+
+
+def metadata(auth: Auth, resource: str) -> Json:
+    scopes = auth._advertised()
+    return {"resource": resource, "authorization_servers": auth._issuers, "bearer_methods_supported": ["header"]} | (
+        {"scopes_supported": scopes} if scopes else {}
+    )
+
+
+def challenge(auth: Auth, error: ProtocolError, resource: str, *, had_token: bool, owns_root: bool) -> str:
+    """The `WWW-Authenticate` value. An app that does not own its host's root serves metadata below its endpoint."""
+    url = urlsplit(resource)
+    where = f"{url.scheme}://{url.netloc}{WELL_KNOWN}{url.path}" if owns_root else resource.rstrip("/") + WELL_KNOWN
+    scopes = auth._advertised(error.scopes if isinstance(error, ScopeError) else ())
+    fields = {
+        "error": "insufficient_scope" if isinstance(error, ScopeError) else "invalid_token" if had_token else "",
+        "scope": " ".join(scopes),
+        "resource_metadata": where,
+    }
+    return "Bearer " + ", ".join(f'{name}="{value}"' for name, value in fields.items() if value)

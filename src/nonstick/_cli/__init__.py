@@ -1,0 +1,1 @@
+"""The `nonstick` command: argument parsing and printing."""

@@ -1,0 +1,1 @@
+"""The rules of the wire, as pure functions and plain data. Nothing here does I/O."""

@@ -1,0 +1,79 @@
+"""The two kinds of failure, and the HTTP status of each."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from .messages import Json, text_result
+
+PARSE_ERROR = -32700
+INVALID_REQUEST = -32600
+METHOD_NOT_FOUND = -32601
+INVALID_PARAMS = -32602
+INTERNAL_ERROR = -32603
+HEADER_MISMATCH = -32020
+MISSING_CAPABILITY = -32021
+UNSUPPORTED_VERSION = -32022
+# Ours, outside the range that JSON-RPC and MCP reserve.
+UNAUTHORIZED = -31401
+FORBIDDEN = -31403
+
+ERROR_KEY = "nonstick/error"
+
+_STATUS = {METHOD_NOT_FOUND: 404, INTERNAL_ERROR: 500, UNAUTHORIZED: 401, FORBIDDEN: 403}
+
+
+class ToolError(Exception):
+    """A failure for the model to read. Raising it also states that the failed work had no effect."""
+
+
+class ProtocolError(Exception):
+    """A JSON-RPC error. `status` overrides the HTTP status that its code implies."""
+
+    def __init__(self, code: int, message: str, data: Any = None, *, status: int | None = None) -> None:
+        super().__init__(message)
+        self.code = code
+        self.message = message
+        self.data = data
+        self.status = status or _STATUS.get(code, 400)
+
+
+class ScopeError(ProtocolError):
+    def __init__(self, scopes: Iterable[str]) -> None:
+        self.scopes = sorted(scopes)
+        super().__init__(FORBIDDEN, f"This needs a token with the scopes: {' '.join(self.scopes)}.")
+
+
+class NotFoundError(ProtocolError):
+    def __init__(self, uri: str, message: str = "Resource not found.") -> None:
+        super().__init__(INVALID_PARAMS, message, {"uri": uri})
+
+
+def error_object(error: ProtocolError) -> Json:
+    return {"code": error.code, "message": error.message} | ({} if error.data is None else {"data": error.data})
+
+
+def unavailable(reason: str, message: str) -> ProtocolError:
+    """A refusal made before any effect, which the client may simply try again."""
+    return ProtocolError(INTERNAL_ERROR, message, {ERROR_KEY: reason, "retryable": True}, status=503)
+
+
+def missing_capability(*path: str) -> ProtocolError:
+    required: Json = {}
+    for name in reversed(path):
+        required = {name: required}
+    message = f"This call needs a client with the capability {'.'.join(path)!r}, which this one did not declare."
+    return ProtocolError(MISSING_CAPABILITY, message, {"requiredCapabilities": required})
+
+
+def error_result(text: str, reason: str | None = None, **details: Any) -> Json:
+    """A tool error. `reason` and `details` tell a program what the text tells a model."""
+    result = text_result(text) | {"isError": True}
+    if reason:
+        result["_meta"] = {ERROR_KEY: reason} | {f"nonstick/{name}": value for name, value in details.items()}
+    return result
+
+
+def quoted(text: object) -> str:
+    """A client's text, made short and printable for a message or a log line."""
+    shown = repr(text)
+    return shown if len(shown) <= 100 else shown[:97] + "..."

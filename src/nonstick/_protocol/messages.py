@@ -1,0 +1,138 @@
+"""The one calling shape: a server, an upstream and a middleware all map a `Request` to a result."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Coroutine, Mapping
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+import msgspec
+
+T = TypeVar("T")
+
+REVISION = "2026-07-28"
+OLD_REVISIONS = ("2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05")
+
+VERSION_KEY = "io.modelcontextprotocol/protocolVersion"
+CAPABILITIES_KEY = "io.modelcontextprotocol/clientCapabilities"
+LOG_LEVEL_KEY = "io.modelcontextprotocol/logLevel"
+SERVER_INFO_KEY = "io.modelcontextprotocol/serverInfo"
+SUBSCRIPTION_KEY = "io.modelcontextprotocol/subscriptionId"
+TASKS = "io.modelcontextprotocol/tasks"
+
+LOG_LEVELS = ("debug", "info", "notice", "warning", "error", "critical", "alert", "emergency")
+
+Json = dict[str, Any]
+RequestId = str | int
+Headers = Mapping[bytes, bytes]
+Send = Callable[[Json], Awaitable[None]]
+
+
+@dataclass(frozen=True, slots=True)
+class Caller:
+    """Who sent a request. Two callers are the same one when issuer and subject agree."""
+
+    subject: str
+    issuer: str = field(default="", kw_only=True)
+    scopes: frozenset[str] = field(default=frozenset(), kw_only=True)
+    claims: Mapping[str, Any] = field(default_factory=dict, kw_only=True, repr=False, hash=False)
+    expires_at: float | None = field(default=None, kw_only=True)
+
+
+ANONYMOUS = Caller("anonymous")
+
+
+class Channel:
+    """A request's way back to its client, and the rule for what happens when that client leaves.
+
+    Leaving cancels the request unless it is shielded, which it is from its first side effect on.
+    """
+
+    shielded = False
+    abandoned = False
+    progress = float("-inf")
+    # For a listen request: also deliver the events that came after this position in the store's log.
+    since: int | None = None
+    _task: asyncio.Task[Any] | None = None
+
+    def __init__(self, send: Send) -> None:
+        self.send = send
+        # Low-cardinality facts that the request's span and log line should carry.
+        self.tags: dict[str, str] = {}
+
+    async def serve(self, work: Coroutine[Any, Any, T]) -> T | None:
+        """Await `work` in the current task. None means that the client left and the work was cancelled."""
+        task = self._task = asyncio.current_task()
+        try:
+            return await work
+        except asyncio.CancelledError:
+            if task is not None and self._task is None and task.uncancel() == 0:
+                return None
+            raise
+        finally:
+            self._task = None
+
+    def abandon(self) -> None:
+        self.abandoned = True
+        if self._task is not None and not self.shielded:
+            self._task.cancel()
+            self._task = None
+
+
+@dataclass(slots=True, repr=False, eq=False)
+class Request:
+    """One call, in the terms of revision 2026-07-28 whichever revision the client speaks."""
+
+    method: str
+    params: Json
+    id: RequestId
+    meta: Json
+    capabilities: Json
+    revision: str
+    caller: Caller
+    _headers: Headers | None
+    _channel: Channel
+
+    def header(self, name: str) -> str | None:
+        """An HTTP header of the request. None when it is absent, and always on stdio."""
+        value = self._headers.get(name.lower().encode()) if self._headers else None
+        return None if value is None else value.decode("latin-1")
+
+    async def notify(self, method: str, params: Json) -> None:
+        """Send a notification on this request's stream."""
+        await self._channel.send({"jsonrpc": "2.0", "method": method, "params": params})
+
+
+Handler = Callable[[Request], Awaitable[Json]]
+Middleware = Callable[[Request, Handler], Awaitable[Json]]
+
+
+class Prebuilt(Json):
+    """A result that is shared between requests and encoded once. Nobody may change it."""
+
+    def __init__(self, result: Json) -> None:
+        super().__init__(result)
+        self.encoded = msgspec.json.encode(result)
+        self.translations: dict[str, Prebuilt] = {}
+
+    def thaw(self) -> Json:
+        return msgspec.json.decode(self.encoded, type=Json)
+
+
+def declares(capabilities: Json, *path: str) -> bool:
+    """Whether a client declared a capability, such as `("extensions", TASKS)`."""
+    if path == ("elicitation", "form") and capabilities.get("elicitation") == {}:
+        return True
+    found: Any = capabilities
+    for name in path:
+        found = found.get(name)
+        if not isinstance(found, dict):
+            return False
+    return True
+
+
+def text_result(text: str) -> Json:
+    return {"content": [{"type": "text", "text": text}]}
+
+
+def structured_result(encoded: bytes) -> Json:
+    return {"content": [{"type": "text", "text": encoded.decode()}], "structuredContent": msgspec.json.decode(encoded)}

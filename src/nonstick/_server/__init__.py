@@ -1,0 +1,1 @@
+"""What authors import: the server, its decorators and the context."""

@@ -1,0 +1,1 @@
+"""What outlives a request: sealed answers, handles, operations, tasks and events."""

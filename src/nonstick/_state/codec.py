@@ -1,0 +1,72 @@
+"""Typed values to JSON text and back, without loss."""
+
+import inspect
+from collections.abc import Callable, Iterator
+from functools import lru_cache, partial
+from typing import Any, get_args, get_origin
+
+from pydantic import BaseModel, PydanticUserError, TypeAdapter, ValidationError
+
+from .digest import SECRET_TYPES
+
+
+def components(annotation: Any, seen: set[int] | None = None) -> Iterator[Any]:
+    """Every type, mark and model field that an annotation is made of."""
+    seen = set() if seen is None else seen
+    yield annotation
+    for part in annotation if isinstance(annotation, list) else get_args(annotation):
+        yield from components(part, seen)
+    if isinstance(annotation, type) and issubclass(annotation, BaseModel) and id(annotation) not in seen:
+        seen.add(id(annotation))
+        for field in annotation.model_fields.values():
+            yield field
+            yield from components([field.annotation, *field.metadata], seen)
+
+
+def holds_secret(annotation: Any) -> bool:
+    kinds = (get_origin(part) or part for part in components(annotation))
+    return any(isinstance(kind, type) and issubclass(kind, SECRET_TYPES) for kind in kinds)
+
+
+def problems(error: ValidationError) -> str:
+    """What failed validation and why, without the values."""
+    found = error.errors(include_url=False, include_input=False, include_context=False)
+    lines = [f"{'.'.join(map(str, each['loc']))[:100] or 'value'}: {each['msg'][:300]}" for each in found[:10]]
+    return "; ".join(lines) + (f"; and {len(found) - 10} more" if len(found) > 10 else "")
+
+
+class Codec:
+    def __init__(self, annotation: Any) -> None:
+        if holds_secret(annotation):
+            raise TypeError(f"{annotation} has a secret field, which would be stored as asterisks. Store a reference.")
+        try:
+            self._adapter = TypeAdapter[Any](annotation)
+        except PydanticUserError as error:
+            raise TypeError(f"{annotation} cannot be stored as JSON. Use plain data or a pydantic model.") from error
+
+    def dump(self, value: object) -> tuple[str, Any]:
+        """The text, and the value that every later `load` of it will give."""
+        text = self._adapter.dump_json(value, by_alias=False, round_trip=True, warnings=False).decode()
+        return text, self.load(text)
+
+    def load(self, text: str | bytes) -> Any:
+        try:
+            return self._adapter.validate_json(text, by_alias=False, by_name=True)
+        except ValidationError as error:
+            raise TypeError(f"A stored value does not fit its type: {problems(error)}") from None
+
+
+codec_for = lru_cache(1024)(Codec)
+
+
+def result_codec(function: Callable[..., object]) -> Codec:
+    """The codec for what a function is annotated to return. Without an annotation, values are plain JSON."""
+    while isinstance(function, partial):
+        function = function.func
+    annotation = getattr(function, "__annotations__", {}).get("return", Any) if inspect.isroutine(function) else Any
+    if isinstance(annotation, str):
+        try:
+            annotation = eval(annotation, inspect.unwrap(function).__globals__)
+        except NameError:
+            annotation = Any
+    return codec_for(annotation)

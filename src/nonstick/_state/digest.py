@@ -1,0 +1,68 @@
+"""Stable fingerprints of values, and random ids."""
+
+import dataclasses
+import hashlib
+import secrets
+import string
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import msgspec
+from pydantic import BaseModel, Secret, SecretBytes, SecretStr
+from pydantic_core import PydanticSerializationError, to_jsonable_python
+
+SECRET_TYPES = (Secret, SecretStr, SecretBytes)
+
+_ALPHABET = string.digits + string.ascii_letters
+_encode = msgspec.json.Encoder(order="sorted").encode
+
+
+def digest(*parts: object) -> str:
+    """128 bits that depend on the JSON value of `parts`, and not on the order of its keys."""
+    return hashlib.blake2b(_encode(parts), digest_size=16).hexdigest()
+
+
+def random_id() -> str:
+    """128 random bits in 22 letters and digits, which a model can copy."""
+    number = secrets.randbits(128)
+    letters = []
+    for _ in range(22):
+        number, digit = divmod(number, 62)
+        letters.append(_ALPHABET[digit])
+    return "".join(letters)
+
+
+def canonical(value: Any) -> Any:
+    """A JSON value that is the same in every process for equal values.
+
+    Secrets count by their content. What a default factory made does not count, as it differs on
+    each call, and neither does anything without a JSON form, such as a connection.
+    """
+    if value is None or type(value) in (str, int, bool):
+        return value
+    if type(value) is float:
+        return int(value) if value.is_integer() else value
+    if isinstance(value, SECRET_TYPES):
+        return canonical(value.get_secret_value())
+    if isinstance(value, BaseModel):
+        made = {name for name, field in type(value).model_fields.items() if _varies(field)} - value.model_fields_set
+        return {name: canonical(item) for name, item in value if name not in made}
+    if isinstance(value, Mapping):
+        return {str(canonical(name)): canonical(item) for name, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [canonical(item) for item in value]
+    if isinstance(value, set | frozenset):
+        return sorted((canonical(item) for item in value), key=_encode)
+    if hasattr(type(value), "_canonical"):
+        return value._canonical()
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        return {field.name: canonical(getattr(value, field.name)) for field in dataclasses.fields(value)}
+    try:
+        return None if isinstance(value, Iterator) else to_jsonable_python(value, bytes_mode="hex")
+    except PydanticSerializationError:
+        return None
+
+
+def _varies(field: Any) -> bool:
+    # An empty container is the same every time, and may have been filled in place since.
+    return field.default_factory not in (None, list, dict, set)

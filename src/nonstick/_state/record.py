@@ -1,0 +1,120 @@
+"""The stored record of an operation, and the rules that need nothing else.
+
+Invariant: before an effect may start, the record durably says that it has begun; and while it says
+so, the record never expires and the effect is not started again without the author's `retry=True`.
+"""
+
+from typing import Any, Literal
+
+import msgspec
+
+from .._protocol.errors import ToolError
+from .._protocol.messages import Json
+
+BEGUN_TAG = "begun"
+BODY = "body"
+
+# The digest of a question, and the client's response to it.
+Answer = tuple[str, Json]
+
+
+class Refusal(ToolError):
+    """Why a call was not carried out. Unlike an author's `ToolError`, it does not end the attempt."""
+
+    def __init__(self, reason: str, message: str, *, crashed: bool = False, **details: Any) -> None:
+        super().__init__(message)
+        self.reason = reason
+        self.crashed = crashed
+        self.details = details
+
+
+class Entry(msgspec.Struct, omit_defaults=True):
+    """JSON text. A long one lives in a row of its own, so that it is not rewritten with every step."""
+
+    value: str | None = None
+    row: str | None = None
+
+
+class Step(Entry, kw_only=True):
+    status: Literal["begun", "done", "failed"]  # for "failed", the value is the error's text
+    arguments: str
+    attempt: int
+    answers: int  # how many of the record's answers led to it
+    retry: bool = False
+    resolved: bool = False
+
+
+class Record(msgspec.Struct, omit_defaults=True):
+    nonce: str  # tells this operation from an earlier one with the same identity
+    server: str
+    name: str
+    caller: str = ""
+    arguments: str = ""
+    preview: str = ""
+    began: float = 0
+    keep: float = 0
+    attempt: int = 0
+    body: bool = False  # the handler is running, and counts as one step
+    steps: dict[str, Step] = {}
+    changes: dict[str, Entry] = {}  # handles made and edited
+    answers: dict[str, Answer] = {}
+    error: str | None = None  # what ended the previous attempt
+    task: str | None = None
+    result: Json | None = None
+    revisions: dict[str, int] = {}  # of the handles that the result was computed from
+
+    def begun(self) -> list[str]:
+        """Steps without an outcome. They are in doubt once nobody holds the record."""
+        return [BODY] if self.body else [slot for slot, step in self.steps.items() if step.status == "begun"]
+
+    def may_resume(self) -> bool:
+        return all(slot != BODY and self.steps[slot].retry for slot in self.begun())
+
+    def next_attempt(self, error: str) -> None:
+        """Finished steps stand; failed ones, and the answers that led only to them, are forgotten."""
+        self.steps = {slot: step for slot, step in self.steps.items() if step.status != "failed"}
+        standing = max((step.answers for step in self.steps.values()), default=0)
+        self.answers = dict(list(self.answers.items())[:standing])
+        self.attempt += 1
+        self.error = error
+        self.task = None
+
+    def accepts(self, arguments: str) -> bool:
+        """Whether an unfinished operation may go on with these arguments. Steps check their own."""
+        fresh = not self.steps or (self.error is not None and not self.begun())
+        return arguments == self.arguments or (fresh and not self.changes)
+
+    def succeed(self, result: Json, revisions: dict[str, int]) -> None:
+        self.result = result
+        self.revisions = revisions
+        self.body = False
+        self.preview = ""
+        self.steps, self.changes, self.answers = {}, {}, {}
+
+
+decode_record = msgspec.json.Decoder(Record).decode
+
+
+def outcome_unknown(operation: str, record: Record, *, repeatable: bool, crashed: bool = False) -> Refusal:
+    names = [slot.rpartition("#")[0] or record.name for slot in record.begun()] or [record.name]
+    advice = (
+        "Repeating this same call is safe, and will settle it."
+        if repeatable and record.begun() and record.may_resume()
+        else f"Do not try to get it done another way. Tell the user to have operation {operation} checked."
+    )
+    message = f"The outcome of {', '.join(map(repr, names))} is unknown: it was interrupted and may have happened."
+    return Refusal("outcome_unknown", f"{message} {advice}", crashed=crashed, operation=operation)
+
+
+def in_progress(operation: str) -> Refusal:
+    message = "This operation is still running for an earlier request. Repeat the same call shortly to get its result."
+    return Refusal("idempotency_key_in_progress", message, operation=operation)
+
+
+def conflict(operation: str, difference: str, original: Json | None = None) -> Refusal:
+    message = f"Nothing was done: this operation was already {'completed' if original else 'started'}, {difference}."
+    if original is None:
+        return Refusal("idempotency_key_conflict", message, operation=operation)
+    text = "\n".join(block["text"] for block in original.get("content", ()) if block.get("type") == "text")
+    message += f" The original result was: {text}"
+    return Refusal("idempotency_key_conflict", message, operation=operation, originalResult=original)

@@ -1,0 +1,113 @@
+"""Side effects that happen at most once: "begun" is durable before the function runs, its outcome after."""
+
+import logging
+import time
+from collections import Counter
+from collections.abc import Callable, Coroutine
+from functools import partial
+from typing import Any
+
+from .._protocol.errors import ToolError
+from .._store.base import StoreError
+from .codec import Codec, result_codec
+from .digest import canonical, digest
+from .operation import step_key
+from .record import Step, conflict, in_progress, outcome_unknown
+from .run import Run, current_step
+from .waiting import patiently
+
+log = logging.getLogger("nonstick")
+
+
+class Steps:
+    def __init__(self, run: Run) -> None:
+        self._run = run
+        self._counts: Counter[str] = Counter()
+
+    def key(self, name: str) -> str:
+        slot = self._run.in_step
+        if slot is None or slot.rpartition("#")[0] != name:
+            slot = f"{name}#{self._counts[name] + 1}"
+        return step_key(self._run.operation.record, slot)
+
+    def step(
+        self, name: str, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any], retry: bool
+    ) -> Coroutine[Any, Any, Any]:
+        """Not a coroutine function: occurrences are numbered in the order of the calls, not of the awaits."""
+        run = self._run
+        run.outside_steps("run another step")
+        if not callable(function):
+            raise TypeError(f"Pass step {name!r} the function itself: ctx.step({name!r}, function, *arguments).")
+        if run.held:
+            run.operation.record.body = False
+        if self._counts.total() >= run.state.limits.steps:
+            raise RuntimeError(f"A call may run {run.state.limits.steps} steps. Raise Limits(steps=...).")
+        self._counts[name] += 1
+        bound = partial(function, *args, **kwargs)  # this flattens a partial, so its arguments are pinned too
+        arguments = digest(canonical(bound.args), canonical(bound.keywords))
+        return self._step(f"{name}#{self._counts[name]}", bound, arguments, result_codec(function), retry)
+
+    async def _step(self, slot: str, function: Callable[[], Any], arguments: str, codec: Codec, retry: bool) -> Any:
+        run = self._run
+        operation = await run.join()
+        step = operation.record.steps.get(slot)
+        if step is not None and step.arguments != arguments:
+            await run.halter.halt(conflict(operation.id, f"and step {slot.rpartition('#')[0]!r} had other arguments"))
+        if step is not None and step.status != "begun":
+            text = await run.guard(operation.text(step))
+            if step.status == "failed":
+                raise ToolError(text)
+            return codec.load(text)
+        if step is not None and not retry:
+            step.retry = False
+            await run.halter.halt(outcome_unknown(operation.id, operation.record, repeatable=False))
+        run.channel.shielded = True
+        outcome = await run.halter.finish(self._perform(slot, function, arguments, codec, retry))
+        if outcome is None:
+            await run.halter.halt()
+        if isinstance(outcome, ToolError):
+            raise outcome
+        return outcome[0]
+
+    async def _perform(
+        self, slot: str, function: Callable[[], Any], arguments: str, codec: Codec, retry: bool
+    ) -> tuple[Any] | ToolError | None:
+        """The value, or the step's own error. None when the handler has been told to stop."""
+        run, operation, record = self._run, self._run.operation, self._run.operation.record
+        repeated = slot in record.steps
+        record.answers |= run.answers.used
+        record.began = time.time()
+        step = record.steps.setdefault(
+            slot, Step(status="begun", arguments=arguments, attempt=record.attempt, answers=len(record.answers))
+        )
+        step.retry = retry
+        try:
+            obstacle: Exception | None = None if await operation.save() else in_progress(operation.id)
+        except StoreError as error:
+            obstacle = error
+        if obstacle is not None:
+            if not repeated:
+                del record.steps[slot]
+            run.halter.stop(obstacle)
+            return None
+
+        run.acted = True
+        current_step.set((run, slot))
+        outcome: tuple[Any] | ToolError
+        try:
+            step.value, value = codec.dump(await run.state.invoke(function))
+            step.status, outcome = "done", (value,)
+        except Exception as error:
+            # On a repeat, ToolError speaks only for this try. The first may still have gone through.
+            if repeated or not isinstance(error, ToolError):
+                log.exception("Step %r of operation %s is in doubt.", slot, operation.id)
+                run.halter.stop(outcome_unknown(operation.id, record, repeatable=False, crashed=True))
+                return None
+            step.status, step.value, outcome = "failed", str(error), error
+        try:
+            if await patiently(operation.save, run.state.limits.lease):
+                return outcome
+            run.halter.stop(in_progress(operation.id))
+        except StoreError as error:
+            run.halter.stop(error)
+        return None

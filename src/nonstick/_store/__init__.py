@@ -1,0 +1,1 @@
+"""Shared storage: one small interface, on SQLite and PostgreSQL."""

@@ -1,0 +1,45 @@
+"""Which store a URL names. A backend is imported only when it is opened."""
+
+from pathlib import Path
+from urllib.parse import quote
+
+from .base import Store
+
+_SQLITE = "sqlite:///"
+_POSTGRES = ("postgresql://", "postgres://")
+
+
+def check_url(url: str) -> str:
+    if url.startswith(_POSTGRES):
+        return url
+    if url.startswith(_SQLITE) and url.removeprefix(_SQLITE) not in ("", ":memory:"):
+        return f"{_SQLITE}{Path(url.removeprefix(_SQLITE)).expanduser().absolute()}"
+    # The URL is not quoted, as it may hold a password.
+    raise ValueError(
+        "The store (NONSTICK_STORE) must be sqlite:///relative.db, sqlite:////absolute.db or postgresql://user@host/db."
+    )
+
+
+def default_folder() -> Path:
+    import platformdirs
+
+    return platformdirs.user_data_path("nonstick", appauthor=False)
+
+
+def default_url(server: str) -> str:
+    return f"{_SQLITE}{default_folder() / quote(server, safe='')}.db"
+
+
+def sqlite_path(url: str) -> Path | None:
+    return Path(url.removeprefix(_SQLITE)) if url.startswith(_SQLITE) else None
+
+
+def open_store(url: str) -> Store:
+    """The store at a checked URL. It connects on first use."""
+    if path := sqlite_path(url):
+        from .sqlite import SQLiteStore
+
+        return SQLiteStore(path)
+    from .postgres import PostgresStore
+
+    return PostgresStore(url)

@@ -1,0 +1,1 @@
+"""HTTP and stdio, and the edge that adapts clients of earlier revisions."""
