@@ -50,7 +50,9 @@ class IntrospectionAuth(Auth):
         if claims.get("iss", issuer) != issuer:
             log.warning("Token refused: its issuer is %s, expected %r.", quoted(claims["iss"]), issuer)
         elif not any(audience in self._audiences for audience in names(claims.get("aud") or ())):
-            log.warning("Token refused: its audience is %s, expected %s.", quoted(claims.get("aud")), [*self._audiences])
+            log.warning(
+                "Token refused: its audience is %s, expected %s.", quoted(claims.get("aud")), [*self._audiences]
+            )
         else:
             return caller_from(claims, issuer, subject=self._subject)
         return None

@@ -54,7 +54,9 @@ async def resolve(store: Store, id: str, step: str | None, value: tuple[object] 
     record = decode_record(row.value)
     slot = _choose(record, id, step)
     if slot == BODY and value is not None:
-        result = text_result(value[0]) if isinstance(value[0], str) else structured_result(msgspec.json.encode(value[0]))
+        result = (
+            text_result(value[0]) if isinstance(value[0], str) else structured_result(msgspec.json.encode(value[0]))
+        )
         record.succeed(result, {})
     elif slot == BODY:
         record.body = False

@@ -120,7 +120,10 @@ class Handle(Generic[T]):
 
     @classmethod
     def __get_pydantic_json_schema__(cls, schema: core_schema.CoreSchema, _: GetJsonSchemaHandler) -> Json:
-        return {"type": "string", "description": f"A {schema['metadata']['handle']} handle, as an earlier call gave it."}
+        return {
+            "type": "string",
+            "description": f"A {schema['metadata']['handle']} handle, as an earlier call gave it.",
+        }
 
 
 class Handles:
@@ -218,7 +221,9 @@ class Handles:
     def close(self, handle: Handle[Any]) -> None:
         async def delete() -> None:
             store = self._state.store
-            while (row := await store.get(handle._key)) and not await store.write(Write(handle._key, row.version, None)):
+            while (row := await store.get(handle._key)) and not await store.write(
+                Write(handle._key, row.version, None)
+            ):
                 pass
 
         self._stored_kind(handle)

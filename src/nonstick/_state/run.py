@@ -3,25 +3,24 @@
 import asyncio
 import enum
 import secrets
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from .._protocol.envelope import mapping
-from .._protocol.errors import INVALID_PARAMS, ProtocolError, ToolError, missing_capability, unavailable
+from .._protocol.errors import missing_capability
 from .._protocol.headers import NAMED_BY
-from .._protocol.messages import TASKS, Channel, Json, Request, Send, declares
-from .._store.base import ABSENT, StoreError, StoreFullError, Write
+from .._protocol.messages import TASKS, Channel, Request, Send, declares
+from .._store.base import StoreError
 from . import tasks
 from .answers import Answers, Question, Ticket
-from .digest import canonical, digest, random_id
+from .digest import canonical
 from .halting import Halter
 from .operation import Identity, Operation
-from .record import Record, Refusal, conflict, in_progress, outcome_unknown
+from .record import Record, Refusal, conflict
 from .state import State
-from .waiting import OUTAGE, patiently
 
 T = TypeVar("T")
 

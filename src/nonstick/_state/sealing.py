@@ -43,7 +43,9 @@ class Sealer:
             if _text(raw) != token or len(raw) <= _HEAD or raw[:1] != _FORMAT:
                 return None
             if raw[1:5] not in self._secrets:
-                log.warning("State was sealed under an unknown key. Give every replica the same NONSTICK_KEYS or store.")
+                log.warning(
+                    "State was sealed under an unknown key. Give every replica the same NONSTICK_KEYS or store."
+                )
                 return None
             plain = self._cipher(raw[:_HEAD]).decrypt(_NONCE, raw[_HEAD:], binding.encode())
             expires, value = msgspec.json.decode(plain)

@@ -135,7 +135,9 @@ class PostgresStore(Store):
         return [None] * len(topics)
 
     async def scan(self, tag: str, limit: int) -> list[str]:
-        query = f"SELECT key FROM nonstick_rows WHERE tag = $1 AND lease <= {_NOW} AND {_LIVE} ORDER BY expires LIMIT $2"
+        query = (
+            f"SELECT key FROM nonstick_rows WHERE tag = $1 AND lease <= {_NOW} AND {_LIVE} ORDER BY expires LIMIT $2"
+        )
         return [key for (key,) in await self._fetch(query, tag, limit)]
 
     async def head(self) -> int:

@@ -69,7 +69,9 @@ class SQLiteStore(Store):
         return [None] * len(topics)
 
     async def scan(self, tag: str, limit: int) -> list[str]:
-        query = f"SELECT key FROM nonstick_rows WHERE tag = :tag AND lease <= :now AND {_LIVE} ORDER BY expires LIMIT :n"
+        query = (
+            f"SELECT key FROM nonstick_rows WHERE tag = :tag AND lease <= :now AND {_LIVE} ORDER BY expires LIMIT :n"
+        )
         return [key for (key,) in await self._reader.fetch(query, tag=tag, n=limit)]
 
     async def head(self) -> int:

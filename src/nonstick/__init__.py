@@ -1,0 +1,62 @@
+"""Stateless MCP: any request may land on any replica, and a side effect is never silently repeated."""
+
+import importlib
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from ._auth.introspection import IntrospectionAuth
+    from ._auth.jwt import JWTAuth
+    from ._auth.verifier import Auth, StaticTokens
+    from ._limits import Limits
+    from ._protocol.errors import ProtocolError, ToolError
+    from ._protocol.messages import Caller, Request
+    from ._server.context import Context
+    from ._server.schemas import Header
+    from ._server.server import Server
+    from ._state.handles import Handle
+    from .client import BlockingClient, Client, OutcomeUnknown
+
+__all__ = [
+    "Auth",
+    "BlockingClient",
+    "Caller",
+    "Client",
+    "Context",
+    "Handle",
+    "Header",
+    "IntrospectionAuth",
+    "JWTAuth",
+    "Limits",
+    "OutcomeUnknown",
+    "ProtocolError",
+    "Request",
+    "Server",
+    "StaticTokens",
+    "ToolError",
+]
+
+# A name is imported when first used: a server never loads the client, nor a client the server.
+_HOMES = {
+    "._auth.introspection": ["IntrospectionAuth"],
+    "._auth.jwt": ["JWTAuth"],
+    "._auth.verifier": ["Auth", "StaticTokens"],
+    "._limits": ["Limits"],
+    "._protocol.errors": ["ProtocolError", "ToolError"],
+    "._protocol.messages": ["Caller", "Request"],
+    "._server.context": ["Context"],
+    "._server.schemas": ["Header"],
+    "._server.server": ["Server"],
+    "._state.handles": ["Handle"],
+    ".client": ["BlockingClient", "Client", "OutcomeUnknown"],
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name):
+        for home, names in _HOMES.items():
+            if name in names:
+                return globals().setdefault(name, getattr(importlib.import_module(home, __name__), name))
+        raise AttributeError(f"module 'nonstick' has no attribute {name!r}")
+
+    def __dir__():
+        return __all__

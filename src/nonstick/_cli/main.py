@@ -1,0 +1,54 @@
+"""The `nonstick` command. Only the module of the chosen subcommand is imported, so that each starts fast."""
+
+import argparse
+import importlib
+import sys
+from collections.abc import Sequence
+
+# Each module has `configure(parser)` and `run(arguments) -> int`.
+_COMMANDS = {
+    "serve": "serve a Python file over HTTP or stdio",
+    "list": "show the tools, resources and prompts of a server",
+    "call": "call a tool",
+    "read": "read a resource",
+    "prompt": "get a prompt",
+    "login": "sign in to a server, or forget its tokens",
+    "ops": "show and settle operations whose outcome is unknown",
+}
+
+
+class CommandError(Exception):
+    """An ordinary mistake, which is printed without a traceback."""
+
+    def __init__(self, message: str, status: int = 2) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+class _Version(argparse.Action):
+    def __call__(self, parser: argparse.ArgumentParser, *_: object, **__: object) -> None:
+        from importlib.metadata import version
+
+        print(version("nonstick"))
+        parser.exit()
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    argv = sys.argv[1:] if argv is None else argv
+    parser = argparse.ArgumentParser(prog="nonstick", description="Stateless MCP for Python.", allow_abbrev=False)
+    parser.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
+    commands = parser.add_subparsers(metavar="COMMAND", required=True)
+    for name, summary in _COMMANDS.items():
+        command = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+        if name in argv[:1]:
+            module = importlib.import_module(f".{name}", __package__)
+            module.configure(command)
+            command.set_defaults(run=module.run)
+    arguments = parser.parse_args(argv)
+    try:
+        return int(arguments.run(arguments))
+    except CommandError as error:
+        print(f"nonstick: {error}", file=sys.stderr)
+        return error.status
+    except KeyboardInterrupt:
+        return 130

@@ -1,0 +1,78 @@
+"""Real processes on loopback."""
+
+import asyncio
+import inspect
+import os
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import suppress
+
+PATIENCE = 60
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+async def eventually(check, seconds=PATIENCE):
+    """The first true value of `check()`, which may be async."""
+    deadline = time.monotonic() + seconds
+    while not (found := await value if inspect.isawaitable(value := check()) else value):
+        assert time.monotonic() < deadline, "the condition never held"
+        await asyncio.sleep(0.02)
+    return found
+
+
+class Process:
+    """A program that listens on `port`, which replaces "{port}" in its command. Leaving the block kills it."""
+
+    def __init__(self, *command, port=None, env=None, cwd=None):
+        self.port = port or free_port()
+        self.url = f"http://127.0.0.1:{self.port}/mcp"
+        self._output = tempfile.TemporaryFile("a+b")  # noqa: SIM115
+        self.popen = subprocess.Popen(
+            [str(part).replace("{port}", str(self.port)) for part in command],
+            env=os.environ | {name: str(value) for name, value in (env or {}).items()},
+            cwd=cwd,
+            stdin=subprocess.DEVNULL,
+            stdout=self._output,
+            stderr=subprocess.STDOUT,
+            start_new_session=True,
+        )
+
+    def __enter__(self):
+        deadline = time.monotonic() + PATIENCE
+        while self.popen.poll() is None and time.monotonic() < deadline:
+            with suppress(OSError), socket.create_connection(("127.0.0.1", self.port), 1):
+                return self
+            time.sleep(0.02)
+        log = self.log()
+        self.__exit__()
+        raise AssertionError(f"{self.popen.args} did not start:\n{log}")
+
+    def __exit__(self, *_):
+        self.kill()
+        self._output.close()
+
+    def log(self):
+        self._output.seek(0)
+        return self._output.read().decode(errors="replace")
+
+    def signal(self, number):
+        self.popen.send_signal(number)
+
+    def kill(self):
+        with suppress(ProcessLookupError):
+            os.killpg(self.popen.pid, signal.SIGKILL)
+        self.popen.wait()
+
+
+def serve(app, *flags, **options):
+    """`nonstick serve` on a file."""
+    return Process(sys.executable, "-m", "nonstick", "serve", app, "--port", "{port}", *flags, **options)
