@@ -1,17 +1,15 @@
 """Opaque access tokens, which only their issuer can read (RFC 7662)."""
 
-import base64
-import logging
 from collections.abc import Iterable
-from typing import Any
-from urllib.parse import quote_plus
+from typing import Unpack
 
 from .._protocol.errors import quoted
 from .._protocol.messages import Caller
-from .provider import check_secure, discover, fetch
-from .verifier import Auth, caller_from, names
+from .claims import ClaimRules, refuse
+from .provider import basic_auth, check_secure, discover, fetch
+from .verifier import PATIENCE, Auth, ScopeOptions
 
-log = logging.getLogger("nonstick")
+_ENDPOINT = "introspection_endpoint"
 
 
 class IntrospectionAuth(Auth):
@@ -29,30 +27,25 @@ class IntrospectionAuth(Auth):
         client_secret: str,
         url: str | None = None,
         subject: str = "sub",
-        **options: Any,
+        cache: float = 30,
+        **options: Unpack[ScopeOptions],
     ) -> None:
-        super().__init__(self._check, issuer=issuer, **{"cache": 30} | options)
-        self._audiences = names(audience or ())
-        if not self._audiences or not all(self._audiences):
-            raise ValueError("IntrospectionAuth needs an audience, or it would accept other services' tokens.")
+        super().__init__(self._check, issuer=issuer, cache=cache, **options)
         check_secure(url or issuer)
+        self._rules = ClaimRules(audience, subject)
+        self._issuer = issuer
         self._url = url
-        self._subject = subject
-        credentials = base64.b64encode(f"{quote_plus(client_id)}:{quote_plus(client_secret)}".encode()).decode()
-        self._headers = {"Authorization": f"Basic {credentials}", "Accept": "application/json"}
+        self._headers = basic_auth(client_id, client_secret)
 
     async def _check(self, token: str) -> Caller | None:
-        (issuer,) = self._issuers
-        self._url = self._url or await discover(issuer, "introspection_endpoint")
-        claims = await fetch(self._url, form={"token": token, "token_type_hint": "access_token"}, headers=self._headers)
+        self._url = self._url or (await discover(self._issuer, _ENDPOINT, timeout=PATIENCE)).endpoint(_ENDPOINT)
+        form = {"token": token, "token_type_hint": "access_token"}
+        claims = (await fetch(self._url, form=form, headers=self._headers, timeout=PATIENCE)).body
         if claims.get("active") is not True:
-            return None
-        if claims.get("iss", issuer) != issuer:
-            log.warning("Token refused: its issuer is %s, expected %r.", quoted(claims["iss"]), issuer)
-        elif not any(audience in self._audiences for audience in names(claims.get("aud") or ())):
-            log.warning(
-                "Token refused: its audience is %s, expected %s.", quoted(claims.get("aud")), [*self._audiences]
-            )
-        else:
-            return caller_from(claims, issuer, subject=self._subject)
-        return None
+            return refuse("its issuer says that it is not active")
+        if claims.get("iss", self._issuer) != self._issuer:
+            return refuse(f"its issuer is {quoted(claims['iss'])}, expected {self._issuer!r}")
+        # The hint does not stop an issuer from vouching for its other kinds of token.
+        if any(str(claims.get(name)).lower().startswith("refresh") for name in ("token_type", "token_use", "typ")):
+            return refuse("it is a refresh token")
+        return self._rules.caller(claims, self._issuer)

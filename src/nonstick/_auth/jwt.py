@@ -1,15 +1,17 @@
 """Access tokens that are signed JWTs. PyJWT is imported on first use, as it slows every start."""
 
 import asyncio
-import logging
 import time
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from typing import Any, NamedTuple, Unpack
 
 from .._protocol.errors import quoted
-from .._protocol.messages import Caller, Json
-from .provider import check_secure, discover, fetch
-from .verifier import Auth, ProviderError, caller_from, names
+from .._protocol.messages import Caller
+from .claims import ClaimRules, refuse
+from .provider import Document, ProviderError, check_secure, discover, fetch
+from .sharing import Flights
+from .verifier import PATIENCE, Auth, ScopeOptions
 
 _ALGORITHMS = {
     "RSA": ["RS256", "RS384", "RS512", "PS256", "PS384", "PS512"],
@@ -18,8 +20,6 @@ _ALGORITHMS = {
 }
 _SKEW = 30
 _REFETCH_GAP = 1
-
-log = logging.getLogger("nonstick")
 
 
 class JWTAuth(Auth):
@@ -37,85 +37,84 @@ class JWTAuth(Auth):
         jwks_url: str | None = None,
         keys_ttl: float = 300,
         subject: str = "sub",
-        **options: Any,
+        **options: Unpack[ScopeOptions],
     ) -> None:
-        super().__init__(self._check, issuer=issuer, **{"cache": min(60, keys_ttl)} | options)
-        self._audiences = names(audience or ())
-        if not self._issuers or not self._audiences or not all(self._audiences):
-            raise ValueError("JWTAuth needs an issuer and an audience, or it would accept other services' tokens.")
-        check_secure(jwks_url) if jwks_url else [check_secure(name) for name in self._issuers]
-        self._keys = {name: _Keys(name, jwks_url, keys_ttl) for name in self._issuers}
-        self._subject = subject
+        super().__init__(self._check, issuer=issuer, cache=min(60, keys_ttl), **options)
+        if not self._issuers:
+            raise ValueError("JWTAuth needs an issuer: the URL in the 'iss' claim of your provider's tokens.")
+        self._rules = ClaimRules(audience, subject)
+        self._keys = {name: _KeySet(name, jwks_url, keys_ttl) for name in self._issuers}
 
     async def _check(self, token: str) -> Caller | None:
         import jwt
 
         try:
             header = jwt.get_unverified_header(token)
-            claimed = jwt.decode(token, options={"verify_signature": False})
-            issuer = claimed.get("iss")
+            issuer = jwt.decode(token, options={"verify_signature": False}).get("iss")
             if not isinstance(issuer, str) or issuer not in self._keys:
-                return _refuse(f"its issuer is {quoted(issuer)}, and the expected ones are {list(self._issuers)}")
+                return refuse(f"its issuer is {quoted(issuer)}, expected one of {list(self._issuers)}")
             for key in await self._keys[issuer].named(header.get("kid")):
-                allowed = [name for name in _ALGORITHMS[key["kty"]] if key.get("alg") in (None, name)]
-                try:
+                with suppress(jwt.InvalidSignatureError, jwt.InvalidAlgorithmError, jwt.InvalidKeyError):
                     claims = jwt.decode(
-                        token,
-                        jwt.PyJWK(key).key,
-                        allowed,
-                        {"require": ["exp", "iss", "aud"]},
-                        audience=self._audiences,
-                        leeway=_SKEW,
+                        token, key.public, key.algorithms, {"require": ["exp"], "verify_aud": False}, leeway=_SKEW
                     )
-                except (jwt.InvalidSignatureError, jwt.InvalidAlgorithmError):
-                    continue
-                except (jwt.InvalidAudienceError, jwt.MissingRequiredClaimError) as error:
-                    audiences = f"its audience is {quoted(claimed.get('aud'))}, expected {list(self._audiences)}"
-                    return _refuse(f"{error}; {audiences}")
-                return caller_from(claims, issuer, subject=self._subject)
-            return _refuse("no key of its issuer verifies its signature")
-        except (jwt.PyJWTError, RecursionError) as error:
-            return _refuse(type(error).__name__)
+                    return self._rules.caller(claims, issuer)
+            return refuse("no key of its issuer verifies its signature")
+        except jwt.DecodeError:
+            return refuse("it is not a well-formed JWT (opaque tokens need IntrospectionAuth)")
+        except (jwt.PyJWTError, TypeError, ValueError, OverflowError, RecursionError) as error:
+            return refuse(quoted(str(error)))
 
 
-def _refuse(reason: str) -> Caller | None:
-    log.warning("Token refused: %s.", reason)
-    return None
+class _Key(NamedTuple):
+    id: object
+    public: Any
+    algorithms: list[str]
 
 
-class _Keys:
-    """An issuer's keys. They are fetched again when stale or when a token names a new one, by one request at a time."""
+def _signing_keys(key_set: Document) -> Iterator[_Key]:
+    """One key that cannot be used does not spoil the others. A key, never a token, says which algorithms apply."""
+    import jwt
+
+    if not isinstance(keys := key_set.body.get("keys"), list):
+        raise ProviderError(f"{key_set.url} is not a key set")
+    for key in keys:
+        with suppress(jwt.PyJWTError, LookupError, TypeError, ValueError):
+            algorithms = [name for name in _ALGORITHMS[key["kty"]] if key.get("alg") in (None, name)]
+            if algorithms and key.get("use", "sig") == "sig":
+                yield _Key(key.get("kid"), jwt.PyJWK(key).key, algorithms)
+
+
+class _KeySet:
+    """An issuer's keys. They are fetched again when stale or when a token names a new one."""
 
     def __init__(self, issuer: str, url: str | None, ttl: float) -> None:
+        check_secure(url or issuer)
         self._issuer = issuer
         self._url = url
         self._ttl = ttl
-        self._keys: list[Json] = []
+        self._keys: list[_Key] = []
         self._fetched = self._tried = float("-inf")
         self._failure: str | None = None
-        self._fetching: asyncio.Task[None] | None = None
+        self._fetches = Flights[None]()
 
-    async def named(self, kid: object) -> list[Json]:
-        if not self._fresh(kid):
-            if self._fetching is None or self._fetching.done():
-                if self._failure and time.monotonic() < self._tried + _REFETCH_GAP:
-                    raise ProviderError(self._failure)
-                self._fetching = asyncio.create_task(self._fetch())
-            await asyncio.shield(self._fetching)
+    async def named(self, kid: object) -> list[_Key]:
+        if time.monotonic() >= self._fetched + self._ttl or not self._held(kid):
+            if not self._failure or time.monotonic() >= self._tried + _REFETCH_GAP:
+                await self._fetches.join(self._issuer, self._fetch)
             if self._failure:
                 raise ProviderError(self._failure)
-        return [key for key in self._keys if kid in (None, key.get("kid"))]
+        return self._held(kid)
 
-    def _fresh(self, kid: object) -> bool:
-        return time.monotonic() < self._fetched + self._ttl and any(kid in (None, key.get("kid")) for key in self._keys)
+    def _held(self, kid: object) -> list[_Key]:
+        return [key for key in self._keys if kid is None or key.id in (None, kid)]
 
     async def _fetch(self) -> None:
         # Tokens with made-up key ids cause at most one fetch in each gap.
         await asyncio.sleep(max(0, self._tried + _REFETCH_GAP - time.monotonic()))
         try:
-            url = self._url or await discover(self._issuer, "jwks_uri")
-            keys = (await fetch(url)).get("keys", ())
-            self._keys = [key for key in keys if key.get("kty") in _ALGORITHMS and key.get("use", "sig") == "sig"]
+            url = self._url or (await discover(self._issuer, "jwks_uri", timeout=PATIENCE)).endpoint("jwks_uri")
+            self._keys = list(_signing_keys(await fetch(url, timeout=PATIENCE)))
             self._fetched, self._failure = time.monotonic(), None
         except ProviderError as error:
             self._failure = str(error)

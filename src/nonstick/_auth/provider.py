@@ -1,49 +1,141 @@
-"""Talking to an identity provider."""
+"""Talking to an identity provider. aiohttp is imported on first use, as it slows every start."""
 
-import ipaddress
-from typing import Any
-from urllib.parse import urlsplit
+import base64
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from urllib.parse import quote_plus, urlsplit
 
 import msgspec
 
+from .._protocol.errors import quoted
 from .._protocol.messages import Json
-from .verifier import ProviderError
+from .reach import Fence, OutOfReach, Reach, reach_of
 
-_TIMEOUT = 3
 _MOST_BYTES = 1024 * 1024
+_SECRET_FIELDS = ("token", "secret", "assertion", "code", "verifier")
+
+
+class ProviderError(Exception):
+    """The identity provider gave no usable answer. The message is safe to log. `status` is None if it gave none."""
+
+    def __init__(self, message: str, status: int | None = None) -> None:
+        super().__init__(message)
+        self.status = status
+        # Asking again would get the same answer.
+        self.final = status is not None and status < 500 and status not in (408, 429)
+
+
+@dataclass(frozen=True, slots=True, repr=False)
+class Document:
+    url: str
+    body: Json
+    source: Reach
+
+    def endpoint(self, name: str) -> str:
+        if not isinstance(url := self.body.get(name), str):
+            raise ProviderError(f"{self.url} has no {name}")
+        try:
+            return check_secure(url)
+        except ValueError as error:
+            raise ProviderError(f"{self.url} has a bad {name}: {error}") from None
+
+    def strings(self, name: str) -> list[str]:
+        found = self.body.get(name)
+        return [each for each in found if isinstance(each, str)] if isinstance(found, list) else []
+
+
+def check_url(url: str) -> str:
+    with suppress(ValueError):
+        parts = urlsplit(url)
+        # Browsers and libraries disagree about the host of a URL with a backslash or a user name.
+        plain = url.isprintable() and " " not in url and "\\" not in url and "@" not in parts.netloc
+        if plain and parts.scheme in ("http", "https") and parts.hostname and parts.port != 0:
+            return url
+    raise ValueError(f"{quoted(url)} is not a plain https URL")
 
 
 def check_secure(url: str) -> str:
-    parts = urlsplit(url)
-    try:
-        local = parts.hostname == "localhost" or ipaddress.ip_address(parts.hostname or "").is_loopback
-    except ValueError:
-        local = False
-    if parts.scheme != "https" and not (parts.scheme == "http" and local):
-        raise ValueError(f"{url!r} must be an https URL. Plain http is accepted only on loopback.")
+    parts = urlsplit(check_url(url))
+    if parts.scheme != "https" and reach_of(parts.hostname or "") is not Reach.LOOPBACK:
+        raise ValueError(f"{quoted(url)} must be an https URL: plain http is accepted only on loopback")
     return url
 
 
-async def fetch(url: str, *, form: dict[str, str] | None = None, headers: dict[str, str] | None = None) -> Json:
-    """GET a JSON object, or POST `form` for one. Redirects are not followed."""
+def basic_auth(client_id: str, secret: str) -> dict[str, str]:
+    pair = f"{quote_plus(client_id)}:{quote_plus(secret)}"
+    return {"Authorization": f"Basic {base64.b64encode(pair.encode()).decode()}"}
+
+
+async def fetch(
+    url: str,
+    *,
+    form: Mapping[str, str] | None = None,
+    json: Json | None = None,
+    headers: Mapping[str, str] | None = None,
+    reach: Reach = Reach.ANYWHERE,
+    timeout: float = 10,
+) -> Document:
+    """GET a JSON object, or POST `form` or `json` for one. A redirect is never followed."""
     import aiohttp
 
+    fence = Fence(reach)
     try:
+        if proxy := _proxy_for(url):
+            await fence.look_ahead(url)
+        connector = aiohttp.TCPConnector(socket_factory=None if proxy else fence.open_socket)
         async with (
-            aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(_TIMEOUT), trust_env=True) as session,
-            session.request("POST" if form else "GET", url, data=form, headers=headers, allow_redirects=False) as reply,
+            aiohttp.ClientSession(connector=connector, timeout=aiohttp.ClientTimeout(timeout), proxy=proxy) as session,
+            session.request(
+                "POST" if form or json else "GET",
+                url,
+                data=form,
+                json=json,
+                headers={"Accept": "application/json", **(headers or {})},
+                allow_redirects=False,
+            ) as reply,
         ):
-            if reply.status != 200:
-                raise ProviderError(f"{url} answered {reply.status}")
-            body = b""
-            while len(body) <= _MOST_BYTES and (chunk := await reply.content.readany()):
+            body = bytearray()
+            while chunk := await reply.content.readany():
                 body += chunk
-            return msgspec.json.decode(body, type=Json)
-    except (aiohttp.ClientError, TimeoutError, msgspec.DecodeError) as error:
+                if len(body) > _MOST_BYTES:
+                    raise ProviderError(f"{url} sent more than {_MOST_BYTES} bytes", reply.status)
+    except OutOfReach as error:
+        raise ProviderError(f"{url} is refused: {error}. If it is your provider, name it with issuer=") from None
+    except (aiohttp.ClientError, TimeoutError, ValueError) as error:
         raise ProviderError(f"{url} failed: {str(error) or 'timed out'}") from None
+    return Document(url, _read(url, reply.status, body, form or {}), fence.source())
 
 
-def metadata_urls(issuer: str) -> list[str]:
+def _proxy_for(url: str) -> str | None:
+    """The environment's proxy. aiohttp's own way to use it would also hand out the passwords in `.netrc`."""
+    from urllib.request import getproxies, proxy_bypass
+
+    parts = urlsplit(url)
+    host = parts.hostname or ""
+    proxy = getproxies().get(parts.scheme)
+    return None if not proxy or reach_of(host) is Reach.LOOPBACK or proxy_bypass(host) else proxy
+
+
+def _read(url: str, status: int, body: bytearray, form: Mapping[str, str]) -> Json:
+    try:
+        found = msgspec.json.decode(body.removeprefix(b"\xef\xbb\xbf"), type=Json)
+    except (ValueError, RecursionError):
+        raise ProviderError(f"{url} answered {status} without a JSON object", status) from None
+    if status in (200, 201) and not found.get("error"):
+        return found
+    reason = refusal(found)
+    for name, value in form.items():
+        if value and name.endswith(_SECRET_FIELDS):
+            reason = reason.replace(value, f"<{name}>")
+    raise ProviderError(f"{url} answered {status}" + (f": {reason[:300]!r}" if reason else ""), status)
+
+
+def refusal(reply: Mapping[str, object]) -> str:
+    return ": ".join(str(reply[name]) for name in ("error", "error_description") if reply.get(name))
+
+
+def _metadata_urls(issuer: str) -> list[str]:
     """Where an issuer may describe itself, in the order that the specification gives."""
     parts = urlsplit(issuer)
     origin, path = f"{parts.scheme}://{parts.netloc}", parts.path.rstrip("/")
@@ -51,17 +143,21 @@ def metadata_urls(issuer: str) -> list[str]:
     return urls + ([f"{origin}{path}/.well-known/openid-configuration"] if path else [])
 
 
-async def discover(issuer: str, endpoint: str) -> str:
-    """The URL of one of an issuer's endpoints, such as `jwks_uri`."""
+async def discover(issuer: str, needed: str, *, reach: Reach = Reach.ANYWHERE, timeout: float = 10) -> Document:
+    """The first of an issuer's metadata documents that is its own and has the endpoint `needed`."""
     failures = []
-    for url in metadata_urls(issuer):
+    for url in _metadata_urls(issuer):
         try:
-            metadata: dict[str, Any] = await fetch(url)
-            if metadata.get("issuer") != issuer:
-                raise ProviderError(f"{url} names the issuer {metadata.get('issuer')!r}, not {issuer!r}")
-            if endpoint not in metadata:
-                raise ProviderError(f"{url} has no {endpoint}")
-            return check_secure(str(metadata[endpoint]))
-        except (ProviderError, ValueError) as error:
+            metadata = await fetch(url, reach=reach, timeout=timeout)
+        except ProviderError as error:
+            if error.status is None:
+                raise
             failures.append(str(error))
+            continue
+        if (named := metadata.body.get("issuer")) != issuer:
+            failures.append(f"{url} names the issuer {quoted(named)}, not {issuer!r}")
+        elif needed not in metadata.body:
+            failures.append(f"{url} has no {needed}")
+        else:
+            return metadata
     raise ProviderError("; ".join(failures))

@@ -16,6 +16,11 @@ def bearer_token(authorization: bytes | None) -> str:
     return token.strip().decode("latin-1")
 
 
+def metadata_url(resource: str) -> str:
+    url = urlsplit(resource)
+    return f"{url.scheme}://{url.netloc}{WELL_KNOWN}{url.path.rstrip('/')}"
+
+
 def metadata(auth: Auth, resource: str) -> Json:
     scopes = auth._advertised()
     return {"resource": resource, "authorization_servers": auth._issuers, "bearer_methods_supported": ["header"]} | (
@@ -25,8 +30,7 @@ def metadata(auth: Auth, resource: str) -> Json:
 
 def challenge(auth: Auth, error: ProtocolError, resource: str, *, had_token: bool, owns_root: bool) -> str:
     """The `WWW-Authenticate` value. An app that does not own its host's root serves metadata below its endpoint."""
-    url = urlsplit(resource)
-    where = f"{url.scheme}://{url.netloc}{WELL_KNOWN}{url.path}" if owns_root else resource.rstrip("/") + WELL_KNOWN
+    where = metadata_url(resource) if owns_root else resource.rstrip("/") + WELL_KNOWN
     scopes = auth._advertised(error.scopes if isinstance(error, ScopeError) else ())
     fields = {
         "error": "insufficient_scope" if isinstance(error, ScopeError) else "invalid_token" if had_token else "",

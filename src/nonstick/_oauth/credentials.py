@@ -10,6 +10,9 @@ class AuthError(Exception):
 class Credentials(ABC):
     """A source of authorization headers. Both methods are safe under concurrent calls, and may raise `AuthError`."""
 
+    # The protocol extensions that a client with these credentials declares.
+    extensions: tuple[str, ...] = ()
+
     @abstractmethod
     async def headers(self, url: str) -> dict[str, str]:
         """The headers for a request to the MCP endpoint `url`. They must not follow a redirect to another origin."""

@@ -1,0 +1,204 @@
+"""A person signs in with a browser: the authorization code flow with PKCE."""
+
+import asyncio
+import base64
+import hashlib
+import os
+import secrets
+import socket
+import time
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from msgspec.structs import replace
+
+from .._auth.provider import ProviderError, refusal
+from .._auth.reach import Fence, OutOfReach
+from .._protocol.errors import quoted
+from .._store.location import default_folder
+from .browser import Browser, listen, redirect_uri, system_browser, visit
+from .credentials import AuthError
+from .discovery import Authority
+from .flow import Flow
+from .grant import Grant, Registration, Token, scope_text
+from .registration import register
+from .saved import SavedLogins
+
+# A server that refuses a token this new would refuse the next one too.
+_JUST_NOW = 30
+
+
+class OAuth(Flow):
+    """Signs a person in when a server asks, refreshes the token, and asks again when a call needs more scopes.
+
+    The client is `client_id` if given, else the Client ID Metadata Document at `metadata_url` if the issuer reads
+    those, else one that is registered as `name`. `browser` is given the URL to open, and None forbids signing in.
+    `save` keeps logins for later runs, in the user's data directory or in the folder that it names.
+    """
+
+    def __init__(
+        self,
+        client_id: str | None = None,
+        *,
+        client_secret: str | None = None,
+        issuer: str | None = None,
+        scopes: str | Iterable[str] = (),
+        metadata_url: str | None = None,
+        name: str = "Nonstick",
+        port: int = 0,
+        save: bool | str | os.PathLike[str] = False,
+        browser: Browser | None = system_browser,
+        timeout: float = 300,
+    ) -> None:
+        if client_secret and not client_id:
+            raise ValueError("A client secret needs the client id that it belongs to.")
+        if metadata_url and not (metadata_url.startswith("https://") and urlsplit(metadata_url).path.strip("/")):
+            raise ValueError("metadata_url must be an https URL with a path, such as https://app.example/client.json.")
+        if not 0 <= port <= 65535:
+            raise ValueError("The port must be from 0 to 65535.")
+        super().__init__(issuer, scopes, registered=bool(client_id))
+        self._client = Registration(client_id, client_secret) if client_id else None
+        self._metadata_url = metadata_url
+        self._name = name
+        self._port = port
+        folder = default_folder() / "logins" if save is True else save
+        self._saved = SavedLogins(Path(folder).expanduser()) if folder else None
+        self._browser = browser
+        self._timeout = timeout
+        self._one_login = asyncio.Lock()
+        self._signed_in: dict[str, float] = {}
+
+    def forget(self, url: str) -> bool:
+        """Drop the login to a server, saved or not, and say whether there was one. The issuer is not told."""
+        self._asked.pop(url, None)
+        held = self._grants.pop(url, None) is not None
+        return (self._saved is not None and self._saved.remove(url)) or held
+
+    def _held(self, url: str) -> Grant | None:
+        if url not in self._grants:
+            self._grants[url] = self._read(url)
+        return self._grants[url]
+
+    def _read(self, url: str) -> Grant | None:
+        grant = self._saved.read(url) if self._saved else None
+        if grant is None or self._issuer not in (None, grant.endpoint.issuer):
+            return None
+        if self._client is None:
+            return grant
+        return replace(grant, client=self._client) if self._client.id == grant.client.id else None
+
+    def _keep(self, url: str, grant: Grant) -> None:
+        super()._keep(url, grant)
+        if self._saved:
+            self._saved.write(url, grant)
+
+    async def _renew(self, url: str, grant: Grant) -> bool:
+        if self._saved is None:
+            return await self._refresh(url, grant)
+        async with self._saved.locked(url):
+            latest = self._read(url)
+            if latest is None:
+                self._grants[url] = None
+                return False
+            self._grants[url] = latest
+            renewed_elsewhere = latest.token.value != grant.token.value and not latest.token.due()
+            return renewed_elsewhere or await self._refresh(url, latest)
+
+    async def _refresh(self, url: str, grant: Grant) -> bool:
+        if not (refresh := grant.token.refresh):
+            return False
+        form = {"grant_type": "refresh_token", "refresh_token": refresh, "resource": grant.resource}
+        try:
+            token = await grant.endpoint.request(grant.client, form)
+        except ProviderError as error:
+            if not error.final:
+                raise
+            self._keep(url, replace(grant, token=replace(grant.token, refresh=None, renew_at=None)))
+            return False
+        self._keep(url, replace(grant, token=replace(token, refresh=token.refresh or refresh)))
+        return True
+
+    async def _obtain(self, url: str, authority: Authority, scopes: frozenset[str], earlier: Grant | None) -> Grant:
+        if self._browser is None:
+            needs = f" for the scopes {quoted(scope_text(scopes))}" if scopes else ""
+            raise AuthError(f"it needs a login{needs}, which `nonstick login` makes")
+        widening = earlier is not None and not scopes <= earlier.scopes
+        just_now = time.monotonic() < self._signed_in.get(url, float("-inf")) + _JUST_NOW
+        if earlier is not None and just_now and not widening and not earlier.token.expired():
+            raise AuthError(f"it refuses the token that {authority.issuer} has just issued for it")
+        # Only a token that still works shows that the issuer remembers a client which registered itself.
+        if earlier is not None and earlier.dynamic and not (widening and not earlier.token.expired()):
+            earlier = None
+        endpoint = await _authorization_endpoint(authority)
+        async with self._one_login:
+            listener, earlier = self._listen(earlier)
+            with listener:
+                port = listener.getsockname()[1]
+                client, dynamic = await self._identify(authority, earlier, redirect_uri(listener))
+                token = await self._authorize(self._browser, endpoint, authority, client, scopes, listener)
+        self._signed_in[url] = time.monotonic()
+        return Grant(authority.token_endpoint(), client, authority.resource, scopes, token, port, dynamic)
+
+    def _listen(self, earlier: Grant | None) -> tuple[socket.socket, Grant | None]:
+        """Many issuers insist on the port that a client was registered with. If that is taken, it registers anew."""
+        if earlier is not None and self._port in (0, earlier.port):
+            with suppress(AuthError):
+                return listen(earlier.port), earlier
+        return listen(self._port), None if earlier is None or earlier.dynamic else earlier
+
+    async def _identify(self, authority: Authority, earlier: Grant | None, redirect: str) -> tuple[Registration, bool]:
+        if self._client is not None:
+            return self._client, False
+        if earlier is not None:
+            return earlier.client, earlier.dynamic
+        if self._metadata_url and authority.metadata.body.get("client_id_metadata_document_supported") is True:
+            return Registration(self._metadata_url), False
+        return await register(authority, self._name, redirect), True
+
+    async def _authorize(
+        self,
+        browser: Browser,
+        endpoint: str,
+        authority: Authority,
+        client: Registration,
+        scopes: frozenset[str],
+        listener: socket.socket,
+    ) -> Token:
+        # Alone, `offline_access` would displace the scopes that the issuer grants by default.
+        if scopes and "offline_access" in authority.metadata.strings("scopes_supported"):
+            scopes |= {"offline_access"}
+        verifier = secrets.token_urlsafe(48)
+        target = {"redirect_uri": redirect_uri(listener), "resource": authority.resource}
+        query = {
+            "response_type": "code",
+            "client_id": client.id,
+            "scope": scope_text(scopes),
+            "code_challenge": base64.urlsafe_b64encode(hashlib.sha256(verifier.encode()).digest()).decode().rstrip("="),
+            "code_challenge_method": "S256",
+        }
+        code = _code(await visit(browser, endpoint, query | target, listener, self._timeout), authority)
+        form = {"grant_type": "authorization_code", "code": code, "code_verifier": verifier}
+        return await authority.token_endpoint().request(client, form | target)
+
+
+async def _authorization_endpoint(authority: Authority) -> str:
+    if "S256" not in authority.metadata.strings("code_challenge_methods_supported"):
+        raise AuthError(f"{authority.issuer} does not advertise PKCE with S256, without which a login is unsafe")
+    endpoint = authority.metadata.endpoint("authorization_endpoint")
+    try:
+        await Fence(authority.metadata.source).look_ahead(endpoint)
+    except OutOfReach as error:
+        raise AuthError(f"{endpoint} is refused: {error}") from None
+    return endpoint
+
+
+def _code(reply: dict[str, str], authority: Authority) -> str:
+    """The issuer is checked first (RFC 9207): not even the error text of another one is shown."""
+    promised = authority.metadata.body.get("authorization_response_iss_parameter_supported") is True
+    if (promised or "iss" in reply) and reply.get("iss") != authority.issuer:
+        raise AuthError(f"the browser came back from the issuer {quoted(reply.get('iss'))}, not {authority.issuer!r}")
+    if "error" in reply or not reply.get("code"):
+        raise AuthError(f"{authority.issuer} refused: {refusal(reply)[:300] or 'no code'!r}")
+    return reply["code"]

@@ -1,0 +1,94 @@
+"""From an MCP server's URL to the authorization server that guards it."""
+
+from dataclasses import dataclass
+from urllib.parse import urlsplit
+
+from .._auth.provider import Document, ProviderError, check_secure, check_url, discover, fetch
+from .._auth.reach import Reach, reach_of
+from .._auth.resource import WELL_KNOWN, metadata_url
+from .._protocol.errors import quoted
+from .credentials import AuthError
+from .grant import TokenEndpoint
+
+
+@dataclass(frozen=True, slots=True)
+class Authority:
+    """An authorization server, and how the MCP server is known to it."""
+
+    issuer: str
+    metadata: Document
+    resource: str
+    default_scopes: frozenset[str]
+
+    def token_endpoint(self) -> TokenEndpoint:
+        return TokenEndpoint.of(self.issuer, self.metadata)
+
+
+async def find_authority(url: str, hint: str | None, *, trusted: str | None, usual: str | None) -> Authority:
+    """`hint` is the challenge's metadata URL. Only the issuer `trusted` will do, and else `usual` is preferred."""
+    described = await _describe(url, hint)
+    if described is None:
+        return await _undescribed(url, trusted)
+    resource = described.body.get("resource")
+    if not isinstance(resource, str) or not covers(resource, url):
+        raise AuthError(f"{described.url} describes the resource {quoted(resource)}, which is not this server")
+    issuers = described.strings("authorization_servers")
+    if not issuers:
+        raise AuthError(f"{described.url} names no authorization server, so the token must come from its operator")
+    if trusted and trusted not in issuers:
+        raise AuthError(f"these credentials are for the issuer {trusted!r}, and the server uses {quoted(issuers)}")
+    issuer = trusted or (usual if usual and usual in issuers else issuers[0])
+    reach = Reach.ANYWHERE if trusted else described.source
+    metadata = await discover(_checked(issuer, secure=True), "token_endpoint", reach=reach)
+    return Authority(issuer, metadata, resource, frozenset(described.strings("scopes_supported")))
+
+
+def covers(resource: str, url: str) -> bool:
+    """Whether `resource` is `url` or a parent of it. Otherwise a server could collect another server's tokens."""
+    try:
+        same = origin(check_url(resource)) == origin(url)
+    except ValueError:
+        return False
+    return same and (urlsplit(url).path.rstrip("/") + "/").startswith(urlsplit(resource).path.rstrip("/") + "/")
+
+
+def origin(url: str) -> str:
+    parts = urlsplit(url)
+    host = parts.netloc.rpartition("@")[2].lower().removesuffix(":443" if parts.scheme == "https" else ":80")
+    return f"{parts.scheme}://{host}"
+
+
+async def _describe(url: str, hint: str | None) -> Document | None:
+    """The server's resource metadata. Its own origin is the user's choice, and may lie anywhere."""
+    if hint:
+        own = origin(_checked(hint, secure=False)) == origin(url)
+        reach = Reach.ANYWHERE if own else reach_of(urlsplit(url).hostname or "")
+        return await fetch(_checked(hint, secure=not own), reach=reach)
+    for candidate in dict.fromkeys([metadata_url(_canonical(url)), origin(url) + WELL_KNOWN]):
+        try:
+            return await fetch(candidate)
+        except ProviderError as error:
+            if not error.final:
+                raise
+    return None
+
+
+async def _undescribed(url: str, trusted: str | None) -> Authority:
+    """Under revision 2025-03-26, a server's own origin is its authorization server."""
+    issuer = trusted or origin(url)
+    try:
+        metadata = await discover(check_secure(issuer), "token_endpoint")
+    except (ProviderError, ValueError) as error:
+        raise AuthError(f"it publishes no OAuth metadata, so it may expect a fixed token ({error})") from None
+    return Authority(issuer, metadata, _canonical(url), frozenset())
+
+
+def _canonical(url: str) -> str:
+    return origin(url) + urlsplit(url).path.rstrip("/")
+
+
+def _checked(url: str, *, secure: bool) -> str:
+    try:
+        return check_secure(url) if secure else check_url(url)
+    except ValueError as error:
+        raise AuthError(f"its OAuth metadata is unusable: {error}") from None

@@ -1,0 +1,122 @@
+"""Asking a token endpoint for a token."""
+
+import math
+import re
+import secrets
+import time
+from collections.abc import Mapping
+from typing import Annotated, Self
+
+import msgspec
+
+from .._auth.provider import Document, ProviderError, basic_auth, fetch
+from .._auth.reach import Reach
+from .._protocol.errors import quoted
+from .keys import SigningKey
+
+TOKEN_EXCHANGE = "urn:ietf:params:oauth:grant-type:token-exchange"
+TOKEN_TYPE = "urn:ietf:params:oauth:token-type:"
+
+_HEADER_SAFE = re.compile(r"[!-~]+")
+_EARLY = 30
+
+
+class _Secret(msgspec.Struct, frozen=True):
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__}>"
+
+
+class Registration(_Secret, frozen=True):
+    """Who this client is to one issuer. `method` is set when that issuer has said how it must prove so."""
+
+    id: str
+    secret: str | None = None
+    method: str | None = None
+
+
+class Token(_Secret, frozen=True):
+    value: str
+    refresh: str | None
+    renew_at: float | None
+    expires_at: float | None
+
+    def due(self) -> bool:
+        return self.renew_at is not None and time.time() >= self.renew_at
+
+    def expired(self) -> bool:
+        return self.expires_at is not None and time.time() >= self.expires_at
+
+    def header(self) -> dict[str, str]:
+        return {"Authorization": f"Bearer {self.value}"}
+
+
+class _Reply(msgspec.Struct):
+    access_token: str
+    token_type: str = "bearer"
+    refresh_token: str | None = None
+    expires_in: Annotated[float, msgspec.Meta(ge=0)] | None = None
+
+
+class TokenEndpoint(msgspec.Struct, frozen=True):
+    issuer: str
+    url: str
+    reach: Reach
+    methods: list[str]
+
+    @classmethod
+    def of(cls, issuer: str, metadata: Document) -> Self:
+        methods = metadata.strings("token_endpoint_auth_methods_supported")
+        return cls(issuer, metadata.endpoint("token_endpoint"), metadata.source, methods)
+
+    async def request(
+        self, client: Registration, form: Mapping[str, str], *, key: SigningKey | None = None, kind: str = "bearer"
+    ) -> Token:
+        """Empty fields of `form` are left out. `kind` is the token type to expect."""
+        fields, headers = self._proof(client, key)
+        asked = time.time()
+        sent = {name: value for name, value in form.items() if value} | fields
+        answer = await fetch(self.url, form=sent, headers=headers, reach=self.reach)
+        try:
+            reply = msgspec.convert(answer.body, _Reply, strict=False)
+        except msgspec.ValidationError as error:
+            raise ProviderError(f"{self.url} sent no usable token: {error}") from None
+        if reply.token_type.lower() not in (kind, "bearer") or not _HEADER_SAFE.fullmatch(reply.access_token):
+            raise ProviderError(f"{self.url} sent a malformed token, or one of the type {quoted(reply.token_type)}")
+        life = reply.expires_in
+        if not life or math.isinf(life):
+            return Token(reply.access_token, reply.refresh_token, None, None)
+        return Token(reply.access_token, reply.refresh_token, asked + life - min(_EARLY, life / 2), asked + life)
+
+    def _proof(self, client: Registration, key: SigningKey | None) -> tuple[dict[str, str], dict[str, str]]:
+        """The form fields and headers that authenticate a client."""
+        if key is not None:
+            now = int(time.time())
+            claims = {"iss": client.id, "sub": client.id, "aud": self.issuer, "iat": now, "exp": now + 120}
+            return {
+                "client_id": client.id,
+                "client_assertion_type": "urn:ietf:params:oauth:client-assertion-type:jwt-bearer",
+                "client_assertion": key.sign(claims | {"jti": secrets.token_urlsafe()}),
+            }, {}
+        methods = [client.method] if client.method else self.methods
+        if not client.secret or methods == ["none"]:
+            return {"client_id": client.id}, {}
+        if "client_secret_post" in methods and "client_secret_basic" not in methods:
+            return {"client_id": client.id, "client_secret": client.secret}, {}
+        return {}, basic_auth(client.id, client.secret)
+
+
+class Grant(msgspec.Struct, frozen=True):
+    """A token with all that renewing it takes. Its client is never shown to another issuer than the endpoint's."""
+
+    endpoint: TokenEndpoint
+    client: Registration
+    resource: str
+    scopes: frozenset[str]
+    token: Token
+    # The loopback port in a browser login's redirect URI, and whether that login registered the client.
+    port: int = 0
+    dynamic: bool = False
+
+
+def scope_text(scopes: frozenset[str]) -> str:
+    return " ".join(sorted(scopes))

@@ -1,0 +1,70 @@
+"""Signing in with nobody present."""
+
+from abc import abstractmethod
+from collections.abc import Iterable
+
+from .discovery import Authority
+from .flow import Flow
+from .grant import Grant, Registration, TokenEndpoint, scope_text
+from .keys import SigningKey
+
+
+class Unattended(Flow):
+    """A registered client that can get a new token whenever it needs one."""
+
+    def __init__(
+        self,
+        client_id: str,
+        client_secret: str | None,
+        private_key: str | bytes | None,
+        key_id: str | None,
+        issuer: str | None,
+        scopes: str | Iterable[str],
+    ) -> None:
+        if client_secret and private_key:
+            raise ValueError("Give a client_secret or a private_key, not both.")
+        super().__init__(issuer, scopes, registered=True)
+        self._client = Registration(client_id, client_secret)
+        self._key = SigningKey(private_key, key_id) if private_key else None
+
+    @abstractmethod
+    async def _form(self, issuer: str, resource: str, scope: str) -> dict[str, str]:
+        """The fields of the token request that are this grant type's own."""
+
+    async def _obtain(self, url: str, authority: Authority, scopes: frozenset[str], earlier: Grant | None) -> Grant:
+        return await self._request(authority.token_endpoint(), authority.resource, scopes)
+
+    async def _renew(self, url: str, grant: Grant) -> bool:
+        self._keep(url, await self._request(grant.endpoint, grant.resource, grant.scopes))
+        return True
+
+    async def _request(self, endpoint: TokenEndpoint, resource: str, scopes: frozenset[str]) -> Grant:
+        form = await self._form(endpoint.issuer, resource, scope_text(scopes)) | {"resource": resource}
+        token = await endpoint.request(self._client, form, key=self._key)
+        return Grant(endpoint, self._client, resource, scopes, token)
+
+
+class ClientCredentials(Unattended):
+    """A program that signs in as itself, with a secret or with a private key in PEM form.
+
+    Name the `issuer` that registered it: without that, the first server that it meets says where the secret goes.
+    """
+
+    extensions = ("io.modelcontextprotocol/oauth-client-credentials",)
+
+    def __init__(
+        self,
+        client_id: str,
+        client_secret: str | None = None,
+        *,
+        private_key: str | bytes | None = None,
+        key_id: str | None = None,
+        issuer: str | None = None,
+        scopes: str | Iterable[str] = (),
+    ) -> None:
+        if not client_secret and not private_key:
+            raise ValueError("ClientCredentials needs a client_secret or a private_key.")
+        super().__init__(client_id, client_secret, private_key, key_id, issuer, scopes)
+
+    async def _form(self, issuer: str, resource: str, scope: str) -> dict[str, str]:
+        return {"grant_type": "client_credentials", "scope": scope}

@@ -1,0 +1,33 @@
+"""Dynamic client registration (RFC 7591), the last resort for getting a client id."""
+
+from .._auth.provider import fetch
+from .credentials import AuthError
+from .discovery import Authority
+from .grant import Registration
+
+_METHODS = ("none", "client_secret_basic", "client_secret_post")
+
+
+async def register(authority: Authority, name: str, redirect_uri: str) -> Registration:
+    metadata = authority.metadata
+    if not metadata.body.get("registration_endpoint"):
+        raise AuthError(f"{authority.issuer} does not let clients register: register one there, and give its client id")
+    offered = metadata.strings("token_endpoint_auth_methods_supported")
+    method = next((each for each in _METHODS if each in offered), None)
+    grants = metadata.strings("grant_types_supported")
+    request = {
+        "client_name": name,
+        "application_type": "native",
+        "redirect_uris": [redirect_uri],
+        "response_types": ["code"],
+        "grant_types": ["authorization_code"] + (["refresh_token"] if not grants or "refresh_token" in grants else []),
+        "token_endpoint_auth_method": method or "client_secret_basic",
+    }
+    reply = await fetch(metadata.endpoint("registration_endpoint"), json=request, reach=metadata.source)
+    client_id, secret, agreed = (
+        value if isinstance(value := reply.body.get(field), str) else None
+        for field in ("client_id", "client_secret", "token_endpoint_auth_method")
+    )
+    if not client_id:
+        raise AuthError(f"{reply.url} sent no client id")
+    return Registration(client_id, secret, agreed or method)
