@@ -1,0 +1,53 @@
+"""Durable stores for the stateful server, empty or with a long history."""
+
+import itertools
+import sqlite3
+from contextlib import closing
+
+from tests.harness.stores import Cluster, postgres_folder
+
+from ._contestants import settings
+from ._harness import nonstick
+from ._load import BenchError
+
+_FILL = """
+    WITH RECURSIVE counter (n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM counter WHERE n < {rows})
+    INSERT INTO nonstick_rows (key, version, value, expires, lease)
+    SELECT 'operation/' || {random}, version, value, expires + n / 1000.0, lease
+    FROM (SELECT * FROM nonstick_rows WHERE key LIKE 'operation/%' LIMIT 1) AS finished CROSS JOIN counter
+"""
+
+
+class SQLite:
+    def __init__(self, bench):
+        self.name = f"SQLite {sqlite3.sqlite_version}"
+        self._paths = (bench.folder / f"store{n}.db" for n in itertools.count())
+
+    def new(self):
+        return f"sqlite:///{next(self._paths)}"
+
+    def fill(self, url, rows):
+        """Copy a finished operation under random keys. Returns how many rows there are now."""
+        with closing(sqlite3.connect(url.removeprefix("sqlite:///"), isolation_level=None)) as db:
+            db.execute("PRAGMA cache_size = -1000000")
+            db.execute(_FILL.format(rows=rows, random="lower(hex(randomblob(16)))"))
+            db.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+            return db.execute("SELECT count(*) FROM nonstick_rows").fetchone()[0]
+
+
+class PostgreSQL:
+    def __init__(self, bench):
+        if postgres_folder() is None:
+            raise BenchError("PostgreSQL is not installed (apt-get install postgresql)")
+        self._cluster = bench.enter_context(Cluster(durable=True))
+        self.name = f"PostgreSQL {self._cluster.execute('SHOW server_version')[0][0].split()[0]}"
+        self.new = self._cluster.database
+
+    def fill(self, url, rows):
+        for statement in (_FILL.format(rows=rows, random="md5(n::text)"), "VACUUM ANALYZE", "CHECKPOINT"):
+            self._cluster.execute(statement, url)
+        return self._cluster.execute("SELECT count(*) FROM nonstick_rows", url)[0][0]
+
+
+def replica(bench, url):
+    return bench.start(nonstick("serve", "bench/servers/stateful.py"), settings() | {"NONSTICK_STORE": url})
