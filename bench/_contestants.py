@@ -19,6 +19,8 @@ SDK = f"Official SDK {version('mcp')}"
 FASTMCP = f"FastMCP {version('fastmcp')}"
 FLOOR = "Floor (bare ASGI)"
 
+_SCRIPT = "bench/servers/typescript.cjs"
+
 
 def _uvicorn(module):
     flags = "--loop uvloop --http httptools --no-access-log --no-proxy-headers --no-server-header --log-level warning"
@@ -33,7 +35,7 @@ def _typescript():
         return {}
     runtime = subprocess.check_output([node, "--version"], text=True).strip().removeprefix("v")
     name = f"TypeScript SDK {json.loads(package.read_text())['version']}, Node {runtime}"
-    return {name: [node, "bench/servers/typescript.cjs", "{port}"]}
+    return {name: [node, _SCRIPT, "{port}"]}
 
 
 COMMANDS = {
@@ -57,7 +59,8 @@ def plain_call(server, scale=1, **options):
     """About 100 bytes of arguments for each step of `scale`. The reply must hold a sum that only the tool works out."""
     cents = list(range(1000, 1000 + 5 * scale))
     arguments = {"customer": "c-1042", "cents": cents, "note": "Leave it with the neighbour at number 12. " * scale}
-    return call(server, "quote_50", arguments, f'"total":{sum(cents) + 50}', **options)
+    warm_up = 6 if _SCRIPT in server.popen.args else 1  # Node's compiler needs that long to reach full speed
+    return call(server, "quote_50", arguments, f'"total":{sum(cents) + 50}', warm_up=warm_up, **options)
 
 
 def tool_list(server, tools=TOOLS, **options):

@@ -67,7 +67,7 @@ class Bench(ExitStack):
         """The median `Sample` of each named `Load`, after a warm-up that does not count."""
         for load in loads.values():
             load.send()
-            load.drive(1)
+            load.drive(load.warm_up)
         results = self.interleave({name: partial(load.drive, self.seconds) for name, load in loads.items()})
         return {name: _median(samples) for name, samples in results.items()}
 

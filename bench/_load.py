@@ -49,6 +49,7 @@ class Load:
     expect: str
     values: Sequence[str] = ()
     connections: int = CONNECTIONS
+    warm_up: int = 1  # seconds
     replies: int = field(default=0, init=False)
 
     def send(self):

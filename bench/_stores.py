@@ -10,10 +10,11 @@ from ._contestants import settings
 from ._harness import nonstick
 from ._load import BenchError
 
+# The keys rise evenly through the range of real digests, which loads much faster than random ones.
 _FILL = """
     WITH RECURSIVE counter (n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM counter WHERE n < {rows})
     INSERT INTO nonstick_rows (key, version, value, expires, lease)
-    SELECT 'operation/' || {random}, version, value, expires + n / 1000.0, lease
+    SELECT 'operation/' || {hex} || '0123456789abcdef01234567', version, value, expires + n / 1000.0, lease
     FROM (SELECT * FROM nonstick_rows WHERE key LIKE 'operation/%' LIMIT 1) AS finished CROSS JOIN counter
 """
 
@@ -27,10 +28,10 @@ class SQLite:
         return f"sqlite:///{next(self._paths)}"
 
     def fill(self, url, rows):
-        """Copy a finished operation under random keys. Returns how many rows there are now."""
+        """Copy a finished operation under new keys. Returns how many rows there are now."""
         with closing(sqlite3.connect(url.removeprefix("sqlite:///"), isolation_level=None)) as db:
             db.execute("PRAGMA cache_size = -1000000")
-            db.execute(_FILL.format(rows=rows, random="lower(hex(randomblob(16)))"))
+            db.execute(_FILL.format(rows=rows, hex=f"printf('%08x', n * {2**32 // rows})"))
             db.execute("PRAGMA wal_checkpoint(TRUNCATE)")
             return db.execute("SELECT count(*) FROM nonstick_rows").fetchone()[0]
 
@@ -44,7 +45,9 @@ class PostgreSQL:
         self.new = self._cluster.database
 
     def fill(self, url, rows):
-        for statement in (_FILL.format(rows=rows, random="md5(n::text)"), "VACUUM ANALYZE", "CHECKPOINT"):
+        fill = _FILL.format(rows=rows, hex=f"lpad(to_hex(n::bigint * {2**32 // rows}), 8, '0')")
+        unchecked = f"DO $$ BEGIN SET LOCAL session_replication_role = replica; {fill}; END $$"  # no foreign keys
+        for statement in (unchecked, "VACUUM ANALYZE", "CHECKPOINT"):
             self._cluster.execute(statement, url)
         return self._cluster.execute("SELECT count(*) FROM nonstick_rows", url)[0][0]
 
