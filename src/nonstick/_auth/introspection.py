@@ -35,12 +35,14 @@ class IntrospectionAuth(Auth):
         self._rules = ClaimRules(audience, subject)
         self._issuer = issuer
         self._url = url
-        self._headers = basic_auth(client_id, client_secret)
+        self._client_id = client_id
+        self._secret = client_secret
 
     async def _check(self, token: str) -> Caller | None:
         self._url = self._url or (await discover(self._issuer, _ENDPOINT, timeout=PATIENCE)).endpoint(_ENDPOINT)
         form = {"token": token, "token_type_hint": "access_token"}
-        claims = (await fetch(self._url, form=form, headers=self._headers, timeout=PATIENCE)).body
+        headers, hidden = basic_auth(self._client_id, self._secret), (token, self._secret)
+        claims = (await fetch(self._url, form=form, headers=headers, hidden=hidden, timeout=PATIENCE)).body
         if claims.get("active") is not True:
             return refuse("its issuer says that it is not active")
         if claims.get("iss", self._issuer) != self._issuer:

@@ -1,7 +1,7 @@
 """Talking to an identity provider. aiohttp is imported on first use, as it slows every start."""
 
 import base64
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from urllib.parse import quote_plus, urlsplit
@@ -13,7 +13,6 @@ from .._protocol.messages import Json
 from .reach import Fence, OutOfReach, Reach, reach_of
 
 _MOST_BYTES = 1024 * 1024
-_SECRET_FIELDS = ("token", "secret", "assertion", "code", "verifier")
 
 
 class ProviderError(Exception):
@@ -73,10 +72,11 @@ async def fetch(
     form: Mapping[str, str] | None = None,
     json: Json | None = None,
     headers: Mapping[str, str] | None = None,
+    hidden: Iterable[str] = (),
     reach: Reach = Reach.ANYWHERE,
     timeout: float = 10,
 ) -> Document:
-    """GET a JSON object, or POST `form` or `json` for one. A redirect is never followed."""
+    """GET a JSON object, or POST `form` or `json` for one. No redirect is followed, and no error quotes `hidden`."""
     import aiohttp
 
     fence = Fence(reach)
@@ -104,7 +104,7 @@ async def fetch(
         raise ProviderError(f"{url} is refused: {error}. If it is your provider, name it with issuer=") from None
     except (aiohttp.ClientError, TimeoutError, ValueError) as error:
         raise ProviderError(f"{url} failed: {str(error) or 'timed out'}") from None
-    return Document(url, _read(url, reply.status, body, form or {}), fence.source())
+    return Document(url, _read(url, reply.status, body, hidden), fence.source())
 
 
 def _proxy_for(url: str) -> str | None:
@@ -117,7 +117,7 @@ def _proxy_for(url: str) -> str | None:
     return None if not proxy or reach_of(host) is Reach.LOOPBACK or proxy_bypass(host) else proxy
 
 
-def _read(url: str, status: int, body: bytearray, form: Mapping[str, str]) -> Json:
+def _read(url: str, status: int, body: bytearray, hidden: Iterable[str]) -> Json:
     try:
         found = msgspec.json.decode(body.removeprefix(b"\xef\xbb\xbf"), type=Json)
     except (ValueError, RecursionError):
@@ -125,9 +125,8 @@ def _read(url: str, status: int, body: bytearray, form: Mapping[str, str]) -> Js
     if status in (200, 201) and not found.get("error"):
         return found
     reason = refusal(found)
-    for name, value in form.items():
-        if value and name.endswith(_SECRET_FIELDS):
-            reason = reason.replace(value, f"<{name}>")
+    for secret in filter(None, hidden):
+        reason = reason.replace(secret, "...")
     raise ProviderError(f"{url} answered {status}" + (f": {reason[:300]!r}" if reason else ""), status)
 
 

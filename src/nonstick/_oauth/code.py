@@ -76,6 +76,12 @@ class OAuth(Flow):
         held = self._grants.pop(url, None) is not None
         return (self._saved is not None and self._saved.remove(url)) or held
 
+    async def challenged(self, url: str, status: int, www_authenticate: str, sent: dict[str, str]) -> bool:
+        # Another process may have signed in since.
+        if (latest := self._read(url)) is not None:
+            self._grants[url] = latest
+        return await super().challenged(url, status, www_authenticate, sent)
+
     def _held(self, url: str) -> Grant | None:
         if url not in self._grants:
             self._grants[url] = self._read(url)
@@ -131,7 +137,7 @@ class OAuth(Flow):
         # Only a token that still works shows that the issuer remembers a client which registered itself.
         if earlier is not None and earlier.dynamic and not (widening and not earlier.token.expired()):
             earlier = None
-        endpoint = await _authorization_endpoint(authority)
+        endpoint, redeemer = await _authorization_endpoint(authority), authority.token_endpoint()
         async with self._one_login:
             listener, earlier = self._listen(earlier)
             with listener:
@@ -139,7 +145,7 @@ class OAuth(Flow):
                 client, dynamic = await self._identify(authority, earlier, redirect_uri(listener))
                 token = await self._authorize(self._browser, endpoint, authority, client, scopes, listener)
         self._signed_in[url] = time.monotonic()
-        return Grant(authority.token_endpoint(), client, authority.resource, scopes, token, port, dynamic)
+        return Grant(redeemer, client, authority.resource, scopes, token, port, dynamic)
 
     def _listen(self, earlier: Grant | None) -> tuple[socket.socket, Grant | None]:
         """Many issuers insist on the port that a client was registered with. If that is taken, it registers anew."""

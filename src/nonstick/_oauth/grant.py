@@ -18,6 +18,7 @@ TOKEN_EXCHANGE = "urn:ietf:params:oauth:grant-type:token-exchange"
 TOKEN_TYPE = "urn:ietf:params:oauth:token-type:"
 
 _HEADER_SAFE = re.compile(r"[!-~]+")
+_SECRET_FIELDS = ("token", "assertion", "code", "verifier")
 _EARLY = 30
 
 
@@ -75,7 +76,8 @@ class TokenEndpoint(msgspec.Struct, frozen=True):
         fields, headers = self._proof(client, key)
         asked = time.time()
         sent = {name: value for name, value in form.items() if value} | fields
-        answer = await fetch(self.url, form=sent, headers=headers, reach=self.reach)
+        hidden = [client.secret or "", *(value for name, value in sent.items() if name.endswith(_SECRET_FIELDS))]
+        answer = await fetch(self.url, form=sent, headers=headers, reach=self.reach, hidden=hidden)
         try:
             reply = msgspec.convert(answer.body, _Reply, strict=False)
         except msgspec.ValidationError as error:
