@@ -1,6 +1,9 @@
+from contextlib import ExitStack
+
 import pytest
 
 from tests.auth.guarded import Guarded
+from tests.auth.notes import notes, serving
 from tests.harness.identity import Provider
 
 
@@ -14,3 +17,10 @@ def provider():
 def site(provider):
     with Guarded(provider) as site:
         yield site
+
+
+@pytest.fixture
+def serve():
+    """Starts a server with the given auth, and gives its endpoint."""
+    with ExitStack() as stack:
+        yield lambda auth, **options: stack.enter_context(serving(lambda _: notes(auth, **options))) + "/mcp"

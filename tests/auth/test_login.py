@@ -4,8 +4,8 @@ from urllib.parse import parse_qsl, urlsplit
 
 import aiohttp
 import pytest
-from nonstick.client import AuthError, OAuth
 
+from nonstick.client import AuthError, OAuth
 from tests.auth.guarded import METADATA, Guarded
 from tests.harness.identity import Provider, browse
 from tests.harness.processes import eventually, free_port

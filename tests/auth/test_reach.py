@@ -1,11 +1,11 @@
 """Nothing here connects beyond loopback: one loopback address is declared public, and the rest is pure functions."""
 
 import pytest
-from nonstick.client import AuthError, ClientCredentials, OAuth
 
 from nonstick._auth import reach
 from nonstick._auth.provider import ProviderError, check_secure, fetch
 from nonstick._auth.reach import Reach, reach_of
+from nonstick.client import AuthError, ClientCredentials, OAuth
 from tests.auth.guarded import METADATA, Guarded
 from tests.harness.identity import Provider, Site, browse
 

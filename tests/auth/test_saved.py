@@ -3,8 +3,8 @@ import os
 import stat
 
 import pytest
-from nonstick.client import AuthError, OAuth
 
+from nonstick.client import AuthError, OAuth
 from tests.harness.identity import browse
 
 

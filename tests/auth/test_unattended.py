@@ -2,9 +2,9 @@ import asyncio
 
 import pytest
 from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
-from nonstick.client import AuthError, ClientCredentials, EnterpriseAuth
 
 from nonstick._oauth.exchange import ExchangeRefused, TokenExchange
+from nonstick.client import AuthError, ClientCredentials, EnterpriseAuth
 from tests.auth.guarded import Guarded
 from tests.harness.identity import Provider, Site, new_key
 from tests.harness.processes import eventually

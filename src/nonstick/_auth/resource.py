@@ -1,8 +1,8 @@
 """What an OAuth resource server tells clients: its metadata (RFC 9728) and its challenges (RFC 6750)."""
 
-from urllib.parse import urlsplit
+from urllib.parse import quote, urlsplit
 
-from .._protocol.errors import UNAUTHORIZED, ProtocolError, ScopeError
+from .._protocol.errors import INVALID_REQUEST, UNAUTHORIZED, ProtocolError, ScopeError
 from .._protocol.messages import Json
 from .verifier import Auth
 
@@ -22,6 +22,10 @@ def metadata_url(resource: str) -> str:
 
 
 def metadata(auth: Auth, resource: str) -> Json:
+    if not auth._issuers:
+        raise ProtocolError(
+            INVALID_REQUEST, "This server has no OAuth issuer: ask its operator for a token.", status=404
+        )
     scopes = auth._advertised()
     return {"resource": resource, "authorization_servers": auth._issuers, "bearer_methods_supported": ["header"]} | (
         {"scopes_supported": scopes} if scopes else {}
@@ -35,6 +39,5 @@ def challenge(auth: Auth, error: ProtocolError, resource: str, *, had_token: boo
     fields = {
         "error": "insufficient_scope" if isinstance(error, ScopeError) else "invalid_token" if had_token else "",
         "scope": " ".join(scopes),
-        "resource_metadata": where,
-    }
+    } | ({"resource_metadata": quote(where, safe="%/:[]@!$&'()*+,;=")} if auth._issuers else {"realm": "mcp"})
     return "Bearer " + ", ".join(f'{name}="{value}"' for name, value in fields.items() if value)
