@@ -1,0 +1,95 @@
+"""A server's questions, put to the person at the terminal or answered from flags."""
+
+import asyncio
+import os
+import sys
+import threading
+from concurrent.futures import Future
+from typing import Any
+
+from .._protocol.messages import Json
+from .._upstream.link import member
+from ..client import Question
+from .main import CommandError
+from .terminal import line, note
+from .values import choices_of, convert, fields_of, required_of, types_of
+
+
+class Asker:
+    def __init__(self, yes: bool, answers: dict[str, list[str]]) -> None:
+        self._yes = yes
+        self._answers = answers
+        self._turn = asyncio.Lock()
+
+    async def ask(self, question: Question) -> Json | bool | None:
+        async with self._turn:
+            note(question.message + (f"\nOpen this page: {line(question.url)}" if question.url else ""))
+            try:
+                if fields := fields_of(question.schema):
+                    filled = {name: await self._field(name, fields[name], question.schema) for name in fields}
+                    return {name: value for name, value in filled.items() if value is not None}
+                return self._yes or (await _read("Continue? [y/N] ")).lower() in ("y", "yes")
+            except EOFError:
+                note("\nNo answer, as the input has ended. In a script, use --yes or --answer NAME=VALUE.")
+                return None
+
+    async def _field(self, name: str, field: Json, schema: Json) -> Any:
+        needed = name in required_of(schema) and "default" not in field
+        if name in self._answers:
+            try:
+                return _value(name, self._answers[name], field, schema)
+            except ValueError as error:
+                raise CommandError(f"--answer: {line(error)}") from None
+        if self._yes and types_of(field, schema) == ["boolean"] and (needed or len(fields_of(schema)) == 1):
+            return True
+        if self._yes and needed:
+            raise CommandError(f"The server asks for {line(name)}. Add --answer {line(name)}=VALUE.")
+        while not self._yes:
+            text = await _read(_label(name, field, schema))
+            if not text and not needed:
+                break
+            try:
+                if text:
+                    return _value(name, _items(text, field, schema), field, schema)
+            except ValueError as error:
+                note(line(error))
+        return None
+
+
+def _items(text: str, field: Json, schema: Json) -> list[str]:
+    listed = "array" in types_of(field, schema) and not text.startswith("[")
+    return [item.strip() for item in text.split(",")] if listed else [text]
+
+
+def _value(name: str, texts: list[str], field: Json, schema: Json) -> Any:
+    value = convert(name, texts, field, schema)
+    if (choices := choices_of(field, schema)) and value not in choices:
+        raise ValueError(f"{name} must be one of: {', '.join(map(str, choices))}.")
+    return value
+
+
+def _label(name: str, field: Json, schema: Json) -> str:
+    choices = choices_of(member(field, "items") or field, schema)
+    kind = "/".join(map(str, choices or types_of(field, schema))).replace("boolean", "y/n")
+    hints = "; ".join(str(hint) for hint in (field.get("description"), kind) if hint)
+    default = f" [{field['default']}]" if "default" in field else ""
+    return "  " + line(f"{field.get('title') or name} ({hints}){default}") + ": "
+
+
+async def _read(label: str) -> str:
+    """A line of input, read on a thread that cannot keep the process from exiting."""
+    note(label, end="")
+    typed: Future[bytes] = Future()
+    typed.set_running_or_notify_cancel()
+    threading.Thread(target=lambda: typed.set_result(_next_line()), daemon=True).start()
+    if not (data := await asyncio.wrap_future(typed)):
+        raise EOFError
+    return data.decode("utf-8-sig", errors="replace").strip()
+
+
+def _next_line() -> bytes:
+    # Unbuffered: a thread that holds the lock of `sys.stdin` at exit crashes the interpreter.
+    data = bytearray()
+    while sys.stdin and not data.endswith(b"\n") and (byte := os.read(sys.stdin.fileno(), 1)):
+        data += byte
+    return bytes(data)

@@ -1,0 +1,51 @@
+"""`nonstick call`."""
+
+import argparse
+from functools import partial
+
+from ..client import Client, RemoteError, ToolResult
+from .connecting import REFUSED, UNKNOWN, add_questions, add_target, add_values, connected
+from .terminal import block, note, print_json, show_progress
+from .values import arguments_for, pairs, suggestion
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    add_target(parser)
+    parser.add_argument("tool", metavar="TOOL")
+    add_values(parser)
+    add_questions(parser)
+    parser.add_argument("--key", help="the idempotency key, so that running the command again is the same call")
+
+
+def run(arguments: argparse.Namespace) -> int:
+    return connected(arguments, partial(_call, arguments, pairs(arguments.values)))
+
+
+async def _call(arguments: argparse.Namespace, given: dict[str, list[str]], client: Client) -> int:
+    schemas = {tool["name"]: tool["inputSchema"] for tool in await client.list_tools()}
+    name = arguments.tool
+    values = arguments_for(schemas.get(name, {}), given)
+    # A server may serve tools that it does not list.
+    unlisted = "" if name in schemas else f"The server lists no tool {name!r}.{suggestion(name, schemas)}\n"
+    try:
+        result = await client.call(name, values, check=False, key=arguments.key, on_progress=show_progress)
+    except RemoteError:
+        note(unlisted, end="")
+        raise
+    except BaseException:
+        note("", end="")
+        raise
+    note(unlisted if result.is_error else "", end="")
+    _show(result, arguments.json)
+    return UNKNOWN if result.reason in ("outcome_unknown", "idempotency_key_in_progress") else REFUSED * result.is_error
+
+
+def _show(result: ToolResult, json: bool) -> None:
+    if json:
+        print_json(result.raw)
+    elif result.is_error:
+        note("\n".join(map(block, result.content)) or "The tool failed without saying why.")
+    elif result.content:
+        print("\n".join(map(block, result.content)))
+    elif result.data is not None:
+        print_json(result.data)

@@ -1,0 +1,57 @@
+"""`nonstick login`."""
+
+import argparse
+import os
+
+from .._client.targets import is_url
+from ..client import AuthError, Client, OAuth
+from .connecting import UNAUTHORIZED, run_client
+from .main import CommandError
+from .terminal import note, plain
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("url", metavar="URL")
+    parser.add_argument("--forget", action="store_true", help="delete the saved tokens instead")
+    parser.add_argument("--client-id", help="a client that is already registered; its secret is NONSTICK_CLIENT_SECRET")
+    parser.add_argument("--issuer", help="the authorization server that the client is registered with")
+    parser.add_argument("--scope", action="append", default=[], help="also ask for this scope; may be repeated")
+    parser.add_argument("--port", type=int, default=0, help="the loopback port that the browser returns to")
+    parser.add_argument("--no-browser", action="store_true", help="print the address instead of opening it")
+
+
+def run(arguments: argparse.Namespace) -> int:
+    url = arguments.url.strip()
+    if not is_url(url):
+        raise CommandError("Only a server with a URL can be signed in to. Write it like https://example.com/mcp.")
+    try:
+        auth = _credentials(arguments)
+        forgotten = auth.forget(url)
+    except ValueError as error:
+        raise CommandError(plain(error)) from None
+    except AuthError as error:
+        raise CommandError(plain(error), UNAUTHORIZED) from None
+    if arguments.forget:
+        print("The saved tokens are deleted." if forgotten else "No tokens were saved for that server.")
+        return 0
+
+    async def sign_in(client: Client) -> int:
+        # Some servers let anybody discover them.
+        await client.list_tools()
+        print("Signed in." if await auth.headers(url) else "The server did not ask for a login.")
+        return 0
+
+    return run_client(url, sign_in, auth=auth)
+
+
+def _credentials(arguments: argparse.Namespace) -> OAuth:
+    options = {"browser": lambda page: note(f"Open this page to sign in:\n{page}")} if arguments.no_browser else {}
+    return OAuth(
+        arguments.client_id,
+        client_secret=os.environ.get("NONSTICK_CLIENT_SECRET") if arguments.client_id else None,
+        issuer=arguments.issuer,
+        scopes=arguments.scope,
+        port=arguments.port,
+        save=True,
+        **options,  # type: ignore[arg-type]
+    )

@@ -1,0 +1,78 @@
+"""The user's callbacks, which answer a server in the same way whichever revision it speaks."""
+
+import asyncio
+import inspect
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import dataclass
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from .._protocol.errors import METHOD_NOT_FOUND, ProtocolError, quoted
+from .._protocol.messages import TASKS, Json
+from .._upstream.link import member
+from .results import Progress, Question
+
+Reply = Mapping[str, Any] | bool | None
+OnQuestion = Callable[[Question], Reply | Awaitable[Reply]]
+OnSample = Callable[[Json], str | Json | Awaitable[str | Json]]
+OnLog = Callable[[Json], object]
+OnProgress = Callable[[Progress], object]
+
+
+@dataclass(frozen=True, slots=True)
+class Callbacks:
+    question: OnQuestion | None
+    sample: OnSample | None
+    roots: Sequence[str | PathLike[str]] | None
+
+    def capabilities(self) -> Json:
+        capabilities: Json = {"extensions": {TASKS: {}}}
+        if self.question:
+            capabilities["elicitation"] = {"form": {}, "url": {}}
+        if self.sample:
+            capabilities["sampling"] = {}
+        if self.roots is not None:
+            capabilities["roots"] = {}
+        return capabilities
+
+    async def answer(self, method: object, params: Json) -> Json:
+        if method == "elicitation/create" and self.question:
+            question = Question(params)
+            return _elicited(question, await _consult(self.question, question))
+        if method == "sampling/createMessage" and self.sample:
+            return _sampled(await _consult(self.sample, params))
+        if method == "roots/list" and self.roots is not None:
+            uris = [str(root) if "://" in str(root) else Path(root).resolve().as_uri() for root in self.roots]
+            return {"roots": [{"uri": uri} for uri in uris]}
+        advice = "Give the client on_question, on_sample or roots."
+        raise ProtocolError(METHOD_NOT_FOUND, f"The server asked {quoted(method)}, and nothing answers it. {advice}")
+
+
+async def tell(callback: Callable[[Any], object], news: object) -> None:
+    if inspect.isawaitable(outcome := callback(news)):
+        await outcome
+
+
+async def _consult(callback: Callable[[Any], Any], subject: object) -> Any:
+    """A plain function may wait for a person or a model, so it gets a thread."""
+    outcome = callback(subject) if inspect.iscoroutinefunction(callback) else await asyncio.to_thread(callback, subject)
+    return await outcome if inspect.isawaitable(outcome) else outcome
+
+
+def _elicited(question: Question, reply: object) -> Json:
+    if reply is None or reply is False:
+        return {"action": "cancel" if reply is None else "decline"}
+    if reply is not True and not isinstance(reply, Mapping):
+        raise TypeError(f"on_question returned a {type(reply).__name__}. Return a dict of fields, True, False or None.")
+    if question.url:
+        return {"action": "accept"}
+    fields = member(question.schema, "properties")
+    defaults = {name: fields[name]["default"] for name in fields if member(fields, name).get("default") is not None}
+    return {"action": "accept", "content": defaults | (dict(reply) if isinstance(reply, Mapping) else {})}
+
+
+def _sampled(reply: str | Json) -> Json:
+    if isinstance(reply, str):
+        return {"role": "assistant", "content": {"type": "text", "text": reply}, "model": "unknown"}
+    return reply

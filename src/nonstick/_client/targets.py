@@ -1,0 +1,57 @@
+"""What a user may name as a server."""
+
+import os
+import re
+import shlex
+from collections.abc import Mapping, Sequence
+
+from .._oauth.credentials import Credentials
+from .._upstream.link import Target
+from .._upstream.memory import InMemory, Servable
+from .._upstream.stdio import Command
+
+Where = str | Sequence[str | os.PathLike[str]] | Servable
+
+
+def resolve(
+    where: Where,
+    auth: str | Credentials | None,
+    headers: Mapping[str, str] | None,
+    env: Mapping[str, str] | None,
+    cwd: str | os.PathLike[str] | None,
+) -> Target:
+    if isinstance(where, str) and is_url(where):
+        # aiohttp is slow to import, and a child or a server in memory has no use for it.
+        from .._upstream.http import Endpoint
+
+        _refuse("a URL", env=env, cwd=cwd)
+        return Endpoint(where.strip(), auth=auth, headers=headers)
+    if isinstance(where, Sequence):
+        _refuse("a command", auth=auth, headers=headers)
+        argv = _split(where) if isinstance(where, str) else [os.fspath(part) for part in where]
+        return Command(argv, env=os.environ if env is None else env, cwd=cwd)
+    if not hasattr(where, "_connect"):
+        raise TypeError(f"Cannot connect to a {type(where).__name__}. Give a URL, a command or a nonstick.Server.")
+    if isinstance(auth, Credentials):
+        raise ValueError("A server in memory takes its token as a string: auth='...'.")
+    _refuse("a server in memory", headers=headers, env=env, cwd=cwd)
+    return InMemory(where, auth)
+
+
+def is_url(text: str) -> bool:
+    return bool(re.match(r"\s*[A-Za-z][A-Za-z0-9+.-]*://", text))
+
+
+def _split(command: str) -> list[str]:
+    if re.fullmatch(r"[\w.-]+:\d+(/\S*)?", command):
+        raise ValueError(f"A URL needs its scheme. Write http://{command}.")
+    try:
+        return shlex.split(command.replace("\\", "\\\\") if os.name == "nt" else command)
+    except ValueError as error:
+        raise ValueError(f"The command cannot be split into words: {error}.") from None
+
+
+def _refuse(kind: str, **options: object) -> None:
+    for name, value in options.items():
+        if value:
+            raise ValueError(f"The target is {kind}, to which {name} cannot be given.")

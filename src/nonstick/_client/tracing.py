@@ -1,0 +1,52 @@
+"""One span for a call, and under it one for each request. Neither holds an argument, a result or an error's text."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import cache
+from typing import TYPE_CHECKING
+
+from .._protocol.messages import Json
+
+if TYPE_CHECKING:
+    from opentelemetry.trace import Tracer
+
+_UNTRACED = nullcontext()
+
+
+def span(method: str, params: Json, meta: Json | None = None) -> AbstractContextManager[None]:
+    """With `meta`, the span is a request's, and its context is written there."""
+    # A program that has not imported OpenTelemetry has neither a tracer nor a context to pass on.
+    return _span(method, params, meta) if "opentelemetry.trace" in sys.modules else _UNTRACED
+
+
+@contextmanager
+def _span(method: str, params: Json, meta: Json | None) -> Iterator[None]:
+    from opentelemetry import propagate, trace
+
+    name = params.get("name") if method in ("tools/call", "prompts/get") else None
+    attributes = {"mcp.method.name": method}
+    if name:
+        attributes["gen_ai.tool.name" if method == "tools/call" else "gen_ai.prompt.name"] = name
+    with _tracer().start_as_current_span(
+        f"{method} {name}" if name else method,
+        kind=trace.SpanKind.INTERNAL if meta is None else trace.SpanKind.CLIENT,
+        attributes=attributes,
+        record_exception=False,
+        set_status_on_exception=False,
+    ) as current:
+        if meta is not None:
+            propagate.inject(meta)
+        try:
+            yield
+        except Exception as error:
+            current.set_attribute("error.type", str(getattr(error, "code", type(error).__name__)))
+            current.set_status(trace.StatusCode.ERROR)
+            raise
+
+
+@cache
+def _tracer() -> "Tracer":
+    from opentelemetry import trace
+
+    return trace.get_tracer("nonstick.client")

@@ -1,0 +1,1 @@
+"""Outgoing connections. Whatever a server speaks, it is seen from here as a 2026-07-28 handler."""

@@ -1,0 +1,199 @@
+"""A link carries JSON-RPC messages to one server. It knows nothing of what they mean."""
+
+import asyncio
+import logging
+from abc import ABC, abstractmethod
+from collections.abc import Awaitable, Callable, Coroutine, Mapping
+from contextlib import suppress
+from typing import Any, Protocol, TypeVar
+
+from .._oauth.credentials import AuthError
+from .._protocol.envelope import decode
+from .._protocol.errors import ProtocolError
+from .._protocol.messages import SUBSCRIPTION_KEY, Json, RequestId
+from .errors import ConnectError, ConnectionLost, InvalidReply, RemoteError, TransportError
+
+T = TypeVar("T")
+Receive = Callable[[Json], Awaitable[None]]
+Extra = Mapping[str, str]
+
+# Everything that a request can raise through no fault of the program that made it.
+FAILURES = (TransportError, ProtocolError, AuthError)
+# The requests during which a server may ask questions.
+ASKING = ("tools/call", "prompts/get", "resources/read", "tasks/result")
+MAX_BYTES = 64 * 1024 * 1024
+
+_BACKLOG = 10_000
+
+log = logging.getLogger("nonstick.client")
+
+
+class Link(ABC):
+    # Whether the link has headers, and a stream for each request.
+    http = False
+
+    def __init__(self, name: str, unrelated: Receive, limit: int) -> None:
+        self.name = name
+        self.unrelated = unrelated
+        self.limit = limit
+        self.ended = asyncio.Event()
+        # The revision that `initialize` settled on, if the server is old.
+        self.old_revision: str | None = None
+        self._tasks: set[asyncio.Task[Any]] = set()
+        self._errands: set[asyncio.Task[Any]] = set()
+
+    @abstractmethod
+    async def request(self, message: Json, receive: Receive, headers: Extra) -> Json:
+        """The result. Whatever else the server sends about the request is given to `receive`, in this task."""
+
+    @abstractmethod
+    async def send(self, message: Json, headers: Extra) -> None:
+        """Send a notification or a response."""
+
+    async def watch(self, headers: Extra, interrupted: Callable[[], None]) -> bool:
+        """Start passing an old server's own messages to `unrelated`. False if it has no way to send any."""
+        return True
+
+    async def older(self, headers: Extra) -> "Link":
+        """The same server over the transport that came before this one."""
+        raise InvalidReply(self.name, "it refused `initialize`.")
+
+    async def close(self) -> None:
+        self.ended.set()
+        if self._errands:
+            await asyncio.wait(self._errands, timeout=1)
+        tasks = self._tasks - {asyncio.current_task()}
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+
+    def spawn(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+        task = asyncio.create_task(work)
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+        return task
+
+    def errand(self, work: Callable[[], Awaitable[object]]) -> None:
+        """Do something that nobody waits for, and whose failure changes nothing."""
+
+        async def run() -> None:
+            with suppress(*FAILURES, TimeoutError):
+                async with asyncio.timeout(10):
+                    await work()
+
+        if not self.ended.is_set():
+            task = self.spawn(run())
+            self._errands.add(task)
+            task.add_done_callback(self._errands.discard)
+
+    def cancel(self, message: Json, headers: Extra) -> None:
+        if message["method"] not in ("initialize", "server/discover"):
+            notice = {"jsonrpc": "2.0", "method": "notifications/cancelled", "params": {"requestId": message["id"]}}
+            self.errand(lambda: self.send(notice, headers))
+
+    def outcome(self, response: Json) -> Json:
+        if is_error(response):
+            raise RemoteError(self.name, response["error"])
+        result = response.get("result")
+        if type(result) is not dict:
+            raise InvalidReply(self.name, "the reply has neither a result object nor a JSON-RPC error.")
+        return result
+
+    def too_large(self) -> InvalidReply:
+        return InvalidReply(self.name, f"the reply is over {self.limit} bytes. Ask for less, or raise max_bytes.")
+
+
+class Target(Protocol):
+    """Where a server is. `name` is safe to show."""
+
+    name: str
+
+    async def link(self, unrelated: Receive, limit: int) -> Link: ...
+
+
+class SharedLink(Link):
+    """A link on which all replies arrive in one stream. Its reader never waits for a request's owner."""
+
+    def __init__(self, name: str, unrelated: Receive, limit: int) -> None:
+        super().__init__(name, unrelated, limit)
+        self._pending: dict[RequestId, asyncio.Queue[Json | TransportError]] = {}
+        self._asking: set[RequestId] = set()
+
+    async def request(self, message: Json, receive: Receive, headers: Extra) -> Json:
+        if self.ended.is_set():
+            raise ConnectError(self.name, "the connection has ended.")
+        id = message["id"]
+        inbox = self._pending[id] = asyncio.Queue()
+        if message["method"] in ASKING:
+            self._asking.add(id)
+        answered = False
+        try:
+            await self.send(message, headers)
+            while not isinstance(arrived := await inbox.get(), TransportError):
+                if "method" not in arrived:
+                    answered = True
+                    return self.outcome(arrived)
+                await receive(arrived)
+            raise arrived
+        finally:
+            self._pending.pop(id, None)
+            self._asking.discard(id)
+            if not answered:
+                self.cancel(message, headers)
+
+    async def route(self, message: Json) -> None:
+        method, params = message.get("method"), message.get("params", {})
+        if method is None:
+            # An error without an id is about a line that the server could not read.
+            orphan = message.get("id") is None and len(self._pending) == 1 and is_error(message)
+            self.deliver(next(iter(self._pending)) if orphan else message.get("id"), message)
+        elif method == "notifications/progress":
+            self.deliver(params.get("progressToken"), message)
+        elif SUBSCRIPTION_KEY in (meta := member(params, "_meta")):
+            self.deliver(meta[SUBSCRIPTION_KEY], message)
+        elif method == "notifications/cancelled" and not self.old_revision:
+            self.deliver(params.get("requestId"), ConnectionLost(self.name, "the server ended the subscription."))
+        elif method == "notifications/message" and len(self._asking) == 1:
+            self.deliver(next(iter(self._asking)), message)
+        else:
+            await self.unrelated(message)
+
+    def deliver(self, id: object, message: Json | TransportError) -> None:
+        if isinstance(id, int | str) and (inbox := self._pending.get(id)):
+            if inbox.qsize() >= _BACKLOG:
+                del self._pending[id]
+                message = ConnectionLost(self.name, f"over {_BACKLOG} notifications came faster than they were read.")
+            inbox.put_nowait(message)
+
+    def fail(self, error: Callable[[], TransportError]) -> None:
+        self.ended.set()
+        for inbox in self._pending.values():
+            inbox.put_nowait(error())
+
+    async def close(self) -> None:
+        await super().close()
+        self.fail(lambda: ConnectionLost(self.name, "the connection was closed before the reply."))
+
+
+def member(holder: Json, name: str) -> Json:
+    """An object in something that a server sent. Anything else counts as empty."""
+    value = holder.get(name)
+    return value if type(value) is dict else {}
+
+
+def is_error(message: Json) -> bool:
+    return type(member(message, "error").get("code")) is int
+
+
+def parse(data: bytes) -> Json | None:
+    """A message whose `method`, if it has one, is a string, and whose `params` are then an object. None for junk."""
+    try:
+        message = decode(data)
+    except ProtocolError:
+        return None
+    if type(message) is not dict:
+        return None
+    if "method" not in message:
+        return message if "result" in message or "error" in message else None
+    message["params"] = member(message, "params")
+    return message if type(message["method"]) is str else None

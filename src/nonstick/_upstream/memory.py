@@ -1,0 +1,81 @@
+"""A server in this process. Messages still pass through JSON, so that it behaves as it would on a wire."""
+
+import asyncio
+from contextlib import AbstractAsyncContextManager, AsyncExitStack
+from typing import Protocol
+
+from .._protocol.envelope import declared_capabilities, decode, encode, encode_error, encode_result, parts
+from .._protocol.errors import ProtocolError
+from .._protocol.messages import REVISION, Caller, Channel, Handler, Json, Request, RequestId
+from .errors import Unauthorized
+from .link import Extra, Link, Receive, SharedLink
+
+
+class Servable(Protocol):
+    def _connect(self, token: str | None) -> AbstractAsyncContextManager[tuple[Handler, Caller]]: ...
+
+
+class InMemory:
+    def __init__(self, server: Servable, token: str | None = None) -> None:
+        self.name = str(getattr(server, "name", "the server"))
+        self._server = server
+        self._token = token
+
+    async def link(self, unrelated: Receive, limit: int) -> Link:
+        stack = AsyncExitStack()
+        try:
+            handler, caller = await stack.enter_async_context(self._server._connect(self._token))
+        except ProtocolError as error:
+            if error.status in (401, 403):
+                raise Unauthorized(self.name, error.status, "", error.message) from None
+            raise
+        return _Direct(self.name, unrelated, limit, handler, caller, stack)
+
+
+class _Direct(SharedLink):
+    def __init__(
+        self, name: str, unrelated: Receive, limit: int, handler: Handler, caller: Caller, stack: AsyncExitStack
+    ) -> None:
+        super().__init__(name, unrelated, limit)
+        self._handler = handler
+        self._caller = caller
+        self._stack = stack
+        self._channels: dict[RequestId, Channel] = {}
+
+    async def send(self, message: Json, headers: Extra) -> None:
+        method, params, meta = parts(decode(encode(message)))
+        if method == "notifications/cancelled":
+            if channel := self._channels.get(params["requestId"]):
+                channel.abandon()
+            return
+        id = message["id"]
+
+        async def notify(notification: Json) -> None:
+            self.deliver(id, decode(encode(notification)))
+            await asyncio.sleep(0)
+
+        channel = self._channels[id] = Channel(notify)
+        capabilities = declared_capabilities(meta)
+        self.spawn(self._serve(Request(method, params, id, meta, capabilities, REVISION, self._caller, None, channel)))
+
+    async def close(self) -> None:
+        for channel in self._channels.values():
+            channel.abandon()
+        # A call that has begun a step runs to its end, as it would after a disconnect.
+        if self._tasks:
+            await asyncio.wait(self._tasks, timeout=25)
+        await super().close()
+        await self._stack.aclose()
+
+    async def _serve(self, request: Request) -> None:
+        try:
+            result = await request._channel.serve(self._handle(request))
+            reply = encode_result(request.id, result or {})
+        except ProtocolError as error:
+            reply = encode_error(request.id, error)
+        finally:
+            del self._channels[request.id]
+        self.deliver(request.id, decode(reply) if len(reply) <= self.limit else self.too_large())
+
+    async def _handle(self, request: Request) -> Json:
+        return {} if request._channel.abandoned else await self._handler(request)
