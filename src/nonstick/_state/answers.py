@@ -48,6 +48,12 @@ class Answers:
         self._unprompted = {key: response for key, response in responses.items() if key not in asked}
         self._seen: Counter[str] = Counter()
 
+    def recall(self, recorded: dict[str, Answer]) -> None:
+        """An answer that led to a step outranks any other answer to the same question."""
+        for key, answer in recorded.items():
+            if self.known.get(key, answer)[0] == answer[0]:
+                self.known[key] = answer
+
     def find(self, question: Question[T]) -> tuple[T] | None:
         """The answer. Without one, the question joins those to be asked."""
         pin = digest(question.method, question.params)

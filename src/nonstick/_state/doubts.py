@@ -4,10 +4,11 @@ from datetime import UTC, datetime
 
 import msgspec
 
+from .._limits import Limits
 from .._protocol.messages import Json, structured_result, text_result
 from .._store.base import Store, Write
 from .operation import operation_key, retention, step_key
-from .record import BEGUN_TAG, BODY, Record, decode_record
+from .record import BEGUN_TAG, BODY, Record, decode_record, step_name
 
 _MOST = 10_000
 
@@ -18,7 +19,7 @@ class ResolveError(Exception):
 
 async def in_doubt(store: Store) -> list[Json]:
     found = [await describe(store, key.rpartition("/")[2]) for key in await store.scan(BEGUN_TAG, _MOST)]
-    return sorted((each for each in found if each and each["status"] == "in doubt"), key=lambda each: each["since"])
+    return [each for each in found if each and each["status"] == "in doubt"]
 
 
 async def describe(store: Store, id: str) -> Json | None:
@@ -68,8 +69,7 @@ async def resolve(store: Store, id: str, step: str | None, value: tuple[object] 
         del record.steps[slot]
     if value is None:
         record.next_attempt("The interrupted work did not happen. It is safe to call again.")
-    record.task = None
-    ttl, tag = retention(record)
+    ttl, tag = retention(record, Limits())
     if not await store.write(Write(operation_key(id), row.version, msgspec.json.encode(record), ttl, tag=tag)):
         raise ResolveError(f"Operation {id} changed just now. Look at it again with `nonstick ops show {id}`.")
     return slot
@@ -80,7 +80,7 @@ def _choose(record: Record, id: str, step: str | None) -> str:
     slots = record.begun() or [slot for slot, each in record.steps.items() if each.resolved]
     if not slots:
         raise ResolveError(f"Operation {id} is not in doubt.")
-    matching = [slot for slot in slots if step in (None, slot, slot.rpartition("#")[0])]
+    matching = [slot for slot in slots if step in (None, slot, step_name(slot))]
     if len(matching) != 1:
         raise ResolveError(f"Say which step with --step: {', '.join(slots)}.")
     return matching[0]

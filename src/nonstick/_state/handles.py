@@ -157,8 +157,7 @@ class Handles:
                 self._run.revisions[handle._key] = revision
         if text is None:
             raise kind.unknown()
-        if argument:
-            self._run.lifetime = max(self._run.lifetime, lifetime)
+        self._run.outlive(lifetime)
         handle._value, handle._handles = kind.codec.load(text), self
 
     async def create(self, value: T) -> Handle[T]:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import msgspec
 
+from .._limits import Limits
 from .._protocol.errors import ToolError
 from .._protocol.messages import Json
 from .._store.base import ABSENT, StoreError, Write
@@ -41,9 +42,14 @@ def step_key(record: Record, slot: str) -> str:
     return digest(record.nonce, slot, record.attempt if step is None else step.attempt)
 
 
-def retention(record: Record) -> tuple[float | None, str | None]:
+def retention(record: Record, limits: Limits) -> tuple[float | None, str | None]:
     """The time to live and the tag of a record's row."""
-    return (None, BEGUN_TAG) if record.begun() else (record.keep, None)
+    if record.begun():
+        return None, BEGUN_TAG
+    if record.result is not None:
+        return record.keep, None
+    # An open record must outlive any state or task that refers to it.
+    return max(record.keep, limits.retention, limits.task_ttl if record.task else 0) + limits.question_ttl, None
 
 
 class Operation:
@@ -65,20 +71,22 @@ class Operation:
             row = await self._state.store.get(self._key)
             if row is None:
                 self.record, self.version = msgspec.structs.replace(self._blank), ABSENT
+                if as_task:  # it finished, and was forgotten before any replica could tell the task
+                    raise outcome_unknown(self.id, self.record, repeatable=False)
                 return None
             record = self.record = decode_record(row.value)
             self.version = row.version
             same = record.arguments == self.identity.arguments
             busy = row.lease > 0
             if as_task and record.task != as_task:
-                raise ToolError(record.error or "This task was superseded by another call.")
+                raise ToolError(record.error) if record.error else outcome_unknown(self.id, record, repeatable=False)
             task = await tasks.read(self._state, record.task) if record.task and not as_task else None
             if record.result is not None:
-                result = await self._repeat(record.result, same)
-                return task.created() if task and wants_task else result
+                result = record.result if as_task else await self._repeat(record.result, same)
+                return task.created() if task and wants_task and task.will_give(record.result) else result
             if task and task.status == "cancelled":
                 record.next_attempt(tasks.CANCELLED_TEXT)
-            elif task and wants_task and same and (task.active or not (record.begun() and record.may_resume())):
+            elif task and wants_task and same and (task.active or not record.revived()):
                 return task.created()
             if not busy and not (task and task.active):
                 if same and watched == record.attempt - 1:
@@ -126,6 +134,10 @@ class Operation:
         async with self._saving:
             return await self._write(*also, hold=hold)
 
+    def stop_renewing(self) -> None:
+        if self.lease is not None:
+            self.lease.drop()
+
     async def enter(self, slot: str, entry: Entry, write: Write) -> bool:
         """Make a write to a handle and enter it in the record, in one transaction."""
         async with self._saving:
@@ -135,8 +147,7 @@ class Operation:
                 entered = await self._write(write, hold=True)
             except StoreError:
                 # The stored record may or may not have the entry now, so ours must never overwrite it.
-                if self.lease is not None:
-                    self.lease.drop()
+                self.stop_renewing()
                 self.lease = None
                 raise
             finally:
@@ -152,10 +163,7 @@ class Operation:
                 part = Write(f"{self._key}/{random_id()}", ABSENT, entry.value.encode(), parent=self._key)
                 if await self._state.store.write(part):
                     entry.value, entry.row = None, part.key
-        ttl, tag = retention(self.record)
-        if ttl is not None and self.record.result is None:
-            # An open record must outlive any state that refers to it.
-            ttl = max(ttl, self._state.limits.retention) + self._state.limits.question_ttl
+        ttl, tag = retention(self.record, self._state.limits)
         return await self.lease.write(msgspec.json.encode(self.record), ttl, tag, *also, hold=hold)
 
     async def text(self, entry: Entry) -> str:

@@ -40,6 +40,8 @@ class Step(Entry, kw_only=True):
     arguments: str
     attempt: int
     answers: int  # how many of the record's answers led to it
+    failures: int = 0  # how many of the record's failed steps led to it
+    failure: int = 0  # its own place among those
     retry: bool = False
     resolved: bool = False
 
@@ -67,12 +69,27 @@ class Record(msgspec.Struct, omit_defaults=True):
         """Steps without an outcome. They are in doubt once nobody holds the record."""
         return [BODY] if self.body else [slot for slot, step in self.steps.items() if step.status == "begun"]
 
+    def finished(self) -> list[str]:
+        return [slot for slot, step in self.steps.items() if step.status == "done"]
+
+    def fail(self, step: Step, error: str) -> None:
+        step.failure = 1 + max(each.failure for each in self.steps.values())
+        step.status, step.value = "failed", error
+
     def may_resume(self) -> bool:
         return all(slot != BODY and self.steps[slot].retry for slot in self.begun())
 
+    def revived(self) -> bool:
+        """Whether a repeat can get further than a task that ended in doubt did."""
+        return self.may_resume() and any(step.resolved or step.status == "begun" for step in self.steps.values())
+
     def next_attempt(self, error: str) -> None:
-        """Finished steps stand; failed ones, and the answers that led only to them, are forgotten."""
-        self.steps = {slot: step for slot, step in self.steps.items() if step.status != "failed"}
+        """Finished steps stand, with the answers and failures that led to them. The rest is forgotten.
+
+        A failure that led to a step has to stand, or a fallback's first choice would be carried out as well.
+        """
+        failures = max((step.failures for step in self.steps.values() if step.status != "failed"), default=0)
+        self.steps = {slot: step for slot, step in self.steps.items() if step.failure <= failures}
         standing = max((step.answers for step in self.steps.values()), default=0)
         self.answers = dict(list(self.answers.items())[:standing])
         self.attempt += 1
@@ -95,8 +112,13 @@ class Record(msgspec.Struct, omit_defaults=True):
 decode_record = msgspec.json.Decoder(Record).decode
 
 
+def step_name(slot: str) -> str:
+    """A slot is a step's name and its occurrence, as in "charge#1"."""
+    return slot.rpartition("#")[0]
+
+
 def outcome_unknown(operation: str, record: Record, *, repeatable: bool, crashed: bool = False) -> Refusal:
-    names = [slot.rpartition("#")[0] or record.name for slot in record.begun()] or [record.name]
+    names = [step_name(slot) or record.name for slot in record.begun()] or [record.name]
     advice = (
         "Repeating this same call is safe, and will settle it."
         if repeatable and record.begun() and record.may_resume()
@@ -109,6 +131,16 @@ def outcome_unknown(operation: str, record: Record, *, repeatable: bool, crashed
 def in_progress(operation: str) -> Refusal:
     message = "This operation is still running for an earlier request. Repeat the same call shortly to get its result."
     return Refusal("idempotency_key_in_progress", message, operation=operation)
+
+
+def stranded(operation: str, record: Record) -> Refusal:
+    """For a half-done operation whose handle is gone. "Create a new one" would have its effects repeated."""
+    names = ", ".join(map(repr, dict.fromkeys(map(step_name, record.finished()))))
+    message = (
+        f"An earlier request already carried out {names}, but the rest cannot be done: a handle that it needs is gone. "
+        f"Do not start over. Tell the user to have operation {operation} checked."
+    )
+    return Refusal("idempotency_key_conflict", message, operation=operation)
 
 
 def conflict(operation: str, difference: str, original: Json | None = None) -> Refusal:

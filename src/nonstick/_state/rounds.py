@@ -10,7 +10,7 @@ from .._protocol.messages import Json
 from .._store.base import ABSENT, StoreError, StoreFullError
 from . import tasks
 from .answers import Answers, Ticket
-from .record import Refusal, in_progress, outcome_unknown
+from .record import Refusal, in_progress, outcome_unknown, stranded
 from .run import Run, Signal, TaskChannel
 from .waiting import OUTAGE, patiently
 
@@ -36,12 +36,15 @@ async def execute(run: Run, body: Callable[[], Awaitable[Json]], needs: Sequence
     if isinstance(run.channel, TaskChannel):
         run.channel.run = run
 
-    async def detach_first() -> Json:
-        await run.detach(required=False)
+    async def with_task() -> Json:
+        if run.task is None:
+            await run.detach(required=False)
+        elif run.task.cancel:
+            await run.halter.halt(Signal.CANCEL)
         return await body()
 
     halter = run.halter
-    outcome: object = await halter.run(detach_first if run.terms.detach else body)
+    outcome: object = await halter.run(with_task if run.terms.detach or run.task else body)
     if run.held or halter.interrupted or halter.verdict or halter.busy or run.closing:
         ending = run.state.spawn(_conclude(run, outcome))
         if halter.interrupted or not isinstance(outcome, asyncio.CancelledError):
@@ -69,14 +72,14 @@ async def _prepare(run: Run, needs: Sequence[Need]) -> Json | None:
             return settled
         try:
             await _load(valid and (once or operation.version != ABSENT), needs)
-        except (ToolError, ProtocolError):
+        except (ToolError, ProtocolError) as error:
             if await operation.changed():
                 continue
             if operation.record.begun():
                 raise outcome_unknown(operation.id, operation.record, repeatable=False) from None
+            if operation.record.finished() and isinstance(error, ToolError):
+                raise stranded(operation.id, operation.record) from None
             raise
-        if not operation.identity.inferred:
-            operation.record.keep = max(operation.record.keep, run.lifetime)
         run.channel.shielded = body and not operation.record.steps
         if await operation.claim(body=body):
             break
@@ -86,7 +89,7 @@ async def _prepare(run: Run, needs: Sequence[Need]) -> Json | None:
     record = operation.record
     current = ticket is None or (ticket.nonce, ticket.attempt) == (record.nonce, record.attempt)
     run.answers = Answers(ticket, responses) if current else Answers(None, {})
-    run.answers.known |= record.answers
+    run.answers.recall(record.answers)
     return None
 
 
@@ -124,9 +127,12 @@ async def _conclude(run: Run, outcome: object) -> object:
     except StoreError as error:
         _release_later(run)
         outcome = error
+    finally:
+        if run.held:
+            run.operation.stop_renewing()
     if isinstance(outcome, StoreError):
         outcome = run.state.outage(outcome)
-        if run.acted and run.private:  # nothing ties a retry to this call, so it is not safe
+        if run.acted and not (run.terms.identity or run.task):  # a call made afresh would not be known as a repeat
             return outcome_unknown(run.operation.id, run.operation.record, repeatable=False)
     if isinstance(outcome, dict) and not halter.interrupted:
         for close in run.closing:
@@ -143,7 +149,7 @@ async def _record(run: Run, outcome: object) -> object:
     if failed or isinstance(outcome, dict):
         record.body = False
     unreachable = isinstance(outcome, StoreError)
-    silent = outcome in (Signal.CANCEL, Signal.PAUSE) or isinstance(outcome, asyncio.CancelledError)
+    silent = outcome is Signal.PAUSE or isinstance(outcome, asyncio.CancelledError)
     if record.begun() and not silent:
         outcome = _doubt(run, outcome)
     elif isinstance(outcome, dict):

@@ -68,7 +68,6 @@ class Run:
         self.ticket: Ticket | None = None
         self.acted = False  # an effect has begun in this round
         self.revisions: dict[str, int] = {}  # of the handles among the arguments, by store key
-        self.lifetime = 0.0  # the longest that any of them has left
         self.closing: list[Callable[[], Awaitable[None]]] = []
 
     @cached_property
@@ -136,7 +135,7 @@ class Run:
                     recorded = operation.record.answers
                     if any(recorded.get(key, answer) != answer for key, answer in self.answers.used.items()):
                         await self.halter.halt(conflict(operation.id, "with other answers"))
-                    self.answers.known |= recorded
+                    self.answers.recall(recorded)
                 await self.guard(operation.claim())
         if self.halter.stopping:
             await self.halter.halt()
@@ -146,11 +145,11 @@ class Run:
         self.outside_steps("ask a question")
         if self.request.method not in NAMED_BY:
             raise RuntimeError(f"{self.request.method} cannot ask questions; only tools, prompts and resources can.")
-        if (found := self.answers.find(question)) is not None:
-            return found[0]
-        self._replayable()
-        lacking = [path for path in question.capabilities if not declares(self.request.capabilities, *path)]
-        await self.halter.halt(missing_capability(*lacking[0]) if lacking else None)
+        if (found := self.answers.find(question)) is None:
+            self._replayable()
+            lacking = [path for path in question.capabilities if not declares(self.request.capabilities, *path)]
+            await self.halter.halt(missing_capability(*lacking[0]) if lacking else None)
+        return found[0]
 
     async def detach(self, *, required: bool) -> None:
         self.outside_steps("detach")
@@ -168,6 +167,11 @@ class Run:
         """Stop a task. A body that counts as one step is never paused, and is cancelled only if it can be."""
         if not (self.operation.record.body and (signal is Signal.PAUSE or self.terms.blocking)):
             self.halter.stop(signal)
+
+    def outlive(self, seconds: float) -> None:
+        """Keep a `once` operation for at least this long, because a handle could name it until then."""
+        if self.terms.identity is not None and not self.terms.identity.inferred:
+            self.operation.record.keep = max(self.operation.record.keep, seconds)
 
     def outside_steps(self, action: str) -> None:
         if self.in_step:

@@ -12,7 +12,7 @@ from .._store.base import StoreError
 from .codec import Codec, result_codec
 from .digest import canonical, digest
 from .operation import step_key
-from .record import Step, conflict, in_progress, outcome_unknown
+from .record import Step, conflict, in_progress, outcome_unknown, step_name
 from .run import Run, current_step
 from .waiting import patiently
 
@@ -23,10 +23,11 @@ class Steps:
     def __init__(self, run: Run) -> None:
         self._run = run
         self._counts: Counter[str] = Counter()
+        self._failures = 0  # the latest of the record's failures that the handler has seen
 
     def key(self, name: str) -> str:
         slot = self._run.in_step
-        if slot is None or slot.rpartition("#")[0] != name:
+        if slot is None or step_name(slot) != name:
             slot = f"{name}#{self._counts[name] + 1}"
         return step_key(self._run.operation.record, slot)
 
@@ -45,42 +46,43 @@ class Steps:
         self._counts[name] += 1
         bound = partial(function, *args, **kwargs)  # this flattens a partial, so its arguments are pinned too
         arguments = digest(canonical(bound.args), canonical(bound.keywords))
-        return self._step(f"{name}#{self._counts[name]}", bound, arguments, result_codec(function), retry)
+        new = Step(status="begun", arguments=arguments, attempt=0, answers=0, failures=self._failures, retry=retry)
+        return self._step(f"{name}#{self._counts[name]}", new, bound, result_codec(function))
 
-    async def _step(self, slot: str, function: Callable[[], Any], arguments: str, codec: Codec, retry: bool) -> Any:
+    async def _step(self, slot: str, new: Step, function: Callable[[], Any], codec: Codec) -> Any:
         run = self._run
         operation = await run.join()
         step = operation.record.steps.get(slot)
-        if step is not None and step.arguments != arguments:
-            await run.halter.halt(conflict(operation.id, f"and step {slot.rpartition('#')[0]!r} had other arguments"))
+        if step is not None and step.arguments != new.arguments:
+            await run.halter.halt(conflict(operation.id, f"and step {step_name(slot)!r} had other arguments"))
         if step is not None and step.status != "begun":
             text = await run.guard(operation.text(step))
             if step.status == "failed":
+                self._failures = max(self._failures, step.failure)
                 raise ToolError(text)
             return codec.load(text)
-        if step is not None and not retry:
+        if step is not None and not new.retry:
             step.retry = False
             await run.halter.halt(outcome_unknown(operation.id, operation.record, repeatable=False))
         run.channel.shielded = True
-        outcome = await run.halter.finish(self._perform(slot, function, arguments, codec, retry))
+        outcome = await run.halter.finish(self._perform(slot, new, function, codec))
         if outcome is None:
             await run.halter.halt()
         if isinstance(outcome, ToolError):
+            self._failures = max(self._failures, new.failure)
             raise outcome
         return outcome[0]
 
     async def _perform(
-        self, slot: str, function: Callable[[], Any], arguments: str, codec: Codec, retry: bool
+        self, slot: str, new: Step, function: Callable[[], Any], codec: Codec
     ) -> tuple[Any] | ToolError | None:
         """The value, or the step's own error. None when the handler has been told to stop."""
         run, operation, record = self._run, self._run.operation, self._run.operation.record
         repeated = slot in record.steps
         record.answers |= run.answers.used
         record.began = time.time()
-        step = record.steps.setdefault(
-            slot, Step(status="begun", arguments=arguments, attempt=record.attempt, answers=len(record.answers))
-        )
-        step.retry = retry
+        new.attempt, new.answers = record.attempt, len(record.answers)
+        step = record.steps.setdefault(slot, new)
         try:
             obstacle: Exception | None = None if await operation.save() else in_progress(operation.id)
         except StoreError as error:
@@ -103,7 +105,8 @@ class Steps:
                 log.exception("Step %r of operation %s is in doubt.", slot, operation.id)
                 run.halter.stop(outcome_unknown(operation.id, record, repeatable=False, crashed=True))
                 return None
-            step.status, step.value, outcome = "failed", str(error), error
+            record.fail(step, str(error))
+            outcome = error
         try:
             if await patiently(operation.save, run.state.limits.lease):
                 return outcome

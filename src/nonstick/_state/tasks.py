@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Callable
 from datetime import UTC, datetime
+from functools import partial
 from typing import Literal
 
 import msgspec
@@ -52,6 +53,10 @@ class Task(msgspec.Struct, omit_defaults=True):
     @property
     def active(self) -> bool:
         return self.status in ("working", "input_required")
+
+    def will_give(self, result: Json) -> bool:
+        """False for a task that gave up on an operation which succeeded after all."""
+        return self.active or self.outcome.get("result", {}).get("content") == result.get("content")
 
     def move(self, status: Status, message: str | None = None, **outcome: Json) -> None:
         self.status, self.message, self.outcome, self.updated_at = status, message, outcome, _now()
@@ -142,7 +147,7 @@ async def amend(state: State, key: str, change: Callable[[Task, float], float | 
         tag = runnable_tag(state) if task.status == "working" else None
         if await state.store.write(Write(key, row.version, _encode(task), KEEP, lease, tag)):
             if task.detailed() != before:
-                state.spawn(patiently(lambda id=task.id: state.events.publish(topic(id)), OUTAGE))  # type: ignore[misc]
+                state.spawn(patiently(partial(state.events.publish, topic(task.id)), OUTAGE))
             return task
     return None
 

@@ -53,13 +53,12 @@ class Worker:
         def claim(task: Task, lease: float) -> float | None:
             nonlocal mine
             mine = False
+            # A task with a cancellation pending is taken too: only its operation knows what already happened.
             if task.status != "working" or lease > 0 or self._state.draining.is_set():
                 return None
             task.lapses += task.running
             task.run += 1
-            if task.cancel:
-                task.move("cancelled")
-            elif task.lapses >= limits.task_attempts:
+            if task.lapses >= limits.task_attempts:
                 _fail(task, ProtocolError(INTERNAL_ERROR, f"The task was interrupted {task.lapses} times."))
             task.running = mine = task.active
             return limits.lease if mine else 0

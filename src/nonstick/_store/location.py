@@ -30,6 +30,11 @@ def default_url(server: str) -> str:
     return f"{_SQLITE}{default_folder() / quote(server, safe='')}.db"
 
 
+def default_urls() -> list[str]:
+    """The default stores that servers have made on this machine."""
+    return [f"{_SQLITE}{path}" for path in sorted(default_folder().glob("*.db"))]
+
+
 def sqlite_path(url: str) -> Path | None:
     return Path(url.removeprefix(_SQLITE)) if url.startswith(_SQLITE) else None
 

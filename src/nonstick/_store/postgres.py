@@ -17,14 +17,15 @@ _POLL = 0.5
 _CONNECTIONS = 4
 _NOW = "date_part('epoch', statement_timestamp())"
 _LIVE = f"(expires IS NULL OR expires > {_NOW})"
-_FAILURES = (asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.InternalClientError, OSError, ValueError)
+_FAILURES = (asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.InternalClientError, OSError)
 
 # Entry n takes a store from format n to format n + 1.
 _MIGRATIONS = [
     """
     CREATE TABLE nonstick_rows (
         key text COLLATE "C" PRIMARY KEY, version bigint NOT NULL, value bytea NOT NULL, expires float8,
-        lease float8 NOT NULL, tag text COLLATE "C", parent text COLLATE "C" REFERENCES nonstick_rows ON DELETE CASCADE);
+        lease float8 NOT NULL, tag text COLLATE "C",
+        parent text COLLATE "C" REFERENCES nonstick_rows ON DELETE CASCADE);
     CREATE INDEX ON nonstick_rows (expires) WHERE expires IS NOT NULL;
     CREATE INDEX ON nonstick_rows (tag, expires) WHERE tag IS NOT NULL;
     CREATE INDEX ON nonstick_rows (parent) WHERE parent IS NOT NULL;
@@ -189,6 +190,9 @@ class PostgresStore(Store):
                     await pool.release(connection)
         except TimeoutError:
             raise StoreError(f"PostgreSQL did not answer within {TIMEOUT} s") from None
+        except (ValueError, OverflowError):
+            # The driver's own message may quote a piece of the password.
+            raise StoreError("the PostgreSQL URL is malformed; check its port, and escape its password") from None
         except _FAILURES as error:
             # The first line only: the details that follow may quote a row.
             raise StoreError(f"PostgreSQL: {str(error).partition(chr(10))[0]}") from None

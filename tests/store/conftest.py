@@ -1,0 +1,36 @@
+import sqlite3
+from contextlib import closing
+
+import pytest
+
+from nonstick._store.location import open_store, sqlite_path
+
+
+@pytest.fixture
+async def connect(store_url):
+    """Open the store as one more replica would."""
+    opened = []
+    yield lambda: opened.append(open_store(store_url)) or opened[-1]
+    for each in opened:
+        await each.close()
+
+
+@pytest.fixture
+def store(connect):
+    return connect()
+
+
+@pytest.fixture
+def other(connect):
+    return connect()
+
+
+@pytest.fixture
+def sql(store_url, request):
+    def execute(statement):
+        if path := sqlite_path(store_url):
+            with closing(sqlite3.connect(path, isolation_level=None)) as db:
+                return db.execute(statement).fetchall()
+        return [tuple(row) for row in request.getfixturevalue("postgres").execute(statement, store_url)]
+
+    return execute

@@ -1,0 +1,102 @@
+"""Opening a store, and losing it."""
+
+import asyncio
+import sqlite3
+import stat
+from contextlib import asynccontextmanager, closing
+
+import pytest
+
+from nonstick._store.base import ABSENT, FORMAT, StoreError, Write
+from nonstick._store.location import check_url, default_folder, default_url, open_store, sqlite_path
+from tests.harness.processes import free_port
+
+
+@asynccontextmanager
+async def closing_store(url):
+    store = open_store(url)
+    try:
+        yield store
+    finally:
+        await store.close()
+
+
+async def test_replicas_may_start_and_migrate_together(connect, sql):
+    assert all(await asyncio.gather(*(connect().write(Write(f"k{n}", ABSENT, b"")) for n in range(8))))
+    assert sql("SELECT version FROM nonstick_format") == [(FORMAT,)]
+
+
+async def test_a_newer_format_is_refused(connect, sql):
+    await connect().get("a")
+    sql(f"INSERT INTO nonstick_format VALUES ({FORMAT + 1})")
+    with pytest.raises(StoreError, match="upgrade Nonstick"):
+        await connect().get("a")
+
+
+@pytest.mark.parametrize("url", ["redis://user:hunter2@127.0.0.1", "store.db", "sqlite://", "sqlite:///:memory:"])
+def test_an_unusable_url_is_refused_without_being_quoted(url):
+    with pytest.raises(ValueError, match="NONSTICK_STORE") as refusal:
+        check_url(url)
+    assert "hunter2" not in str(refusal.value)
+
+
+def test_a_relative_path_is_fixed_when_it_is_given(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert sqlite_path(check_url("sqlite:///a b/c.db")) == tmp_path / "a b" / "c.db"
+
+
+def test_a_server_name_cannot_leave_the_default_folder():
+    assert sqlite_path(default_url("../a/b")).parent == default_folder()
+
+
+async def test_a_new_sqlite_file_is_private(tmp_path):
+    async with closing_store(f"sqlite:///{tmp_path}/new/store.db") as store:
+        await store.write(Write("a", ABSENT, b""))
+        assert {stat.S_IMODE(path.stat().st_mode) for path in (tmp_path / "new").iterdir()} == {0o600}
+
+
+async def test_a_file_that_is_no_database_is_named_and_left_alone(tmp_path):
+    (path := tmp_path / "notes.db").write_text("shopping list " * 100)
+    async with closing_store(f"sqlite:///{path}") as store:
+        with pytest.raises(StoreError, match=r"notes\.db"):
+            await store.get("a")
+    assert path.read_text() == "shopping list " * 100
+
+
+async def test_a_locked_sqlite_file_blocks_neither_the_loop_nor_reads(tmp_path):
+    async with closing_store(f"sqlite:///{tmp_path}/store.db") as store:
+        await store.write(Write("a", ABSENT, b"first"))
+        with closing(sqlite3.connect(tmp_path / "store.db", isolation_level=None)) as db:
+            db.execute("BEGIN IMMEDIATE")
+            waiting = asyncio.create_task(store.write(Write("b", ABSENT, b"")))
+            assert (await store.get("a")).value == b"first"
+            assert not waiting.done()
+            with pytest.raises(StoreError, match="locked"):
+                await waiting
+        assert await store.write(Write("b", ABSENT, b""))
+
+
+async def test_postgresql_is_used_again_after_a_crash(postgres):
+    async with closing_store(postgres.database()) as store:
+        await store.write(Write("a", ABSENT, b"first"))
+        with postgres.stopped(), pytest.raises(StoreError):
+            await store.get("a")
+        assert (await store.get("a")).value == b"first"
+
+
+async def test_a_silent_postgresql_times_out():
+    accepted = []
+    async with await asyncio.start_server(lambda _, writer: accepted.append(writer), "127.0.0.1", 0) as silent:
+        async with closing_store(f"postgresql://u@127.0.0.1:{silent.sockets[0].getsockname()[1]}/db") as store:
+            with pytest.raises(StoreError, match="did not answer"):
+                await store.get("a")
+        for writer in accepted:
+            writer.close()
+
+
+@pytest.mark.parametrize("rest", ["@127.0.0.1:{port}/db", "@127.0.0.1:port/db", "@127.0.0.1:99999/db", "#@127.0.0.1"])
+async def test_a_wrong_postgresql_address_is_an_error_without_the_password(rest):
+    async with closing_store(f"postgresql://user:hunter2{rest.format(port=free_port())}") as store:
+        with pytest.raises(StoreError) as failure:
+            await store.get("a")
+    assert "hunter2" not in str(failure.value)
