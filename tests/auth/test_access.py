@@ -2,7 +2,7 @@ import pytest
 from fastapi import FastAPI
 
 from nonstick import Auth, Caller, Client, JWTAuth, Server, StaticTokens
-from nonstick.client import ClientCredentials, OAuth
+from nonstick.client import ClientCredentials, OAuth, TransportError
 from tests.auth.notes import AUDIENCE, notes, serving
 from tests.harness.identity import Site, browse
 from tests.harness.wire import Wire
@@ -140,7 +140,7 @@ async def test_a_token_follows_no_redirect_to_another_origin(site):
     await site.call(credentials)
     with Site() as elsewhere:
         site.routes["/mcp"] = (307, b"", {"Location": f"{elsewhere.url}/mcp"})
-        with pytest.raises(Exception, match="307|redirect"):
+        with pytest.raises(TransportError, match="redirects"):
             async with Client(site.mcp, auth=credentials) as client:
                 await client.call("whoami")
         assert "Authorization" in site.seen[-1].headers

@@ -30,6 +30,20 @@ async def test_concurrent_calls_share_one_login(site, provider):
     assert len(provider.requests("/authorize")) == 1
 
 
+async def test_threads_share_one_login(site, provider):
+    oauth = OAuth(browser=browse)
+    results = await asyncio.gather(*(asyncio.to_thread(asyncio.run, site.call(oauth)) for _ in range(4)))
+    assert {claims["sub"] for claims in results} == {"alice"}
+    assert len(provider.requests("/authorize")) == 1
+
+
+async def test_logins_to_two_servers_take_turns_at_one_port(site, provider):
+    oauth = OAuth(browser=browse, port=free_port())
+    with Guarded(provider) as other:
+        results = await asyncio.gather(site.call(oauth), other.call(oauth))
+    assert [claims["aud"] for claims in results] == [site.mcp, other.mcp]
+
+
 async def test_concurrent_calls_share_one_refusal(site, provider):
     provider.callback = {"code": None, "error": "access_denied", "error_description": "No.\x1b[2J"}
     oauth = OAuth(browser=browse)
@@ -271,7 +285,7 @@ async def test_a_server_without_oauth_is_explained(site):
     [
         'Basic realm="a, scope=\\"x\\"", Bearer scope="read"',
         'DPoP scope="x", bearer realm="b" , SCOPE = read, Basic scope="y"',
-        'Negotiate YWJj==, Bearer error_description="no scope=x", scope="r\\ead"',
+        'Negotiate YWJj==, Bearer error_description="no scope=x", scope="r\\ead \udcff"',
         'Bearer scope=read, error_description="' + '\\"' * 100_000,
     ],
     ids=["quoted", "several", "escapes", "unclosed"],

@@ -1,6 +1,7 @@
 """Asking a provider once for what many requests need."""
 
 import asyncio
+import threading
 import time
 from collections import OrderedDict
 from collections.abc import Callable, Coroutine
@@ -16,17 +17,29 @@ class Flights(Generic[T]):
 
     def __init__(self) -> None:
         self._running: dict[str, asyncio.Task[T]] = {}
+        self._mutex = threading.Lock()
 
     async def join(self, key: str, work: Callable[[], Coroutine[Any, Any, T]]) -> T:
-        task = self._running.get(key)
-        if task is None or task.done():
-            task = self._running[key] = asyncio.create_task(work())
-            task.add_done_callback(lambda done: self._land(key, done))
+        while (task := self._board(key, work)).get_loop() is not asyncio.get_running_loop():
+            # Blocking clients share credentials, and each has an event loop of its own.
+            while not task.done() and task.get_loop().is_running():
+                await asyncio.sleep(0.02)
+            if task.done() and not task.cancelled():
+                return task.result()
         return await asyncio.shield(task)
 
+    def _board(self, key: str, work: Callable[[], Coroutine[Any, Any, T]]) -> asyncio.Task[T]:
+        with self._mutex:
+            task = self._running.get(key)
+            if task is None or task.done() or not task.get_loop().is_running():
+                task = self._running[key] = asyncio.create_task(work())
+                task.add_done_callback(lambda done: self._land(key, done))
+            return task
+
     def _land(self, key: str, task: asyncio.Task[T]) -> None:
-        if self._running.get(key) is task:
-            del self._running[key]
+        with self._mutex:
+            if self._running.get(key) is task:
+                del self._running[key]
         if not task.cancelled():
             task.exception()  # Every caller may have left, and asyncio logs a failure that nobody read.
 

@@ -16,6 +16,20 @@ Browser = Callable[[str], object]
 _PATH = "/callback"
 
 
+class Turns:
+    """A lock that several event loops may share."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+
+    async def __aenter__(self) -> None:
+        while not self._lock.acquire(blocking=False):
+            await asyncio.sleep(0.05)
+
+    async def __aexit__(self, *_: object) -> None:
+        self._lock.release()
+
+
 def system_browser(url: str) -> None:
     import webbrowser
 

@@ -1,6 +1,5 @@
 """A person signs in with a browser: the authorization code flow with PKCE."""
 
-import asyncio
 import base64
 import hashlib
 import os
@@ -18,7 +17,7 @@ from .._auth.provider import ProviderError, refusal
 from .._auth.reach import Fence, OutOfReach
 from .._protocol.errors import quoted
 from .._store.location import default_folder
-from .browser import Browser, listen, redirect_uri, system_browser, visit
+from .browser import Browser, Turns, listen, redirect_uri, system_browser, visit
 from .credentials import AuthError
 from .discovery import Authority
 from .flow import Flow
@@ -67,7 +66,7 @@ class OAuth(Flow):
         self._saved = SavedLogins(Path(folder).expanduser()) if folder else None
         self._browser = browser
         self._timeout = timeout
-        self._one_login = asyncio.Lock()
+        self._one_login = Turns()
         self._signed_in: dict[str, float] = {}
 
     def forget(self, url: str) -> bool:

@@ -56,15 +56,14 @@ class Flow(Credentials):
         lacks_scope = challenge.get("error") == "insufficient_scope"
         if status != 401 and not lacks_scope:
             return False
-        grant = self._held(url)
-        if grant is not None and grant.token.header()["Authorization"] not in sent.values():
+        if self._outdated(url, sent):
             return True
-        wanted = frozenset(challenge.get("scope", "").split())
+        wanted = frozenset(filter(str.isprintable, challenge.get("scope", "").split()))
         if lacks_scope and url in self._asked and wanted <= self._asked[url]:
             return False
         hint = challenge.get("resource_metadata")
         try:
-            await self._changes.join(url, lambda: self._replace(url, hint, wanted, lacks_scope))
+            await self._changes.join(url, lambda: self._replace(url, sent, hint, wanted, lacks_scope))
         except (AuthError, ProviderError) as error:
             raise AuthError(f"Cannot sign in to {url}: {error}.") from None
         return True
@@ -73,7 +72,15 @@ class Flow(Credentials):
         grant = self._held(url)
         return grant is not None and await self._renew(url, grant)
 
-    async def _replace(self, url: str, hint: str | None, wanted: frozenset[str], lacks_scope: bool) -> bool:
+    def _outdated(self, url: str, sent: dict[str, str]) -> bool:
+        grant = self._held(url)
+        return grant is not None and grant.token.header()["Authorization"] not in sent.values()
+
+    async def _replace(
+        self, url: str, sent: dict[str, str], hint: str | None, wanted: frozenset[str], lacks_scope: bool
+    ) -> bool:
+        if self._outdated(url, sent):  # Another thread's change may have ended just before this one began.
+            return True
         grant = self._held(url)
         usual = self._first_issuer or (grant.endpoint.issuer if grant else None)
         authority = await find_authority(url, hint, trusted=self._issuer, usual=usual)
