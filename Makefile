@@ -19,7 +19,7 @@ lint: .venv/development
 conformance: .venv/development peers
 	$(BIN)/python -m pytest -n 2 tests/conformance
 
-bench: .venv/development
+bench: .venv/development peers
 	$(BIN)/python -m bench $(ONLY)
 
 peers: .tools/mcp1/installed tests/peers/node_modules/installed

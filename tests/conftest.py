@@ -2,6 +2,8 @@ import os
 
 import pytest
 
+pytest_plugins = ["tests.harness.stores"]
+
 
 @pytest.fixture(autouse=True, scope="session")
 def private_data_folder(tmp_path_factory):

@@ -9,6 +9,9 @@ class Limits:
     """Bounds on one server. Times are in seconds; docs/limits.md explains each."""
 
     body_bytes: int = 16 * 1024 * 1024
+    buffered_bytes: int = 256 * 1024 * 1024
+    upload: float = 30
+    calls: int = 2000
     page_size: int = 1000
     threads: int = 64
     keep_alive: float = 1

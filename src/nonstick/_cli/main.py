@@ -13,6 +13,8 @@ _COMMANDS = {
     "read": "read a resource",
     "prompt": "get a prompt",
     "login": "sign in to a server, or forget its tokens",
+    "gateway": "put existing servers behind one stateless endpoint",
+    "check": "test whether a deployment survives without affinity",
     "ops": "show and settle operations whose outcome is unknown",
 }
 

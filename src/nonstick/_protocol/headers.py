@@ -23,8 +23,8 @@ _TOKEN = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
 _VISIBLE = re.compile(rb"[\t\x20-\x7e]*")
 _NUMBER = re.compile(r"-?[0-9]{1,40}(\.[0-9]{1,40})?")
 _SAFE_INTEGER = 2**53 - 1
-_DATA_KEYWORDS = {"const", "default", "enum", "examples"}
-_SCHEMA_MAPS = {"properties", "patternProperties", "dependentSchemas", "$defs", "definitions"}
+DATA_KEYWORDS = {"const", "default", "enum", "examples"}
+SCHEMA_MAPS = {"properties", "patternProperties", "dependentSchemas", "$defs", "definitions"}
 
 
 class Mirror(NamedTuple):
@@ -63,10 +63,10 @@ def _marks(schema: Any, path: tuple[str, ...] | None) -> Iterator[tuple[tuple[st
         if MARK in schema:
             yield path, schema
         for keyword, value in schema.items():
-            if keyword in _SCHEMA_MAPS and isinstance(value, dict):
+            if keyword in SCHEMA_MAPS and isinstance(value, dict):
                 for name, child in value.items():
                     yield from _marks(child, (*path, name) if keyword == "properties" and path is not None else None)
-            elif keyword not in _DATA_KEYWORDS:
+            elif keyword not in DATA_KEYWORDS:
                 yield from _marks(value, None)
 
 

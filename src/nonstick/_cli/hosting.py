@@ -1,0 +1,156 @@
+"""Running an app as a process: over HTTP on uvicorn, or on stdio."""
+
+import argparse
+import asyncio
+import ipaddress
+import logging
+import math
+import os
+import signal
+import socket
+import sys
+import threading
+from collections.abc import Callable
+from contextlib import AbstractAsyncContextManager, suppress
+from functools import partial
+from typing import Any, BinaryIO, Protocol
+
+from .._protocol.messages import Caller
+from .._state.state import Settings
+from .._transport import stdio
+from .._transport.service import Service
+from .main import CommandError
+
+_LAST_SECONDS = 5
+_KEEP_ALIVE = 75  # longer than the idle timeout of common balancers, so that they are the side that closes
+_UNREAD_MS = 60_000
+
+
+class App(Protocol):
+    """An ASGI app that can also be served on stdio."""
+
+    _settings: Settings
+
+    def _serving(self) -> AbstractAsyncContextManager[Service]: ...
+    def _local_caller(self) -> Caller: ...
+    def _state_reason(self) -> str | None: ...
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--host", default="127.0.0.1", help="address to bind (default: %(default)s)")
+    parser.add_argument("--port", type=int, default=8000, help="port to bind, or 0 for any (default: %(default)s)")
+    parser.add_argument("--workers", type=int, default=1, metavar="N", help="processes to run (default: 1)")
+    parser.add_argument("--stdio", action="store_true", help="serve on stdin and stdout instead of HTTP")
+    parser.add_argument("--access-log", action="store_true", help="log one JSON line for each call, on stderr")
+    parser.add_argument(
+        "--drain", type=int, default=0, metavar="SECONDS", help="after SIGTERM, fail /readyz and keep serving this long"
+    )
+
+
+def host(load: Callable[[], App], arguments: argparse.Namespace) -> int:
+    """`load` is called again in every worker, so it must be picklable."""
+    if arguments.workers < 1 or arguments.drain < 0 or not 0 <= arguments.port < 2**16:
+        raise CommandError("--workers must be 1 or more, --drain 0 or more, and --port between 0 and 65535.")
+    if arguments.stdio:
+        streams = stdio.claim_streams()
+        asyncio.run(_serve_stdio(_prepared(load, arguments.access_log, True), *streams))
+    else:
+        return _serve_http(load, arguments)
+    _exit_by(_LAST_SECONDS)
+    return 0
+
+
+async def _serve_stdio(app: App, incoming: BinaryIO, outgoing: BinaryIO) -> None:
+    async with app._serving() as service:
+        await stdio.Connection(service, app._local_caller(), incoming, outgoing).run()
+
+
+def _serve_http(load: Callable[[], App], arguments: argparse.Namespace) -> int:
+    import uvicorn
+
+    local = arguments.host == "localhost"
+    with suppress(ValueError):
+        local = ipaddress.ip_address(arguments.host).is_loopback
+    app = _prepared(load, arguments.access_log, local)
+    if not local and not app._settings.store and (reason := app._state_reason()):
+        raise CommandError(
+            f"{reason} keeps state, and the default store is a file that other machines cannot see. To bind "
+            f"{arguments.host}, set NONSTICK_STORE=postgresql://... or, for one machine, sqlite:////path/to/state.db."
+        )
+    listener = _listen(arguments.host, arguments.port)
+    several = arguments.workers > 1
+    config = uvicorn.Config(
+        partial(_worker, partial(_prepared, load, arguments.access_log, local) if several else lambda: app),
+        factory=True,
+        interface="asgi3",
+        workers=arguments.workers,
+        lifespan="on",
+        ws="none",
+        log_level="warning",
+        access_log=False,
+        proxy_headers=False,
+        server_header=False,
+        timeout_keep_alive=_KEEP_ALIVE,
+        timeout_lame_duck=arguments.drain,
+        timeout_graceful_shutdown=math.ceil(app._settings.limits.shutdown),
+        timeout_worker_healthcheck=30,
+    )
+    shown = f"[{arguments.host}]" if ":" in arguments.host else arguments.host
+    print(f"Serving {app._settings.name} at http://{shown}:{listener.getsockname()[1]}/mcp", file=sys.stderr)
+    if several:
+        from uvicorn.supervisors import Multiprocess
+
+        supervisor = Multiprocess(config, [listener])
+        supervisor.run()
+        return int(any(worker.exitcode == uvicorn.config.STARTUP_FAILURE for worker in supervisor.processes))
+    # Uvicorn raises the signal again once it has shut down, and a graceful end is a success.
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, signal.SIG_IGN)
+    uvicorn.Server(config).run([listener])
+    _exit_by(_LAST_SECONDS)
+    return 0
+
+
+def _listen(host: str, port: int) -> socket.socket:
+    try:
+        listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+    except OSError as error:
+        raise CommandError(f"Cannot listen on {host}:{port}: {error.strerror}. Change --host or --port.", 1) from None
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    if hasattr(socket, "TCP_USER_TIMEOUT"):  # the kernel then drops a client that has stopped reading
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, _UNREAD_MS)
+    listener.listen(2048)
+    return listener
+
+
+def _worker(load: Callable[[], App]) -> Any:
+    import gc
+
+    app = load()
+    gc.freeze()  # what has been imported lives as long as the process, so collections need not visit it
+    return app
+
+
+def _prepared(load: Callable[[], App], access_log: bool, local: bool) -> App:
+    app = load()
+    app._settings.local = local
+    if not logging.getLogger().handlers:
+        logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
+        logging.getLogger("nonstick").setLevel(logging.INFO)
+    access = logging.getLogger("nonstick.access")
+    if access_log and not access.handlers:
+        access.setLevel(logging.INFO)
+        access.addHandler(logging.StreamHandler())
+        access.propagate = False
+    if any(name.startswith("OTEL_EXPORTER_OTLP") and name.endswith("ENDPOINT") for name in os.environ):
+        from .exporting import export
+
+        export(app._settings.name)
+    return app
+
+
+def _exit_by(seconds: float) -> None:
+    """Python waits for threads before it exits, and a handler's thread may never end."""
+    timer = threading.Timer(seconds, os._exit, [0])
+    timer.daemon = True
+    timer.start()

@@ -1,0 +1,47 @@
+"""Suggestions for the arguments of prompts and resource templates."""
+
+import inspect
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+from .._protocol.envelope import mapping, string
+from .._protocol.messages import Json, Request
+from .._state.run import Run, Terms
+from .context import Context
+from .entries import Entry, Options, Surroundings
+
+_MOST = 100
+
+Completer = Iterable[str] | Callable[..., Any]
+
+
+class CompletingOptions(Options, total=False):
+    complete: Mapping[str, Completer]
+
+
+class Completing(Entry):
+    def __init__(self, function: Callable[..., Any], options: CompletingOptions) -> None:
+        super().__init__(function, options)
+        given = options.get("complete", {})
+        self._completers = {name: each if callable(each) else list(each) for name, each in given.items()}
+        if unknown := self._completers.keys() - self.signature.fields.keys():
+            raise ValueError(f"complete names {sorted(unknown)}, but the parameters are {list(self.signature.fields)}")
+
+    async def complete(self, around: Surroundings, request: Request) -> Json:
+        argument = mapping(request.params, "argument")
+        name, typed = string(argument, "name"), string(argument, "value")
+        completer = self._completers.get(name)
+        if callable(completer):
+            context = Context(Run(around.state, request, Terms(self.name)), around.kinds, around.provided)
+            offers = {"arguments": mapping(mapping(request.params, "context"), "arguments"), "ctx": context}
+            wanted = {key: value for key, value in offers.items() if key in inspect.signature(completer).parameters}
+            values = [str(value) for value in await around.state.invoke(completer, typed, **wanted)]
+        else:
+            choices = map(str, self._choices(name) if completer is None else completer)
+            values = [choice for choice in choices if choice.casefold().startswith(typed.casefold())]
+        return {"completion": {"values": values[:_MOST], "total": len(values), "hasMore": len(values) > _MOST}}
+
+    def _choices(self, name: str) -> list[object]:
+        """The members of a parameter's enum or Literal."""
+        schema = self.signature.schema["properties"].get(name, {})
+        return [choice for option in schema.get("anyOf", [schema]) for choice in option.get("enum", ())]

@@ -1,0 +1,148 @@
+"""What a handler can do besides return. Declare a parameter of this type to be given one."""
+
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Mapping
+from contextlib import AbstractAsyncContextManager
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, TypeVar, overload
+
+from pydantic import BaseModel
+
+from .._protocol.envelope import log_level
+from .._protocol.messages import LOG_LEVEL_KEY, LOG_LEVELS, Caller, Json, Request, declares
+from .._state.handles import Handle, Handles, Kind
+from .._state.run import Run
+from .._state.steps import Steps
+from .._state.waiting import OUTAGE, patiently
+from .._store.base import StoreError
+from . import content, questions
+
+if TYPE_CHECKING:
+    from mcp_types import CreateMessageResultWithTools, Root
+
+T = TypeVar("T")
+Model = TypeVar("Model", bound=BaseModel)
+
+
+def resource_topic(uri: str) -> str:
+    return f"resource {uri}"
+
+
+class Context:
+    """One round of one call. A handler is replayed from the top after each question, so effects go in steps."""
+
+    def __init__(self, run: Run, kinds: dict[type, Kind], provided: Mapping[object, Any]) -> None:
+        self._run = run
+        self._kinds = kinds
+        self._provided = provided
+
+    @cached_property
+    def _steps(self) -> Steps:
+        return Steps(self._run)
+
+    @cached_property
+    def _handles(self) -> Handles:
+        return Handles(self._run, self._kinds)
+
+    @property
+    def caller(self) -> Caller:
+        return self._run.request.caller
+
+    @property
+    def request(self) -> Request:
+        return self._run.request
+
+    def supports(self, *capability: str) -> bool:
+        """Whether the client declared a capability, such as `supports("elicitation", "url")`."""
+        return declares(self._run.request.capabilities, *capability)
+
+    def get(self, lifespan: Callable[[], AsyncIterator[T] | AbstractAsyncContextManager[T]]) -> T:
+        """What a `@server.lifespan` function yielded."""
+        if lifespan not in self._provided:
+            raise LookupError(f"{lifespan!r} is not a lifespan of this server. Decorate it with @server.lifespan.")
+        value: T = self._provided[lifespan]
+        return value
+
+    async def confirm(self, message: str) -> bool:
+        """Ask the user for a yes, which counts for this exact message and no other."""
+        return await self._run.ask(questions.confirmation(message))
+
+    async def ask(self, message: str, model: type[Model], key: str | None = None) -> Model | None:
+        """Ask the user to fill in a flat model; None if they decline. With a `key`, a client may answer in advance."""
+        return await self._run.ask(questions.form(message, model, key))
+
+    async def open_url(self, message: str, url: str, key: str | None = None) -> bool:
+        """Ask the user to visit a page. True says that they agreed to, not that they finished there."""
+        return await self._run.ask(questions.visit(message, url, key))
+
+    async def sample(
+        self, messages: Any, *, max_tokens: int = 1024, key: str | None = None, **options: Any
+    ) -> "CreateMessageResultWithTools":
+        """Ask the client's model. Options are the protocol's, such as `system_prompt`. The protocol deprecates this."""
+        options |= {"messages": content.messages(messages), "max_tokens": max_tokens}
+        return await self._run.ask(questions.sampling(options, key))
+
+    async def roots(self, key: str | None = None) -> "list[Root]":
+        """Ask for the client's folders. The protocol deprecates this."""
+        return await self._run.ask(questions.roots(key))
+
+    @overload
+    def step(
+        self, name: str, function: Callable[..., Awaitable[T]], /, *args: Any, retry: bool = False, **kwargs: Any
+    ) -> Coroutine[Any, Any, T]: ...
+
+    @overload
+    def step(
+        self, name: str, function: Callable[..., T], /, *args: Any, retry: bool = False, **kwargs: Any
+    ) -> Coroutine[Any, Any, T]: ...
+
+    def step(
+        self, name: str, function: Callable[..., Any], /, *args: Any, retry: bool = False, **kwargs: Any
+    ) -> Coroutine[Any, Any, Any]:
+        """Run a side effect at most once, and give its recorded value on every replay.
+
+        `retry=True` is your word that running it again after an interruption is safe.
+        """
+        return self._steps.step(name, function, args, kwargs, retry)
+
+    def key(self, name: str) -> str:
+        """The idempotency key of the step with this name, for the downstream service."""
+        return self._steps.key(name)
+
+    async def create(self, value: T) -> Handle[T]:
+        """Store a value of a `@server.handle` type."""
+        return await self._handles.create(value)
+
+    async def load(self, model: type[T], id: str) -> Handle[T]:
+        """Load a handle that did not come as a parameter."""
+        handle = Handle(model, id)
+        await self._run.guard(self._handles.load(handle))
+        return handle
+
+    async def detach(self, *, required: bool = False) -> None:
+        """Go on as a task. For a client without that extension, go on inline, or fail if it is `required`."""
+        await self._run.detach(required=required)
+
+    async def progress(self, progress: float, total: float | None = None, message: str | None = None) -> None:
+        """Report progress, if the client asked for it. A value that is not above the last one is dropped."""
+        token, channel = self.request.meta.get("progressToken"), self._run.channel
+        if type(token) in (str, int) and progress > channel.progress:
+            channel.progress = progress
+            params: Json = {"progressToken": token, "progress": progress, "total": total, "message": message}
+            await self.request.notify("notifications/progress", {k: v for k, v in params.items() if v is not None})
+
+    async def log(self, level: str, data: Any, *, logger: str | None = None) -> None:
+        """Send the client a log message, if it asked for that level."""
+        if level not in LOG_LEVELS:
+            raise ValueError(f"Unknown log level {level!r}. Use one of: {', '.join(LOG_LEVELS)}.")
+        wanted = self.request.meta.get(LOG_LEVEL_KEY)
+        if wanted is not None and log_level(level) >= log_level(wanted):
+            params = {"level": level, "data": content.wire(data)} | ({"logger": logger} if logger else {})
+            await self.request.notify("notifications/message", params)
+
+    async def resource_updated(self, uri: str) -> None:
+        """Tell the resource's listeners on every replica. A store outage delays that, and never fails the call."""
+        state = self._run.state
+        try:
+            await state.events.publish(resource_topic(uri))
+        except StoreError:
+            state.spawn(patiently(lambda: state.events.publish(resource_topic(uri)), OUTAGE))

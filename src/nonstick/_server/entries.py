@@ -1,0 +1,95 @@
+"""What tools, resources and prompts share: a listing, who may use it, and how its function is run."""
+
+import inspect
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, TypedDict
+
+from .._auth.verifier import scope_set
+from .._protocol.errors import ScopeError
+from .._protocol.messages import Caller, Json, Request
+from .._state.handles import Handle, Kind
+from .._state.rounds import execute
+from .._state.run import Run, Terms
+from .._state.state import State
+from .content import wire
+from .context import Context
+from .signature import Signature
+
+
+class Options(TypedDict, total=False):
+    name: str
+    title: str
+    description: str
+    icons: Iterable[Any]
+    meta: Mapping[str, Any]
+    scopes: str | Iterable[str]
+    visible: Callable[[Caller], bool]
+
+
+@dataclass(slots=True)
+class Surroundings:
+    """What a running server lends to its handlers."""
+
+    state: State
+    kinds: dict[type, Kind]
+    provided: dict[object, Any] = field(default_factory=dict)
+
+
+class Entry:
+    key: str  # what its list is sorted by
+
+    def __init__(self, function: Callable[..., Any], options: Options, raw_schema: Json | None = None) -> None:
+        if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+            raise TypeError("a handler returns one result; report progress with ctx.progress instead of yield")
+        self.name = self.key = options.get("name") or function.__name__
+        self.signature = Signature(function, raw_schema)
+        self.scopes = scope_set(options.get("scopes", ()))
+        self.visible = options.get("visible")
+        if inspect.iscoroutinefunction(self.visible):
+            raise TypeError("visible must be a plain function of the caller, not an async one")
+        self._function = function
+        self._blocking = not inspect.iscoroutinefunction(function)
+        self._plain = not (self.signature.context or self.signature.handles)
+        self._listing = {
+            "name": self.name,
+            "title": options.get("title"),
+            "description": options.get("description") or inspect.getdoc(getattr(function, "func", function)),
+            "icons": wire(list(options.get("icons", ()))),
+            "_meta": wire(dict(options.get("meta", {}))),
+        }
+
+    def listing(self) -> Json:
+        return {name: value for name, value in self._listing.items() if value}
+
+    def shown_to(self, caller: Caller) -> bool:
+        return self.visible is None or bool(self.visible(caller))
+
+    def authorize(self, caller: Caller) -> None:
+        if not self.scopes <= caller.scopes:
+            raise ScopeError(self.scopes)
+
+    async def _run(
+        self,
+        around: Surroundings,
+        request: Request,
+        arguments: Json,
+        finish: Callable[[Any], Json],
+        terms: Callable[[Json], Terms] | None = None,
+    ) -> Json:
+        handles: list[Handle[Any]] = []
+        values = self.signature.bind(arguments, handles)
+
+        async def body() -> Json:
+            if self._blocking:
+                return finish(await around.state.invoke(self._function, **values))
+            return finish(await self._function(**values))
+
+        if self._plain:
+            return await body()
+        run = Run(around.state, request, terms(values) if terms else Terms(self.name, blocking=self._blocking))
+        context = Context(run, around.kinds, around.provided)
+        if self.signature.context:
+            values[self.signature.context] = context
+        return await execute(run, body, [partial(context._handles.load, each, argument=True) for each in handles])

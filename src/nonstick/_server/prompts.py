@@ -1,0 +1,21 @@
+"""A function as a prompt."""
+
+from .._protocol.envelope import mapping
+from .._protocol.messages import Json, Request
+from .completion import Completing
+from .content import prompt_result
+from .entries import Surroundings
+
+
+class Prompt(Completing):
+    def listing(self) -> Json:
+        schema = self.signature.schema
+        arguments = [
+            {"name": name, "required": name in schema.get("required", ())}
+            | ({"description": field["description"]} if "description" in field else {})
+            for name, field in schema["properties"].items()
+        ]
+        return super().listing() | {"arguments": arguments}
+
+    async def get(self, around: Surroundings, request: Request) -> Json:
+        return await self._run(around, request, mapping(request.params, "arguments"), prompt_result)

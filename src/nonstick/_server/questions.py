@@ -1,0 +1,71 @@
+"""The questions that a handler can put to its client, and how each answer is read."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from pydantic import BaseModel, ValidationError
+
+from .._protocol.envelope import encode
+from .._protocol.messages import Json
+from .._state.answers import Question
+from .._state.codec import problems
+from .content import wire
+from .schemas import form_schema
+
+if TYPE_CHECKING:
+    from mcp_types import CreateMessageResultWithTools, Root
+
+Model = TypeVar("Model", bound=BaseModel)
+
+_ELICIT = "elicitation/create"
+
+
+def _accepted(response: Json) -> bool:
+    if response.get("action") not in ("accept", "decline", "cancel"):
+        raise ValueError("its action must be accept, decline or cancel")
+    return bool(response["action"] == "accept")
+
+
+def _parser(model: type[Model]) -> Callable[[Any], Model]:
+    def parse(value: Any) -> Model:
+        try:
+            return model.model_validate_json(encode(value))
+        except ValidationError as error:
+            raise ValueError(problems(error)) from None
+
+    return parse
+
+
+def confirmation(message: str) -> Question[bool]:
+    params = {"mode": "form", "message": message, "requestedSchema": {"type": "object", "properties": {}}}
+    return Question(_ELICIT, params, [("elicitation", "form")], _accepted)
+
+
+def form(message: str, model: type[Model], key: str | None) -> Question[Model | None]:
+    def parse(response: Json) -> Model | None:
+        return _parser(model)(response.get("content") or {}) if _accepted(response) else None
+
+    params = {"mode": "form", "message": message, "requestedSchema": form_schema(model)}
+    return Question(_ELICIT, params, [("elicitation", "form")], parse, key, unprompted=key is not None)
+
+
+def visit(message: str, url: str, key: str | None) -> Question[bool]:
+    return Question(_ELICIT, {"mode": "url", "message": message, "url": url}, [("elicitation", "url")], _accepted, key)
+
+
+def sampling(options: Json, key: str | None) -> "Question[CreateMessageResultWithTools]":
+    from mcp_types import CreateMessageRequestParams, CreateMessageResultWithTools
+
+    params = wire(CreateMessageRequestParams(**options))
+    needs: list[tuple[str, ...]] = [("sampling",)]
+    if "tools" in params or "toolChoice" in params:
+        needs.append(("sampling", "tools"))
+    if params.get("includeContext", "none") != "none":
+        needs.append(("sampling", "context"))
+    return Question("sampling/createMessage", params, needs, _parser(CreateMessageResultWithTools), key)
+
+
+def roots(key: str | None) -> "Question[list[Root]]":
+    from mcp_types import ListRootsResult
+
+    return Question("roots/list", {}, [("roots",)], lambda response: _parser(ListRootsResult)(response).roots, key)

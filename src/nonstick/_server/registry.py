@@ -1,0 +1,62 @@
+"""Everything that an author has declared on a server."""
+
+from collections.abc import Callable
+from datetime import timedelta
+from typing import Any
+
+from .._protocol.messages import TASKS, Json, Middleware
+from .._state.handles import Kind
+from .catalogue import Shelf
+from .entries import Entry
+from .prompts import Prompt
+from .resources import CacheScope, Resource, cache_hints
+from .tools import Tool
+
+
+class Registry:
+    def __init__(self, page_size: int, ttl: float | timedelta, scope: CacheScope | None, *, guarded: bool) -> None:
+        cache_hints(ttl, scope or "private")
+        self.tools = Shelf[Tool]("tool", "tools", page_size)
+        self.prompts = Shelf[Prompt]("prompt", "prompts", page_size)
+        self.resources = Shelf[Resource]("resource", "resources", page_size)
+        self.templates = Shelf[Resource]("resource template", "resourceTemplates", page_size)
+        self.kinds: dict[type, Kind] = {}
+        self.lifespans: list[Callable[[], Any]] = []
+        self.middleware: list[Middleware] = []
+        self.changing_lists = False
+        self._ttl = ttl
+        self._scope = scope
+        self._guarded = guarded
+
+    def add(self, shelf: Shelf[Any], entry: Entry) -> None:
+        for model in entry.signature.handles:
+            if model not in self.kinds:
+                name = getattr(model, "__name__", model)
+                raise TypeError(f"{name} is not a handle type; put @server.handle(ttl=...) on its class, above this")
+        if entry.scopes and not self._guarded:
+            raise ValueError("scopes are granted by tokens, so the server needs auth: Server(name, auth=...)")
+        shelf.add(entry)
+
+    def hints(self, varies: bool) -> Json:
+        """A list may go in a shared cache only if nothing could make it differ between callers."""
+        unknown = self._guarded or self.middleware
+        return cache_hints(self._ttl, "private" if varies else self._scope or ("private" if unknown else "public"))
+
+    def capabilities(self) -> Json:
+        changes = {"listChanged": True} if self.changing_lists else {}
+        may_detach = any(tool.task or tool.signature.context for tool in self.tools.entries.values())
+        offers = {
+            "tools": (self.tools.entries, changes),
+            "prompts": (self.prompts.entries, changes),
+            "resources": (self.resources.entries or self.templates.entries, changes | {"subscribe": True}),
+            "completions": (self.prompts.entries or self.templates.entries, {}),
+            "logging": (True, {}),
+            "extensions": (may_detach, {TASKS: {}}),
+        }
+        return {name: details for name, (offered, details) in offers.items() if offered}
+
+    def state_reason(self) -> str | None:
+        """Why replicas of this server need a shared store, if that can be known before it runs."""
+        reasons = [f"the handle type {kind.name}" for kind in self.kinds.values()]
+        reasons += [f"the tool {tool.name}" for tool in self.tools.entries.values() if tool.once or tool.task]
+        return reasons[0] if reasons else None

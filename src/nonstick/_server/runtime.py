@@ -1,0 +1,147 @@
+"""A server while it runs on one event loop: each method of the protocol, and what it is routed to."""
+
+import inspect
+from collections.abc import AsyncIterator, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager
+from functools import cached_property, partial
+from typing import Any
+
+from .._protocol.envelope import mapping, string
+from .._protocol.errors import INVALID_PARAMS, METHOD_NOT_FOUND, NotFoundError, ProtocolError, quoted
+from .._protocol.headers import Mirror
+from .._protocol.messages import Caller, Handler, Json, Request
+from .._state import tasks
+from .._state.state import Settings, State
+from .._state.worker import Worker
+from .._transport.service import Service, revisions
+from .catalogue import Shelf
+from .completion import Completing
+from .entries import Surroundings
+from .pipeline import pipeline, stamp
+from .registry import Registry
+from .resources import Resource
+from .subscriptions import LISTS, listen
+
+
+@asynccontextmanager
+async def running(
+    registry: Registry, settings: Settings, info: Json, instructions: str | None, old_clients: bool
+) -> AsyncIterator[Service]:
+    around = Surroundings(State(settings), registry.kinds)
+    async with AsyncExitStack() as stack:
+        for lifespan in registry.lifespans:
+            opener = asynccontextmanager(lifespan) if inspect.isasyncgenfunction(lifespan) else lifespan
+            around.provided[lifespan] = await stack.enter_async_context(opener())
+        stack.push_async_callback(around.state.close)  # first, as begun steps may still need the lifespans' values
+        runtime = _Runtime(registry, around, info, instructions, old_clients)
+        if any(tool.task for tool in registry.tools.entries.values()):
+            runtime.worker.wake()
+        yield Service(runtime.call, runtime.mirrors, around.state, old_clients)
+
+
+class _Runtime:
+    def __init__(
+        self, registry: Registry, around: Surroundings, info: Json, instructions: str | None, old_clients: bool
+    ) -> None:
+        self._registry = registry
+        self._around = around
+        self._state = around.state
+        self._info = info
+        self._about = {"supportedVersions": list(revisions(old_clients))}
+        self._about |= {"instructions": instructions} if instructions else {}  # type: ignore[dict-item]
+        resources = (registry.resources, registry.templates)
+        self._methods: dict[str, Handler] = {
+            "server/discover": self._discover,
+            "tools/list": partial(self._list, registry.tools, [registry.tools]),
+            "prompts/list": partial(self._list, registry.prompts, [registry.prompts]),
+            "resources/list": partial(self._list, registry.resources, resources),
+            "resources/templates/list": partial(self._list, registry.templates, resources),
+            "tools/call": self._call_tool,
+            "prompts/get": self._get_prompt,
+            "resources/read": self._read,
+            "completion/complete": self._complete,
+            "subscriptions/listen": self._listen,
+            "tasks/get": partial(self._task, tasks.get),
+            "tasks/update": partial(self._task, tasks.update),
+            "tasks/cancel": partial(self._task, tasks.cancel),
+        }
+        methods = self._methods
+        self.call = pipeline(self._state, info, registry.middleware, lambda r: methods.get(r.method, _unknown)(r))
+
+    @cached_property
+    def worker(self) -> Worker:
+        return Worker(self._state, self.call)
+
+    def mirrors(self, name: str, caller: Caller) -> Sequence[Mirror]:
+        tool = self._registry.tools.entries.get(name)
+        return tool.signature.mirrors if tool and tool.signature.mirrors and tool.shown_to(caller) else ()
+
+    async def _discover(self, request: Request) -> Json:
+        return self._about | {"capabilities": self._registry.capabilities()} | self._registry.hints(False)
+
+    async def _list(self, shelf: Shelf[Any], family: Sequence[Shelf[Any]], request: Request) -> Json:
+        if not shelf.entries and not any(each.entries for each in family):
+            return await _unknown(request)
+        return shelf.page(request.params.get("cursor"), request.caller, self._completed)
+
+    def _completed(self, page: Json, varies: bool) -> Json:
+        return stamp(page | self._registry.hints(varies), self._info)
+
+    async def _call_tool(self, request: Request) -> Json:
+        tool = self._registry.tools.find(string(request.params, "name"), request.caller)
+        request._channel.tags["gen_ai.tool.name"] = tool.name
+        result = await tool.call(self._around, request)
+        if "taskId" in result:
+            self.worker.wake()
+        return result
+
+    async def _get_prompt(self, request: Request) -> Json:
+        prompt = self._registry.prompts.find(string(request.params, "name"), request.caller)
+        request._channel.tags["gen_ai.prompt.name"] = prompt.name
+        return await prompt.get(self._around, request)
+
+    async def _read(self, request: Request) -> Json:
+        resource, variables = self._match(string(request.params, "uri"), request.caller)
+        resource.authorize(request.caller)
+        request._channel.tags["mcp.resource.uri"] = resource.key  # never the values in a template, which are arguments
+        return await resource.read(self._around, request, variables)
+
+    def _match(self, uri: str, caller: Caller) -> tuple[Resource, Json]:
+        """A fixed URI, or else the first template that fits. One that is hidden does not let a later one answer."""
+        fixed = self._registry.resources.entries.get(uri)
+        for resource in [fixed] if fixed else self._registry.templates.entries.values():
+            if (variables := resource.template.match(uri)) is not None:
+                if resource.shown_to(caller):
+                    return resource, variables
+                break
+        raise NotFoundError(uri)
+
+    async def _complete(self, request: Request) -> Json:
+        registry, reference = self._registry, mapping(request.params, "ref")
+        entry: Completing
+        if not registry.prompts.entries and not registry.templates.entries:
+            return await _unknown(request)
+        if reference.get("type") == "ref/prompt":
+            entry = registry.prompts.find(string(reference, "name"), request.caller)
+        elif reference.get("type") == "ref/resource":
+            uri = string(reference, "uri")
+            entry = (registry.resources if uri in registry.resources.entries else registry.templates).find(
+                uri, request.caller
+            )
+        else:
+            raise ProtocolError(INVALID_PARAMS, 'The "ref" needs the type "ref/prompt" or "ref/resource".')
+        return await entry.complete(self._around, request)
+
+    async def _listen(self, request: Request) -> Json:
+        offered = self._registry.capabilities() if self._registry.changing_lists else {}
+        return await listen(self._state, request, self.call, [kind for kind in LISTS if kind in offered])
+
+    async def _task(self, act: Any, request: Request) -> Json:
+        result: Json = await act(self._state, request)
+        if request.method != "tasks/get" or "worker" not in vars(self):
+            self.worker.wake()  # whichever replica is asked about a task can take it over
+        return result
+
+
+async def _unknown(request: Request) -> Json:
+    raise ProtocolError(METHOD_NOT_FOUND, f"This server has no method {quoted(request.method)}.")

@@ -1,0 +1,126 @@
+"""A typed function's parameters: their schema, and a client's JSON as their values."""
+
+import inspect
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cached_property, partial
+from types import SimpleNamespace
+from typing import Annotated, Any, get_args, get_origin, get_type_hints
+
+from pydantic import BaseModel, ConfigDict, Field, PydanticUserError, TypeAdapter, ValidationError, with_config
+from pydantic.fields import FieldInfo
+from typing_extensions import TypedDict
+
+from .._protocol.envelope import decode, encode
+from .._protocol.errors import ProtocolError, ToolError
+from .._protocol.headers import Mirror, find_mirrors
+from .._protocol.messages import Json
+from .._state.codec import components, problems
+from .._state.handles import Handle
+from .context import Context
+from .schemas import Header, RawSchema, schema_of
+
+_CONFIG = ConfigDict(extra="forbid", allow_inf_nan=False)
+_SAFE_MODULES = ("builtins", "typing", "types", "datetime", "decimal", "enum", "uuid", "pathlib")
+_WRONG_TYPE = ("_type", "_parsing", "none_required")
+
+
+class Signature:
+    """The validator is built on first use, unless building it could reveal a mistake."""
+
+    def __init__(self, function: Callable[..., Any], raw: Json | None = None) -> None:
+        parameters = inspect.signature(function).parameters
+        hints = _hints(function, parameters)
+        self.returns = hints["return"]
+        self.context = next((name for name in parameters if hints[name] in (Context, Context | None)), None)
+        self.fields: dict[str, Any] = {}
+        self._open = False
+        for name, parameter in parameters.items():
+            if parameter.kind is parameter.VAR_KEYWORD and raw is not None:
+                self._open = True
+            elif parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
+                raise TypeError(f"parameter {name!r} has no name that a client could give; use ordinary parameters")
+            elif name != self.context:
+                self.fields[name] = _field(hints[name], parameter.default)
+
+        parts = list(components(list(self.fields.values())))
+        if any(part is Handle for part in parts):
+            raise TypeError("a Handle needs its type, as in Handle[Basket]")
+        self.handles = [get_args(part)[0] for part in parts if get_origin(part) is Handle]
+        self.mirrors: tuple[Mirror, ...] = ()
+        self._raw = None if raw is None else RawSchema(raw)
+        if raw is not None:
+            if raw.get("type") != "object" or self.handles:
+                raise ValueError('input_schema needs "type": "object" at its root, and cannot load Handle parameters')
+            self.schema = raw
+        if raw is not None or any(map(_may_fail, parts)):
+            try:
+                self.mirrors = find_mirrors(self.schema)
+            except PydanticUserError as error:
+                cause = error.message.partition(". ")[0]
+                raise TypeError(f"{cause}; parameters must be JSON data, and ctx.get gives other objects") from None
+
+    @cached_property
+    def _adapter(self) -> TypeAdapter[Json]:
+        return TypeAdapter(with_config(_CONFIG)(TypedDict("Arguments", self.fields)))  # type: ignore[operator]
+
+    @cached_property
+    def schema(self) -> Json:
+        return schema_of(self._adapter, "validation")
+
+    def bind(self, arguments: Json, handles: list[Handle[Any]]) -> Json:
+        """The keyword arguments. The handles among them, at any depth, are added to `handles`."""
+        if self._raw is not None:
+            if problem := self._raw.problem(arguments):
+                raise ToolError(f"Invalid arguments. {problem}. Correct this and call again.")
+            return {name: value for name, value in arguments.items() if self._open or name in self.fields}
+        try:
+            values: Json = self._adapter.validator.validate_json(encode(arguments), context=handles)
+        except ValidationError as error:
+            if (repaired := self._repaired(arguments, error)) is not None:
+                handles.clear()
+                return self.bind(repaired, handles)
+            expected = ", ".join(self.schema["properties"]) or "none"
+            advice = f"Correct this and call again. The parameters are: {expected}."
+            raise ToolError(f"Invalid arguments. {problems(error)}. {advice}") from None
+        return values
+
+    def _repaired(self, arguments: Json, error: ValidationError) -> Json | None:
+        """Some hosts send a list or an object as JSON text. It is decoded where the type cannot be a string."""
+        found = [each for each in error.errors(include_url=False, include_input=False) if each["loc"]]
+        names = {each["loc"][0] for each in found}
+        names -= {each["loc"][0] for each in found if not each["type"].endswith(_WRONG_TYPE)}
+        names -= {mirror.path[0] for mirror in self.mirrors}  # their headers were checked against the text
+        decoded = {}
+        for name in map(str, names):
+            if type(text := arguments.get(name)) is str:
+                with suppress(ProtocolError):
+                    if type(value := decode(text.encode())) is not str:
+                        decoded[name] = value
+        return arguments | decoded if decoded else None
+
+
+def _hints(function: Callable[..., Any], parameters: Any) -> dict[str, Any]:
+    written = {name: each.annotation for name, each in parameters.items()}
+    written["return"] = inspect.signature(function).return_annotation
+    written = {name: Any if hint is inspect.Parameter.empty else hint for name, hint in written.items()}
+    while isinstance(function, partial):
+        function = function.func
+    home = inspect.unwrap(function if inspect.isroutine(function) else type(function).__call__)
+    try:
+        holder = SimpleNamespace(__annotations__=written)
+        return get_type_hints(holder, getattr(home, "__globals__", {}), include_extras=True)
+    except NameError as error:
+        raise TypeError(f"{error}; define the types of its annotations above it, at module level") from None
+
+
+def _field(hint: Any, default: object) -> Any:
+    if default is inspect.Parameter.empty:
+        return hint
+    return Annotated[hint, default if isinstance(default, FieldInfo) else Field(default=default)]
+
+
+def _may_fail(part: object) -> bool:
+    if isinstance(part, type):
+        return not issubclass(part, BaseModel) and part.__module__ not in _SAFE_MODULES
+    return isinstance(part, Header) or (isinstance(part, FieldInfo) and part.json_schema_extra is not None)

@@ -1,0 +1,113 @@
+"""A function as a tool."""
+
+import logging
+import re
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any, Literal, get_args, get_origin
+
+from .._protocol.envelope import mapping
+from .._protocol.errors import ERROR_KEY, INTERNAL_ERROR, ProtocolError, ToolError, error_result, missing_capability
+from .._protocol.messages import TASKS, Json, Request, declares
+from .._state.codec import components
+from .._state.handles import Handle, Kind
+from .._state.owners import check_rule, narrowest
+from .._state.record import Refusal
+from .._state.run import TaskChannel, Terms
+from .._state.state import State
+from .._store.base import StoreError
+from .content import ToolOutput, wire
+from .entries import Entry, Options, Surroundings
+from .once import RETRY_SAFE, identify
+
+_HINTS = {
+    "read_only": "readOnlyHint",
+    "destructive": "destructiveHint",
+    "idempotent": "idempotentHint",
+    "open_world": "openWorldHint",
+}
+
+log = logging.getLogger("nonstick")
+
+
+class ToolOptions(Options, total=False):
+    once: bool | str | tuple[str, ...]
+    task: bool | Literal["required"]
+    owner: str
+    read_only: bool
+    destructive: bool
+    idempotent: bool
+    open_world: bool
+    annotations: Any
+    input_schema: Json
+    output_schema: Json
+
+
+class Tool(Entry):
+    def __init__(self, function: Callable[..., Any], options: ToolOptions, kinds: Mapping[type, Kind]) -> None:
+        super().__init__(function, options, options.get("input_schema"))
+        if not re.fullmatch(r"[A-Za-z0-9_.-]{1,128}", self.name):
+            raise ValueError("a tool's name is 1 to 128 letters, digits, '_', '-' or '.'; give one with name=")
+        self.task = options.get("task", False)
+        if self.task not in (True, False, "required"):
+            raise ValueError('task must be True, False or "required"')
+        once = options.get("once", False)
+        self.once = once is not False
+        self._names = () if isinstance(once, bool) else (once,) if isinstance(once, str) else tuple(once)
+        known = options["input_schema"].get("properties", {}) if "input_schema" in options else self.signature.fields
+        if not isinstance(once, bool) and not (self._names and set(self._names) <= set(known)):
+            raise ValueError(
+                f"once={once!r} must name the parameters that identify an operation, out of: "
+                f"{', '.join(known) or '(it has none)'}; or use once=True to go by the client's key"
+            )
+        # Everyone who shares a handle shares the operation that it names, or each could check out the same basket.
+        named = components([self.signature.fields.get(name) for name in self._names])
+        rules = [kind.owner for part in named if get_origin(part) is Handle and (kind := kinds.get(get_args(part)[0]))]
+        self._owner = check_rule(options.get("owner") or narrowest(rules or ["caller"]))
+        self._plain = self._plain and not self.once and not self.task
+        self._output = ToolOutput(self.signature.returns, options.get("output_schema"))
+        given: Mapping[str, Any] = options
+        hints = {hint: given[name] for name, hint in _HINTS.items() if name in given}
+        self._listing["annotations"] = wire(options.get("annotations", {})) | hints
+        if self.once:
+            self._listing["_meta"][RETRY_SAFE] = True
+
+    def listing(self) -> Json:
+        output = {"outputSchema": self._output.schema} if self._output.schema else {}
+        return super().listing() | {"inputSchema": self.signature.schema} | output
+
+    async def call(self, around: Surroundings, request: Request) -> Json:
+        arguments = mapping(request.params, "arguments")
+        if self.task == "required" and not declares(request.capabilities, "extensions", TASKS):
+            raise missing_capability("extensions", TASKS)
+        try:
+            if self._plain and not self._blocking:
+                return self._output.result(await self._function(**self.signature.bind(arguments, [])))
+            terms = partial(self._terms, around.state, request)
+            return await self._run(around, request, arguments, self._output.result, terms)
+        except (ProtocolError, StoreError):
+            raise
+        except Exception as error:
+            return failure(request, error)
+
+    def _terms(self, state: State, request: Request, values: Json) -> Terms:
+        identity = identify(state, request, self.name, self._owner, self._names, values) if self.once else None
+        keyed = self.once and not self._names
+        return Terms(self.name, self._owner, identity, keyed=keyed, detach=bool(self.task), blocking=self._blocking)
+
+
+def failure(request: Request, error: Exception) -> Json:
+    """The result of a call that raised. In a task, an unexpected exception makes the task fail instead."""
+    in_task = isinstance(request._channel, TaskChannel)
+    if isinstance(error, Refusal):
+        if in_task and error.crashed:
+            raise ProtocolError(INTERNAL_ERROR, str(error), {ERROR_KEY: error.reason} | error.details)
+        return error_result(str(error), error.reason, **error.details)
+    if isinstance(error, ToolError):
+        return error_result(str(error))
+    log.error("Tool %r failed.", request.params.get("name"), exc_info=error)
+    request._channel.tags["error.type"] = type(error).__name__
+    masked = "The tool failed with an internal error. The server's log has the details."
+    if in_task:
+        raise ProtocolError(INTERNAL_ERROR, masked)
+    return error_result(masked)

@@ -1,0 +1,185 @@
+"""Requests from clients of earlier revisions, turned into calls of the one core."""
+
+import logging
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+
+from .._protocol import eras
+from .._protocol.envelope import log_level, mapping, string
+from .._protocol.errors import (
+    INTERNAL_ERROR,
+    INVALID_PARAMS,
+    INVALID_REQUEST,
+    METHOD_NOT_FOUND,
+    MISSING_CAPABILITY,
+    ProtocolError,
+    error_result,
+    quoted,
+)
+from .._protocol.messages import LOG_LEVEL_KEY, LOG_LEVELS, Caller, Channel, Json, Request
+from .._state import relay
+from .._state.state import State
+from .._state.waiting import Backoff
+from .._store.base import StoreError
+from .service import Peer, Service
+
+_SAME_QUESTION = 5
+_SUBSCRIPTIONS = 100
+
+log = logging.getLogger("nonstick")
+
+
+class _UnansweredError(Exception):
+    pass
+
+
+def session(peer: Peer) -> eras.Session:
+    return eras.read_session(peer.session)
+
+
+def cancel_key(peer: Peer, id: object) -> tuple[object, ...]:
+    return peer.session, peer.caller.issuer, peer.caller.subject, id
+
+
+async def call(service: Service, peer: Peer, request: Request) -> Json:
+    key = cancel_key(peer, request.id)
+    if peer.session:
+        service.cancellable[key] = peer
+    try:
+        if request.method in _SESSION_METHODS:
+            return await _SESSION_METHODS[request.method](service, peer, request)
+        # The core sends every log message, and the level is looked up only if there is one.
+        request.meta[LOG_LEVEL_KEY] = LOG_LEVELS[0]
+        peer.admit = partial(_admit, service.state, peer.caller, peer.session, [])
+        result = await service.call(request)
+        if result.get("resultType") == "input_required":
+            result = await _rounds(service, peer, request, result)
+        return eras.old_result(result, request.revision)
+    except _UnansweredError as error:
+        if request.method == "tools/call":
+            return error_result(str(error))
+        raise ProtocolError(INTERNAL_ERROR, str(error), status=200) from None
+    except ProtocolError as error:
+        if error.code == MISSING_CAPABILITY and request.method == "tools/call":
+            return error_result(error.message)
+        raise eras.old_error(error) from None
+    except StoreError as error:
+        raise eras.old_error(service.state.outage(error)) from None
+    finally:
+        if service.cancellable.get(key) is peer:
+            del service.cancellable[key]
+
+
+async def _admit(state: State, caller: Caller, session: str, level: list[str], message: Json) -> bool:
+    if message["method"] != "notifications/message":
+        return True
+    if not level:
+        try:
+            found = await relay.preferences(state, relay.preferences_key(state, caller, session))
+        except StoreError:
+            found = relay.Preferences()
+        level.append(found.level)
+    return log_level(message["params"]["level"]) >= log_level(level[0])
+
+
+async def _rounds(service: Service, peer: Peer, request: Request, result: Json) -> Json:
+    """Play a new client's part: put each question to the old one, then call again with the answers."""
+    asked: Counter[str] = Counter()
+    backoff = Backoff(service.state.limits.wait)
+    while result.get("resultType") == "input_required":
+        questions, responses = result.get("inputRequests") or {}, {}
+        if not questions and not await backoff.pause():
+            raise _UnansweredError("The call did not finish in time. Try again.")
+        for key, question in questions.items():
+            asked[seen := repr((key, question))] += 1
+            if asked[seen] > _SAME_QUESTION:
+                raise _UnansweredError("The client's answers to a question were not valid, so the call was given up.")
+            responses[key] = await _ask(service.state, peer, question, request.revision)
+        state = {"requestState": result["requestState"]} if "requestState" in result else {}
+        result = await service.call(replace(request, params=request.params | state | {"inputResponses": responses}))
+    return result
+
+
+async def _ask(state: State, peer: Peer, question: Json, revision: str) -> Json:
+    if peer.abandoned:
+        raise _UnansweredError("The client left.")
+    peer.can_stream = True
+    response = await relay.ask(state, peer.caller, lambda id: peer.send(eras.old_question(question, revision, id)))
+    if response is None:
+        why = "the server is restarting" if state.draining.is_set() else "its time ran out"
+        raise _UnansweredError(f"A question was not answered, because {why}. Call again to be asked again.")
+    if not isinstance(response.get("result"), dict):
+        raise _UnansweredError(f"The client refused {question['method']}: {quoted(response.get('error'))}")
+    return dict(response["result"])
+
+
+async def take_response(service: Service, peer: Peer, message: Json) -> None:
+    response: Json = {name: message[name] for name in ("result", "error") if name in message}
+    if not await relay.answer(service.state, peer.caller, message.get("id"), response):
+        raise ProtocolError(INVALID_REQUEST, "No such question is open: it was answered, timed out, or is not yours.")
+
+
+async def discover(service: Service, request: Request) -> Json:
+    return await service.call(replace(request, method="server/discover", params={}))
+
+
+async def _initialize(service: Service, peer: Peer, request: Request) -> Json:
+    request.revision = eras.negotiate(request.params.get("protocolVersion"))
+    id = eras.session_id(request.revision, mapping(request.params, "capabilities"))
+    request.capabilities = eras.read_session(id).capabilities
+    result = eras.initialize_result(await discover(service, request), request.revision)
+    client = mapping(request.params, "clientInfo").get("name")
+    log.info("Client %s uses the old revision %s.", quoted(client), request.revision)
+    peer.session = id
+    return result
+
+
+async def _ping(service: Service, peer: Peer, request: Request) -> Json:
+    return {}
+
+
+async def _prefer(service: Service, peer: Peer, change: Callable[[relay.Preferences], None]) -> Json:
+    if not peer.session:
+        raise ProtocolError(INVALID_REQUEST, "Call initialize first, and send the Mcp-Session-Id that it gives.")
+    await relay.prefer(service.state, relay.preferences_key(service.state, peer.caller, peer.session), change)
+    return {}
+
+
+async def _set_level(service: Service, peer: Peer, request: Request) -> Json:
+    level = LOG_LEVELS[log_level(request.params.get("level"))]
+    return await _prefer(service, peer, lambda chosen: setattr(chosen, "level", level))
+
+
+async def _subscribe(service: Service, peer: Peer, request: Request) -> Json:
+    uri = string(request.params, "uri")
+
+    async def ignore(message: Json) -> None:
+        pass
+
+    def add(chosen: relay.Preferences) -> None:
+        chosen.uris = sorted({*chosen.uris, uri})
+        if len(chosen.uris) > _SUBSCRIPTIONS:
+            raise ProtocolError(INVALID_PARAMS, f"A client may have {_SUBSCRIPTIONS} subscriptions. End one first.")
+
+    await service.call(replace(request, method="resources/read", params={"uri": uri}, _channel=Channel(ignore)))
+    return await _prefer(service, peer, add)
+
+
+async def _unsubscribe(service: Service, peer: Peer, request: Request) -> Json:
+    uri = string(request.params, "uri")
+    return await _prefer(service, peer, lambda chosen: setattr(chosen, "uris", sorted({*chosen.uris} - {uri})))
+
+
+async def _newer(service: Service, peer: Peer, request: Request) -> Json:
+    raise ProtocolError(METHOD_NOT_FOUND, f"{request.method} is not served in revision {request.revision}.")
+
+
+_SESSION_METHODS = {
+    "initialize": _initialize,
+    "ping": _ping,
+    "logging/setLevel": _set_level,
+    "resources/subscribe": _subscribe,
+    "resources/unsubscribe": _unsubscribe,
+} | dict.fromkeys(["subscriptions/listen", "tasks/get", "tasks/update", "tasks/cancel"], _newer)

@@ -1,0 +1,65 @@
+"""The two sides of a transport: the service that answers, and the peer that asked."""
+
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+from .._protocol.envelope import encode
+from .._protocol.errors import unavailable
+from .._protocol.headers import Mirror
+from .._protocol.messages import OLD_REVISIONS, REVISION, Caller, Channel, Handler, Headers, Json
+from .._state.state import State
+
+
+def revisions(old_clients: bool) -> tuple[str, ...]:
+    return (REVISION, *OLD_REVISIONS) if old_clients else (REVISION,)
+
+
+@dataclass(eq=False)
+class Service:
+    """One endpoint, running on one event loop."""
+
+    call: Handler
+    mirrors: Callable[[str, Caller], Sequence[Mirror]]  # of the named tool
+    state: State
+    old_clients: bool
+    streams: int = 0
+    # What `notifications/cancelled` can reach, by session, issuer, subject and request id.
+    cancellable: dict[tuple[object, ...], Channel] = field(default_factory=dict)
+
+    @contextmanager
+    def stream(self, peer: "Peer") -> Iterator[None]:
+        """Count a stream that stays open until its client leaves."""
+        if self.streams >= self.state.limits.streams or self.state.draining.is_set():
+            raise unavailable("overloaded", "This replica takes no more streams. Try again shortly.")
+        self.streams += 1
+        peer.can_stream = peer.subscribed = True
+        try:
+            yield
+        finally:
+            self.streams -= 1
+
+
+class Peer(Channel):
+    """The client of one incoming message, and the channel of the request that it holds."""
+
+    caller: Caller
+    headers: Headers | None = None
+    session: str = ""  # an old client's id, which `initialize` sets
+    can_stream = True
+    subscribed = False
+    admit: Callable[[Json], Awaitable[bool]] | None = None
+
+    def __init__(self, caller: Caller) -> None:
+        self.caller = caller
+        self.tags = {}
+
+    async def send(self, message: Json) -> None:
+        if self.can_stream and not self.abandoned and (self.admit is None or await self.admit(message)):
+            await self.write(encode(message))
+
+    async def write(self, message: bytes) -> None:
+        raise NotImplementedError
+
+    async def open(self) -> None:
+        """Tell the client that its stream has begun."""

@@ -1,0 +1,28 @@
+"""HAProxy in plain round-robin, with nothing that ties a client to a replica."""
+
+from contextlib import ExitStack, contextmanager
+
+from .processes import Process, free_port, serve
+from .programs import program
+
+
+def haproxy(folder, replicas):
+    port = free_port()
+    servers = "".join(f"  server replica{each.port} 127.0.0.1:{each.port}\n" for each in replicas)
+    config = folder / f"haproxy-{port}.cfg"
+    config.write_text(
+        "global\n  maxconn 500\n  nbthread 1\n"
+        "defaults\n  mode http\n  timeout connect 5s\n  timeout client 90s\n  timeout server 90s\n"
+        f"listen mcp\n  bind 127.0.0.1:{port}\n  balance roundrobin\n{servers}"
+    )
+    return Process(program("haproxy"), "-db", "-f", config, port=port)
+
+
+@contextmanager
+def balanced(app, folder, *flags, env):
+    """Two replicas of an app behind the balancer, which is given with its `replicas`."""
+    with ExitStack() as stack:
+        replicas = [stack.enter_context(serve(app, *flags, env=env)) for _ in range(2)]
+        balancer = stack.enter_context(haproxy(folder, replicas))
+        balancer.replicas = replicas
+        yield balancer
