@@ -127,8 +127,8 @@ class OAuth(Flow):
 
     async def _obtain(self, url: str, authority: Authority, scopes: frozenset[str], earlier: Grant | None) -> Grant:
         if self._browser is None:
-            needs = f" for the scopes {quoted(scope_text(scopes))}" if scopes else ""
-            raise AuthError(f"it needs a login{needs}, which `nonstick login` makes")
+            wider = f", with --scope {quoted(scope_text(scopes))}" if earlier and scopes - earlier.scopes else ""
+            raise AuthError(f"it needs a login. Run `nonstick login` with this URL{wider}")
         widening = earlier is not None and not scopes <= earlier.scopes
         just_now = time.monotonic() < self._signed_in.get(url, float("-inf")) + _JUST_NOW
         if earlier is not None and just_now and not widening and not earlier.token.expired():
