@@ -13,7 +13,7 @@ SERVICE = ("service", "service-secret")
 
 
 async def test_a_secret_gets_one_token_for_many_calls(site, provider):
-    credentials = ClientCredentials(*SERVICE, issuer=provider.issuer, scopes="base")
+    credentials = ClientCredentials(*SERVICE, issuer=provider.issuer, scopes=["base read"])
     results = await asyncio.gather(*(site.call(credentials, "read") for _ in range(10)))
     assert {(claims["sub"], claims["scope"]) for claims in results} == {("service", "base read")}
     assert provider.grants() == ["client_credentials"]

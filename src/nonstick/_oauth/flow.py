@@ -6,6 +6,7 @@ A token is kept under the URL of the one server that it is for, and at most one 
 from abc import abstractmethod
 from collections.abc import Iterable
 
+from .._auth.claims import names
 from .._auth.provider import ProviderError, check_secure
 from .._auth.sharing import Flights
 from .._auth.verifier import scope_set
@@ -18,7 +19,7 @@ from .grant import Grant
 class Flow(Credentials):
     def __init__(self, issuer: str | None, scopes: str | Iterable[str], *, registered: bool) -> None:
         self._issuer = issuer and check_secure(issuer)
-        self._scopes = scope_set(scopes)
+        self._scopes = scope_set(" ".join(names(scopes)))
         self._registered = registered
         self._first_issuer: str | None = None
         self._grants: dict[str, Grant | None] = {}
