@@ -54,7 +54,7 @@ class Load:
 
     def send(self):
         """The headers and the result of one reply."""
-        body = self._text().replace(VARIES, self.values[0] if self.values else secrets.token_hex(8))
+        body = _text(self.body).replace(VARIES, self.values[0] if self.values else secrets.token_hex(8))
         with closing(HTTPConnection("127.0.0.1", self.server.port, timeout=PATIENCE)) as connection:
             connection.request("POST", "/mcp", body.encode(), self.headers)
             reply = connection.getresponse()
@@ -69,10 +69,10 @@ class Load:
         flags = [f"-c{self.connections}", f"-d{seconds}s", "-t1", f"--timeout={PATIENCE}s", "-s", _SCRIPT]
         headers = [f"-H{name}: {value}" for name, value in self.headers.items()]
         before = cpu_seconds(self.server)
+        head, _, tail = _text({k: v for k, v in self.body.items() if k != "id"}).removeprefix("{").partition(VARIES)
+        lines = [head, tail, self.expect, secrets.token_hex(8), self.connections, *self.values]
         with tempfile.NamedTemporaryFile("w") as plan:
-            print(
-                self._text(), self.expect, VARIES, secrets.token_hex(8), *self.values, sep="\n", file=plan, flush=True
-            )
+            print(*lines, sep="\n", file=plan, flush=True)
             ran = subprocess.run(["wrk", *flags, *headers, self.server.url, "--", plan.name], capture_output=True)
         figures, _, first_wrong = ran.stdout.decode(errors="replace").partition("\nfigures ")[2].partition("\n")
         if ran.returncode or not figures:
@@ -84,10 +84,7 @@ class Load:
         self.replies += int(right)
         _settle(self.server)
         rate = right / elapsed
-        return Sample(rate, rate, rate, p50 / 1000, p99 / 1000, cpu, size / right)
-
-    def _text(self):
-        return json.dumps(self.body, separators=(",", ":"))
+        return Sample(rate, rate, rate, p50 * 1000, p99 * 1000, cpu, size / right)
 
     def _wrong(self, problem):
         command = " ".join(self.server.popen.args)
@@ -113,6 +110,10 @@ def cpu_seconds(server):
 
 def resident_bytes(server):
     return int(Path(f"/proc/{server.popen.pid}/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+
+
+def _text(message):
+    return json.dumps(message, separators=(",", ":"))
 
 
 def _settle(server):

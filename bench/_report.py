@@ -67,8 +67,8 @@ class Report:
         self.note(f"**Not measured:** {error}")
 
     def summary(self):
-        self.heading("Targets")
         if self._targets:
+            self.heading("Targets")
             self.table(["Figure", "Target", "Measured", "Verdict"], self._targets)
         if self.failed:
             self.note(f"**Not measured:** {', '.join(self.failed)}.")

@@ -1,5 +1,8 @@
 """Handles and `once` calls, on new stores and on stores with a million rows."""
 
+import os
+from concurrent.futures import ThreadPoolExecutor
+
 from ._contestants import SDK, plain_call, start
 from ._load import VARIES, BenchError, call
 from ._stores import PostgreSQL, SQLite, replica
@@ -13,10 +16,10 @@ def run(bench):
     report = bench.report
     sqlite, postgres = stores = SQLite(bench), PostgreSQL(bench)
     loads = {f"{SDK}, plain call": plain_call(start(bench, SDK))}
-    for store in stores:
-        for size in ("", _FULL):
-            read, once = _loads(bench, store, filled=bool(size))
-            loads |= {f"{_READ}, {store.name}{size}": read, f"{_ONCE}, {store.name}{size}": once}
+    # Filling is slow, so SQLite's is done on the servers' core while PostgreSQL fills on the other.
+    with ThreadPoolExecutor(1, initializer=os.sched_setaffinity, initargs=(0, {bench.server_core})) as thread:
+        on_sqlite, on_postgres = thread.submit(_loads, bench, sqlite), _loads(bench, postgres)
+    loads |= on_sqlite.result() | on_postgres
     samples = bench.race(loads)
     for name, load in loads.items():
         if name.startswith(_ONCE) and int(_text(call(load.server, "count_charges", {}, "text"))) < load.replies:
@@ -32,15 +35,19 @@ def run(bench):
         report.target(f"{name}{_FULL}, against a new store", share, "%", at_least=80)
 
 
-def _loads(bench, store, *, filled):
-    url = store.new()
-    server = replica(bench, url)
-    once = call(server, "pay", {"cents": 1250}, '"text":"charged 1250"', meta={"nonstick/idempotencyKey": VARIES})
-    once.send()
-    if filled and store.fill(url, _ROWS) < _ROWS:
-        raise BenchError(f"{store.name} could not be filled: it holds no finished operation to copy")
-    baskets = [_text(call(server, "create_basket", {"cents": [250] * 5}, "basket_")) for _ in range(_BASKETS)]
-    return call(server, "basket_total", {"basket": VARIES}, '"text":"total 1250"', values=baskets), once
+def _loads(bench, store):
+    loads = {}
+    for size in ("", _FULL):
+        url = store.new()
+        server = replica(bench, url)
+        once = call(server, "pay", {"cents": 1250}, '"text":"charged 1250"', meta={"nonstick/idempotencyKey": VARIES})
+        once.send()
+        if size and store.fill(url, _ROWS) < _ROWS:
+            raise BenchError(f"{store.name} could not be filled: it holds no finished operation to copy")
+        baskets = [_text(call(server, "create_basket", {"cents": [250] * 5}, "basket_")) for _ in range(_BASKETS)]
+        read = call(server, "basket_total", {"basket": VARIES}, '"text":"total 1250"', values=baskets)
+        loads |= {f"{_READ}, {store.name}{size}": read, f"{_ONCE}, {store.name}{size}": once}
+    return loads
 
 
 def _text(load):
