@@ -37,7 +37,7 @@ async def _call(arguments: argparse.Namespace, given: dict[str, list[str]], clie
         raise
     note(unlisted if result.is_error else "", end="")
     _show(result, arguments.json)
-    return UNKNOWN if result.reason in ("outcome_unknown", "idempotency_key_in_progress") else REFUSED * result.is_error
+    return UNKNOWN if result.in_doubt else REFUSED * result.is_error
 
 
 def _show(result: ToolResult, json: bool) -> None:

@@ -11,6 +11,7 @@ from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 from .._protocol.messages import Json
 from .client import Client
 from .results import Change
+from .targets import Where
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -25,21 +26,12 @@ def _blocking(
     return functools.update_wrapper(run, method)
 
 
-def _constructor(init: Callable[Concatenate[Client, P], None]) -> Callable[Concatenate["BlockingClient", P], None]:
-    def construct(self: "BlockingClient", /, *arguments: P.args, **options: P.kwargs) -> None:
-        self._client = Client.__new__(Client)
-        init(self._client, *arguments, **options)
-
-    return functools.update_wrapper(construct, init)
-
-
 class BlockingClient:
     """`Client` without `async` and `await`. Use it in `with`."""
 
-    _client: Client
-    _loop: asyncio.AbstractEventLoop | None = None
-
-    __init__ = _constructor(Client.__init__)
+    def __init__(self, target: Where, **options: Any) -> None:
+        self._client = Client(target, **options)
+        self._loop: asyncio.AbstractEventLoop | None = None
 
     list_tools = _blocking(Client.list_tools)
     list_resources = _blocking(Client.list_resources)

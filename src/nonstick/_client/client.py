@@ -34,7 +34,6 @@ class Client:
 
     def __init__(
         self,
-        /,
         target: Where,
         *,
         auth: str | Credentials | None = None,
@@ -147,7 +146,8 @@ class Client:
             result = await self._begin(call, params)
             if result["resultType"] == "task":
                 result = await call.finish(result)
-            return self._checked(result, call.meta[KEY]) if check else ToolResult(result)
+            keyed = check and ToolResult(result).in_doubt and await self._look_up(name, None) is Safety.KEYED
+            return self._checked(result, call.meta[KEY] if keyed else None) if check else ToolResult(result)
 
     async def start(
         self,
@@ -257,11 +257,11 @@ class Client:
         if not result.is_error:
             return result
         server = self._exchange.connection.name
-        if result.reason in ("outcome_unknown", "idempotency_key_in_progress"):
+        if result.in_doubt:
             raise OutcomeUnknown(server, result.text, key=key, result=result)
         raise ToolFailed(server, result)
 
-    async def _look_up(self, name: str, failure: Exception) -> Safety:
+    async def _look_up(self, name: str, failure: Exception | None) -> Safety:
         """What the server's list of tools says. A tool that cannot be found there is taken to be unsafe."""
         try:
             # Whoever set a time limit does not want to wait that long again.

@@ -41,6 +41,11 @@ class ToolResult:
         """Why a Nonstick server refused the call, such as "idempotency_key_conflict"."""
         return member(self.raw, "_meta").get(ERROR_KEY) if self.is_error else None
 
+    @property
+    def in_doubt(self) -> bool:
+        """Whether the server says that the call may have taken effect, or still may."""
+        return self.reason in ("outcome_unknown", "idempotency_key_in_progress")
+
 
 @dataclass(frozen=True, slots=True)
 class ResourceResult:

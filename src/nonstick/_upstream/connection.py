@@ -44,6 +44,7 @@ class Connection:
         self._session: Session | None = None
         self._opening = asyncio.Lock()
         self._busy: dict[Session, int] = {}
+        self._failure: TransportError | None = None
         self.closed = False
 
     @property
@@ -58,6 +59,7 @@ class Connection:
 
     async def open(self, headers: Extra = _NO_HEADERS) -> Session:
         """Connect, unless connected. A `TransportError` from here never says `sent`."""
+        earlier = self._failure
         async with self._opening:
             if self.closed:
                 raise ConnectError(self.name, "the connection has been closed.")
@@ -66,17 +68,19 @@ class Connection:
                 return former
             if former and former not in self._busy:
                 await former.link.close()
-            try:
-                async with asyncio.timeout(self._connect_timeout):
-                    self._session = await self._handshake.open(headers)
-            except TimeoutError:
-                late = TimedOut(self.name, f"it did not finish connecting in {self._connect_timeout:g} s.")
-                late.sent = False
-                raise late from None
-            except TransportError as error:
-                error.sent = False
-                raise
-            return self._session
+            # Those who waited for an attempt share its failure, or each would wait for all those ahead of it.
+            if self._failure is None or self._failure is earlier:
+                try:
+                    async with asyncio.timeout(self._connect_timeout):
+                        self._session = await self._handshake.open(headers)
+                    self._failure = None
+                    return self._session
+                except TimeoutError:
+                    self._failure = TimedOut(self.name, f"it did not connect in {self._connect_timeout:g} s.")
+                except TransportError as error:
+                    self._failure = error
+            self._failure.sent = False
+            raise self._failure
 
     async def __call__(self, request: Request, headers: Extra = _NO_HEADERS) -> Json:
         """Raises `RemoteError`, `TransportError` or `AuthError`. `headers` are added to this request's HTTP requests.

@@ -91,8 +91,12 @@ class Handshake:
                 return await self._probe(session, headers, again=False)
             raise
         except TransportError as error:
-            if self._link.http and error.transient and getattr(error, "status", None) != 500:
-                raise
+            if self._link.http and error.transient:
+                # Some old servers crash on an unknown method. One such failure could be any server's bad luck.
+                if not (isinstance(error, ConnectionLost) or getattr(error, "status", None) == 500):
+                    raise
+                if again:
+                    return await self._probe(session, headers, again=False)
             return OLD_REVISIONS[0]
         if "supportedVersions" not in discovery:
             return OLD_REVISIONS[0]

@@ -1,6 +1,7 @@
 """A link carries JSON-RPC messages to one server. It knows nothing of what they mean."""
 
 import asyncio
+import json
 import logging
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Coroutine, Mapping
@@ -190,10 +191,19 @@ def parse(data: bytes) -> Json | None:
     try:
         message = decode(data)
     except ProtocolError:
-        return None
+        message = _repaired(data)
     if type(message) is not dict:
         return None
     if "method" not in message:
         return message if "result" in message or "error" in message else None
     message["params"] = member(message, "params")
     return message if type(message["method"]) is str else None
+
+
+def _repaired(data: bytes) -> Any:
+    """What real servers send in place of JSON: half an emoji from JavaScript, NaN from Python, a stray byte."""
+    try:
+        loose = json.loads(data.decode("utf-8-sig", errors="replace"), parse_constant=lambda _: None)
+        return decode(json.dumps(loose, ensure_ascii=False).encode(errors="replace"))
+    except (ValueError, RecursionError, ProtocolError):
+        return None

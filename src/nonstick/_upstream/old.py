@@ -16,6 +16,7 @@ from .._protocol.messages import (
     RequestId,
     declares,
 )
+from .catalogue import objects
 from .errors import InvalidReply, RemoteError
 from .link import ASKING, FAILURES, Extra, Link, log, member
 from .old_listen import CHANGES, Listeners
@@ -25,6 +26,8 @@ _QUESTIONS = {"elicitation/create": "elicitation", "sampling/createMessage": "sa
 _NEW_META = (VERSION_KEY, CAPABILITIES_KEY, INFO_KEY, LOG_LEVEL_KEY)
 _NEW_PARAMS = ("inputResponses", "requestState")
 _RESOURCE_NOT_FOUND = -32002
+_VISIT_REQUIRED = -32042
+_VISITS = 3
 _OPEN_QUESTIONS = 100
 
 
@@ -75,7 +78,7 @@ class OldSession(Session):
         if request.method in ASKING:
             self._calls[request] = headers
         try:
-            return await self._forward(request, headers)
+            return await self._forward_after_visits(request, headers)
         except BaseException as error:
             for task, cause in self._questions.values():
                 if cause is request:
@@ -85,6 +88,20 @@ class OldSession(Session):
             raise
         finally:
             self._calls.pop(request, None)
+
+    async def _forward_after_visits(self, request: Request, headers: Extra) -> Json:
+        """A 2025-11-25 server may refuse to start on a request until the user has been to some pages."""
+        for _ in range(_VISITS if declares(self.owner.capabilities, "elicitation", "url") else 0):
+            try:
+                return await self._forward(request, headers)
+            except RemoteError as error:
+                data = error.data if error.code == _VISIT_REQUIRED and type(error.data) is dict else {}
+                if not (visits := objects(data, "elicitations")):
+                    raise
+                for visit in visits:
+                    if (await self._answer("elicitation/create", visit, request)).get("action") != "accept":
+                        raise
+        return await self._forward(request, headers)
 
     async def _forward(self, request: Request, headers: Extra) -> Json:
         params = {name: value for name, value in request.params.items() if name not in _NEW_PARAMS}

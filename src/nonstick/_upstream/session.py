@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from .._protocol.errors import HEADER_MISMATCH, ProtocolError
-from .._protocol.messages import CAPABILITIES_KEY, REVISION, SUBSCRIPTION_KEY, VERSION_KEY, Json, Request
+from .._protocol.messages import CAPABILITIES_KEY, LOG_LEVEL_KEY, REVISION, SUBSCRIPTION_KEY, VERSION_KEY, Json, Request
 from .._protocol.mirroring import mirrored
 from .catalogue import Catalogue, pages
 from .link import Extra, Link, log, member
@@ -105,7 +105,7 @@ class Session:
                 await request.notify(method, params | {"progressToken": token})
         elif request.method == "subscriptions/listen":
             await request.notify(method, params | {"_meta": member(params, "_meta") | {SUBSCRIPTION_KEY: request.id}})
-        else:
+        elif method != "notifications/message" or request.meta.get(LOG_LEVEL_KEY):
             await request.notify(method, params)
 
     async def _tell_owner(self, method: str, params: Json) -> None:

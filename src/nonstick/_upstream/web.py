@@ -175,8 +175,7 @@ def same_origin(base: URL, reference: str) -> URL | None:
 
 def explanation(body: bytes) -> str:
     """What an error's body says, if it is brief enough to quote."""
-    message = parse(body) or {}
-    text = member(message, "error").get("message") or message.get("error_description")
+    text = member(parse(body) or {}, "error").get("message")
     if not text and len(body) < 200 and not body.lstrip().startswith(b"<"):
         text = body.decode(errors="replace").strip()
     return f" It said: {str(text)[:300]!r}" if text else ""

@@ -1,0 +1,148 @@
+"""list, call, read, prompt and login, as a shell runs them."""
+
+import asyncio
+import json
+import os
+import pty
+import shlex
+import signal
+import subprocess
+import sys
+
+import pytest
+
+from nonstick import JWTAuth
+from tests.auth.notes import notes, serving
+from tests.client.conftest import DESK_ON_STDIO
+from tests.client.doubles import CUT, http, text, tool
+from tests.harness.identity import Provider, browse
+from tests.harness.processes import PATIENCE, free_port
+
+COMMAND = [sys.executable, "-m", "nonstick"]
+
+
+def nonstick(*words, status=0, typed=b"", **env):
+    run = subprocess.run([*COMMAND, *words], input=typed, capture_output=True, timeout=PATIENCE, env=os.environ | env)
+    run.out, run.err = run.stdout.decode(errors="replace"), run.stderr.decode()
+    assert run.returncode == status, run.err
+    assert "Traceback" not in run.err
+    return run
+
+
+def test_list(desk):
+    shown = " ".join(nonstick("list", desk.url).out.split())
+    for words in ("desk 1.2, revision 2026-07-28", "add Add two numbers. a=integer b=integer", "desk://rooms/{room}"):
+        assert words in shown
+    listed = json.loads(nonstick("list", shlex.join(DESK_ON_STDIO), "--json", "--revision", "2025-06-18").out)
+    assert (listed["protocolVersion"], len(listed["resources"]), len(listed["prompts"])) == ("2025-06-18", 2, 1)
+    assert "add" in [each["name"] for each in listed["tools"]]
+
+
+@pytest.mark.parametrize(
+    ("words", "values"),
+    [
+        (
+            ["text=007", "note=null", "sizes=[3,5]", "loud=yes", 'guest={"name": "a=b"}'],
+            {"text": "007", "note": "null", "sizes": [3, 5], "loud": True},
+        ),
+        (["text=", "sizes=3", "sizes=5", "guest=null"], {"text": "", "sizes": [3, 5], "guest": None}),
+        (["sizes=3", "loud=False"], {"sizes": [3], "loud": False}),
+    ],
+)
+def test_values_follow_the_schema(desk, words, values):
+    result = json.loads(nonstick("call", desk.url, "echo", "--json", *words).out)
+    assert values.items() <= result["structuredContent"].items()
+
+
+@pytest.mark.parametrize(
+    ("words", "status", "said"),
+    [
+        (["refuse"], 1, "Not today."),
+        (["ad"], 1, "Did you mean 'add'?"),
+        (["add", "a=one", "b=2"], 2, "a must be a whole number, not 'one'"),
+        (["add", "a=1"], 2, "Missing: b=..."),
+        (["add", "1", "2"], 2, "Write name=value"),
+        (["say", "txet=a"], 2, "Did you mean 'text'?"),
+        (["book", "--yes"], 2, "Add --answer name=VALUE"),
+        (["book"], 1, "use --yes"),
+        (["crash"], 5, "is unknown"),
+    ],
+)
+def test_failures(desk, words, status, said):
+    run = nonstick("call", desk.url, *words, status=status)
+    assert (said in run.err, run.out) == (True, ""), run.err
+
+
+def test_a_tool_error_as_json(desk):
+    assert json.loads(nonstick("call", desk.url, "refuse", "--json", status=1).out)["isError"]
+
+
+def test_failures_to_connect():
+    assert "refused" in nonstick("list", f"http://127.0.0.1:{free_port()}/mcp", status=3).err
+    assert "cannot start it" in nonstick("list", "no-such-program --stdio", status=3).err
+    assert "needs its scheme" in nonstick("list", "127.0.0.1:8000/mcp", status=2).err
+
+
+def test_questions(desk):
+    typed = nonstick("call", desk.url, "book", typed=b"Ada\r\nmany\n4\nroof\noutside\ny\n")
+    assert typed.out == "Ada, 4, outside\n"
+    assert "seats must be a whole number" in typed.err
+    assert "one of: inside, outside" in typed.err
+    assert nonstick("call", desk.url, "book", "--yes", "--answer", "name=Ada").out == "Ada, 2, inside\n"
+    assert nonstick("call", desk.url, "agree", "--revision", "2025-11-25", typed=b"\n").out == "declined\n"
+
+
+def test_an_interrupt_at_a_question_exits_quietly(desk):
+    pipe = subprocess.PIPE
+    with subprocess.Popen([*COMMAND, "call", desk.url, "agree"], stdin=pipe, stderr=pipe) as process:
+        assert process.stderr.readline() == b"Sure?\n"
+        process.send_signal(signal.SIGINT)
+        assert process.wait(PATIENCE) == 130
+        assert b"Traceback" not in process.stderr.read()
+
+
+def test_a_terminal_gets_a_progress_bar(desk):
+    ours, theirs = pty.openpty()
+    with open(ours, "rb", buffering=0) as screen, open(theirs, "wb") as terminal:
+        run = subprocess.run([*COMMAND, "call", desk.url, "count"], stdout=subprocess.PIPE, stderr=terminal, timeout=60)
+        assert run.stdout == b"counted\n"
+        assert b"\r\x1b[K[############------------]  50% step 1" in screen.read(4096)
+
+
+def test_a_servers_text_cannot_drive_the_terminal(desk):
+    assert nonstick("call", desk.url, "say", "text=a\x1b[2Jb\rc é").out == "a\\x1b[2Jb\\rc é\n"
+
+
+def test_read_and_prompt(desk):
+    assert nonstick("read", desk.url, "desk://logo").stdout == bytes(range(256))
+    assert json.loads(nonstick("read", desk.url, "desk://rooms/hall", "--json").out)["contents"][0]["text"] == "hall"
+    assert "not found" in nonstick("read", desk.url, "desk://nothing", status=1).err
+    assert nonstick("prompt", desk.url, "greet", "name=Ada").out == "user: Hello, Ada.\n"
+
+
+async def test_headers_tokens_and_doubt(scripted):
+    def run(*words, **options):
+        return asyncio.to_thread(nonstick, "call", scripted.url, "write", *words, **options)
+
+    scripted.script |= {"tools/list": {"tools": [tool("write")]}, "tools/call": [text("fine"), CUT, http(401)]}
+    await run("-H", "X-Team: blue", "--key", "order-7", NONSTICK_TOKEN="secret")
+    seen = scripted.seen[-1]
+    assert (seen.headers["X-Team"], seen.headers["Authorization"]) == ("blue", "Bearer secret")
+    assert seen.params["_meta"]["nonstick/idempotencyKey"] == "order-7"
+    assert "is unknown" in (await run(status=5)).err
+    assert "secret" not in (await run("-H", "Authorization: Bearer secret", status=4)).err
+
+
+async def test_a_login_is_saved_used_and_forgotten():
+    with Provider() as provider, serving(lambda origin: notes(JWTAuth(provider.issuer, f"{origin}/mcp"))) as origin:
+        url, pipe = f"{origin}/mcp", subprocess.PIPE
+        assert "nonstick login" in nonstick("call", url, "whoami", status=4).err
+        with subprocess.Popen([*COMMAND, "login", url, "--no-browser"], stdout=pipe, stderr=pipe, text=True) as login:
+            try:
+                await browse(next(line for line in login.stderr if line.startswith("http")).strip())
+                assert login.communicate(timeout=PATIENCE)[0] == "Signed in.\n"
+            finally:
+                login.kill()
+        assert nonstick("call", url, "whoami").out.startswith("alice")
+        assert "deleted" in nonstick("login", url, "--forget").out
+        nonstick("call", url, "whoami", status=4)
