@@ -13,6 +13,17 @@ from .tools import failure
 log = logging.getLogger("nonstick")
 
 
+class Builtin:
+    """Our own middleware. Its `call_next` may give a shared `Prebuilt` result, which it must not change."""
+
+    async def __call__(self, request: Request, call_next: Handler) -> Json:
+        raise TypeError(f"{type(self).__name__} works only inside a server: server.middleware(...).")
+
+    def _bound(self, state: State) -> Middleware:
+        """The middleware for one run of a server."""
+        return self
+
+
 def stamp(result: Json, info: Json) -> Json:
     meta = {SERVER_INFO_KEY: info}
     return {"resultType": "complete", **result, "_meta": result["_meta"] | meta if "_meta" in result else meta}
@@ -20,12 +31,9 @@ def stamp(result: Json, info: Json) -> Json:
 
 def pipeline(state: State, info: Json, middleware: Sequence[Middleware], core: Handler) -> Handler:
     """The first middleware is the outermost. The handler that this gives raises nothing but `ProtocolError`."""
-
-    async def thawed(request: Request) -> Json:
-        result = await core(request)
-        return result.thaw() if type(result) is Prebuilt else result
-
-    inner = _chain(middleware, thawed) if middleware else core
+    inner = core
+    for layer in reversed(middleware):
+        inner = _chain([layer._bound(state)], inner) if isinstance(layer, Builtin) else _chain([layer, _thaw], inner)
 
     async def call(request: Request) -> Json:
         try:
@@ -44,6 +52,11 @@ def pipeline(state: State, info: Json, middleware: Sequence[Middleware], core: H
             raise ProtocolError(INTERNAL_ERROR, "Internal error. The server's log has the details.") from None
 
     return _chain(observers(), call)
+
+
+async def _thaw(request: Request, call_next: Handler) -> Json:
+    result = await call_next(request)
+    return result.thaw() if type(result) is Prebuilt else result
 
 
 def _chain(middleware: Sequence[Middleware], handler: Handler) -> Handler:
