@@ -4,14 +4,17 @@ import asyncio
 import base64
 import io
 import wave
+from pathlib import Path
 from typing import Annotated, Literal
 
 from mcp_types import AudioContent, EmbeddedResource, ImageContent, TextResourceContents
 from pydantic import BaseModel, Field, create_model
 
 from nonstick import Context, Header, Server, ToolError
+from nonstick._skills.middleware import Skills
 
 server = Server("conformance", version="1.0.0", changing_lists=True)
+server.middleware(Skills(Path(__file__).parents[2] / "examples" / "skills"))
 
 PIXEL = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAIAAACQd1PeAAAADElEQVR4nGP4z8AAAAMBAQDJ/pLvAAAAAElFTkSuQmCC"
 IMAGE = ImageContent(data=PIXEL, mime_type="image/png")

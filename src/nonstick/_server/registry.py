@@ -6,10 +6,12 @@ from typing import Any
 
 from .._protocol.messages import TASKS, Json, Middleware
 from .._state.handles import Kind
+from . import apps
 from .catalogue import Shelf
 from .entries import Entry
 from .prompts import Prompt
 from .resources import CacheScope, Resource, cache_hints
+from .settings import SettingError
 from .tools import Tool
 
 
@@ -37,6 +39,13 @@ class Registry:
             raise ValueError("scopes are granted by tokens, so the server needs auth: Server(name, auth=...)")
         shelf.add(entry)
 
+    def check_views(self) -> None:
+        for tool in self.tools.entries.values():
+            if (uri := tool.view) is None or uri in self.resources.entries:
+                continue
+            if all(each.template.match(uri) is None for each in self.templates.entries.values()):
+                raise SettingError(f"The tool {tool.name!r} names a missing view. Add @server.resource({uri!r}).")
+
     def hints(self, varies: bool) -> Json:
         """A list may go in a shared cache only if nothing could make it differ between callers."""
         unknown = self._guarded or self.middleware
@@ -45,13 +54,16 @@ class Registry:
     def capabilities(self) -> Json:
         changes = {"listChanged": True} if self.changing_lists else {}
         may_detach = any(tool.task or tool.signature.context for tool in self.tools.entries.values())
+        extensions: Json = {TASKS: {}} if may_detach else {}
+        if any(tool.view for tool in self.tools.entries.values()):
+            extensions[apps.EXTENSION] = {"mimeTypes": [apps.MIME_TYPE]}
         offers = {
             "tools": (self.tools.entries, changes),
             "prompts": (self.prompts.entries, changes),
             "resources": (self.resources.entries or self.templates.entries, changes | {"subscribe": True}),
             "completions": (self.prompts.entries or self.templates.entries, {}),
             "logging": (True, {}),
-            "extensions": (may_detach, {TASKS: {}}),
+            "extensions": (extensions, extensions),
         }
         return {name: details for name, (offered, details) in offers.items() if offered}
 

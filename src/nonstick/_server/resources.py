@@ -9,6 +9,7 @@ from .._protocol.errors import NotFoundError, ToolError
 from .._protocol.messages import Json, Request
 from .._protocol.templates import Template
 from .._state.record import Refusal
+from . import apps
 from .completion import Completing, CompletingOptions
 from .content import resource_result, wire
 from .entries import Surroundings
@@ -43,7 +44,8 @@ class Resource(Completing):
         self._hints = cache_hints(options.get("cache_ttl", 0), options.get("cache_scope", "private"))
         if self._hints["cacheScope"] == "public" and (self.scopes or self.visible or self.signature.handles):
             raise ValueError('only some callers may read this, so a shared cache must not; drop cache_scope="public"')
-        self._mime_type = options.get("mime_type")
+        self._mime_type = options.get("mime_type", apps.MIME_TYPE if uri.startswith(apps.SCHEME) else None)
+        apps.check_view(self._listing["_meta"])
         self._listing |= {
             "uriTemplate" if self.template.variables else "uri": uri,
             "mimeType": self._mime_type,
@@ -58,9 +60,8 @@ class Resource(Completing):
             if value is None:
                 raise NotFoundError(uri)
             answered = "requestState" in request.params or "inputResponses" in request.params
-            return resource_result(value, uri, self._mime_type) | (
-                cache_hints(0, "private") if answered else self._hints
-            )
+            result = apps.with_settings(resource_result(value, uri, self._mime_type), self._listing["_meta"])
+            return result | (cache_hints(0, "private") if answered else self._hints)
 
         try:
             return await self._run(around, request, variables, finish)

@@ -27,6 +27,7 @@ from .subscriptions import LISTS, listen
 async def running(
     registry: Registry, settings: Settings, info: Json, instructions: str | None, old_clients: bool
 ) -> AsyncIterator[Service]:
+    registry.check_views()
     around = Surroundings(State(settings), registry.kinds)
     async with AsyncExitStack() as stack:
         for lifespan in registry.lifespans:

@@ -16,6 +16,7 @@ from .._state.record import Refusal
 from .._state.run import TaskChannel, Terms
 from .._state.state import State
 from .._store.base import StoreError
+from .apps import tool_view
 from .content import ToolOutput, wire
 from .entries import Entry, Options, Surroundings
 from .once import RETRY_SAFE, identify
@@ -69,6 +70,7 @@ class Tool(Entry):
         given: Mapping[str, Any] = options
         hints = {hint: given[name] for name, hint in _HINTS.items() if name in given}
         self._listing["annotations"] = wire(options.get("annotations", {})) | hints
+        self.view = tool_view(self._listing["_meta"]) if "meta" in options else None
         if self.once:
             self._listing["_meta"][RETRY_SAFE] = True
 

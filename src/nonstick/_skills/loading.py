@@ -1,0 +1,135 @@
+"""Skills from a client's side. No file is fetched until it is asked for, and none is returned unverified."""
+
+import logging
+import posixpath
+from functools import partial
+from typing import TYPE_CHECKING
+from urllib.parse import unquote
+
+import msgspec
+
+from .._protocol.errors import quoted
+from .._protocol.messages import Json, declares
+from .._upstream.catalogue import objects, pages
+from .manifest import EXTENSION, MAIN_FILE, MAX_BYTES, MAX_FILES, check_fields, digest, frontmatter
+
+if TYPE_CHECKING:
+    from ..client import Client
+
+log = logging.getLogger("nonstick")
+
+
+class SkillError(Exception):
+    """A skill's entry is invalid, or a file is not what the entry promised. Use nothing that was read."""
+
+
+class _File(msgspec.Struct, frozen=True, order=True):
+    uri: str
+    digest: str
+    size: int
+
+
+class _Entry(msgspec.Struct):
+    uri: str
+    frontmatter: Json
+    resources: list[_File] | str
+
+
+class Skill:
+    """A skill as its server described it at one moment. It reads from that server alone, and only those bytes."""
+
+    def __init__(self, client: "Client", entry: object) -> None:
+        try:
+            self._entry = msgspec.convert(entry, _Entry)
+            self._files = _manifest(self._entry)
+        except ValueError as error:
+            uri = entry.get("uri") if isinstance(entry, dict) else None
+            raise SkillError(f"The entry of the skill {quoted(uri)} is invalid: {error}.") from None
+        self.uri = self._entry.uri
+        self.frontmatter = self._entry.frontmatter
+        self.name: str = self.frontmatter["name"]
+        self.description: str = self.frontmatter["description"]
+        self.files = tuple(self._files)
+        # What an approval should be bound to: it changes when any file does.
+        self.digest = digest(msgspec.json.encode(sorted(self._files.values()))) if self._files else None
+        self._client = client
+        self._verified: dict[str, bytes] = {}
+
+    def __repr__(self) -> str:
+        return f"Skill({self.uri!r})"
+
+    async def load(self) -> str:
+        """The text of SKILL.md."""
+        return (await self.read(MAIN_FILE)).decode("utf-8-sig")
+
+    async def read(self, path: str) -> bytes:
+        """One of `files`, by its path from the skill's folder."""
+        path = posixpath.normpath(path)
+        if path not in self._verified:
+            try:
+                self._verified[path] = await self._fetch(path)
+            except ValueError as error:
+                raise SkillError(f"Cannot use {quoted(path)} of the skill {quoted(self.uri)}: {error}.") from None
+        return self._verified[path]
+
+    async def _fetch(self, path: str) -> bytes:
+        if not self._files:
+            raise ValueError("the skill is generated and has no digests; client.read(uri) reads it unverified")
+        if len(self._files) > MAX_FILES or sum(file.size for file in self._files.values()) > MAX_BYTES:
+            raise ValueError(f"the skill is over the limit of {MAX_FILES} files and {MAX_BYTES >> 20} MiB")
+        changed = "if the skill has changed, take its new entry with get_skill, and approve that"
+        if (file := self._files.get(path)) is None:
+            raise ValueError(f"the entry lists no such file; {changed}")
+        result = await self._client.read(file.uri, fresh=True)
+        data = result.blob or result.text.encode()
+        if len(data) != file.size or digest(data) != file.digest:
+            raise ValueError(f"its size or digest is not the entry's; {changed}")
+        if path == MAIN_FILE and frontmatter(data) != self.frontmatter:
+            raise ValueError("its frontmatter is not what the entry says")
+        return data
+
+
+async def list_skills(client: "Client") -> list[Skill]:
+    """The skills that a server lists, without their files. An invalid entry is logged and left out."""
+    skills: dict[str, Skill] = {}
+    if declares(client.server_capabilities, "extensions", EXTENSION):
+        async for page in pages("The server", partial(client.request, "skills/list")):
+            for entry in objects(page, "skills"):
+                try:
+                    skill = Skill(client, entry)
+                    skills[skill.uri] = skill
+                except SkillError as error:
+                    log.warning("%s", error)
+    return list(skills.values())
+
+
+async def get_skill(client: "Client", uri: str) -> Skill:
+    """The current entry of one skill, listed or not, by the URI of its SKILL.md."""
+    if not declares(client.server_capabilities, "extensions", EXTENSION):
+        raise SkillError(f"This server has no skills: it does not declare {EXTENSION}.")
+    skill = Skill(client, (await client.request("skills/get", {"uri": uri})).get("skill"))
+    if unquote(skill.uri) != unquote(uri):
+        raise SkillError(f"The server was asked for the skill {quoted(uri)}, and gave {quoted(skill.uri)}.")
+    return skill
+
+
+def _manifest(entry: _Entry) -> dict[str, _File]:
+    """The files by path. A host may write them to disk, so no path can climb."""
+    root, _, last = entry.uri.rpartition("/")
+    if last != MAIN_FILE:
+        raise ValueError(f"its URI does not end in /{MAIN_FILE}")
+    check_fields(entry.frontmatter, root.rpartition("/")[2])
+    if isinstance(entry.resources, str):
+        if entry.resources != "dynamic":
+            raise ValueError('its resources are neither a list nor "dynamic"')
+        return {}
+    files: dict[str, _File] = {}
+    for file in entry.resources:
+        path = unquote(file.uri.removeprefix(f"{root}/"))
+        climbs = {"", ".", ".."} & set(path.replace("\\", "/").split("/")) or path[1:2] == ":"
+        if not file.uri.startswith(f"{root}/") or climbs or path in files or file.size < 0:
+            raise ValueError(f"{quoted(file.uri)} is outside the skill, is listed twice or has a negative size")
+        files[path] = file
+    if MAIN_FILE not in files:
+        raise ValueError(f"its resources leave out {MAIN_FILE}")
+    return files

@@ -1,0 +1,107 @@
+"""What a server and a client must agree on: names, limits, digests and the reading of frontmatter."""
+
+import hashlib
+import re
+from typing import Any
+
+import yaml
+
+from .._protocol.errors import quoted
+from .._protocol.messages import Json
+
+EXTENSION = "io.modelcontextprotocol/skills"
+MAIN_FILE = "SKILL.md"
+MAX_FILES = 512
+MAX_BYTES = 16 * 1024 * 1024
+
+_MAX_FRONTMATTER = 64 * 1024
+_MAX_DESCRIPTION = 1024
+_NAME = re.compile(r"(?=.{1,64}\Z)[a-z0-9]+(-[a-z0-9]+)*")
+_BLOCK = re.compile(r"---[ \t]*(\r?\n(?:.*?\n)??)---[ \t]*(?:\r?\n|\Z)", re.DOTALL)
+
+# PyYAML would type plain values by YAML 1.1, where `no` is false, `12:30` is 750 and a date is not JSON.
+# Hosts compare an entry with their own reading of the file, so these follow the core schema of YAML 1.2.
+_WORDS = {
+    spelled: value
+    for word, value in {"null": None, "true": True, "false": False, "~": None, "": None}.items()
+    for spelled in (word, word.title(), word.upper())
+}
+_INTEGER = re.compile(r"(?P<decimal>[-+]?[0-9]+)|0o[0-7]+|0x[0-9a-fA-F]+")
+_FLOAT = re.compile(r"[-+]?(\.[0-9]+|[0-9]+(\.[0-9]*)?)([eE][-+]?[0-9]+)?")
+_NOT_FINITE = re.compile(r"[-+]?\.(inf|Inf|INF)|\.(nan|NaN|NAN)")
+_SAFE_NUMBER = 2**53
+_TYPED = ("?", ":null", ":bool", ":int", ":float")
+
+
+class _Loader(yaml.BaseLoader):
+    """Tags a value that has neither quotes nor a tag with "?", which YAML calls unresolved."""
+
+    yaml_implicit_resolvers = {None: [("?", re.compile(""))]}  # noqa: RUF012
+
+
+def digest(data: bytes) -> str:
+    return f"sha256:{hashlib.sha256(data).hexdigest()}"
+
+
+def frontmatter(data: bytes) -> Json:
+    """The fields at the top of a SKILL.md. ValueError says what is wrong with them."""
+    try:
+        text = data.decode("utf-8-sig")
+    except UnicodeDecodeError:
+        raise ValueError("it is not UTF-8; save it in that encoding") from None
+    block = _BLOCK.match(text[:_MAX_FRONTMATTER])
+    if block is None:
+        raise ValueError("its first line must be ---, then come its name and description (64 KB at most), then ---")
+    try:
+        node = yaml.compose(block[1], _Loader)
+        fields = node and _value(node, set())
+    except yaml.MarkedYAMLError as error:
+        line = error.problem_mark.line + 1 if error.problem_mark else 1
+        raise ValueError(f"line {line} is not YAML ({error.problem}); put a value with ': ' in quotes") from None
+    except (yaml.YAMLError, RecursionError):
+        raise ValueError("its frontmatter has a control character, or is nested too deeply") from None
+    if type(fields) is not dict:
+        raise ValueError("its frontmatter must have the lines 'name: ...' and 'description: ...'")
+    return fields
+
+
+def check_fields(fields: Json, folder: str) -> None:
+    name, description = fields.get("name"), fields.get("description")
+    if type(name) is not str or not _NAME.fullmatch(name):
+        raise ValueError(f"its name is {quoted(name)}; use up to 64 lowercase letters, digits and single hyphens")
+    if name != folder:
+        raise ValueError(f"its name is {name!r} but its folder is {quoted(folder)}; make them the same")
+    if type(description) is not str or not description.strip() or len(description) > _MAX_DESCRIPTION:
+        raise ValueError(f"it needs a description of 1 to {_MAX_DESCRIPTION} characters")
+
+
+def _value(node: yaml.Node, seen: set[int]) -> Any:
+    line = node.start_mark.line + 1
+    if id(node) in seen:
+        raise ValueError(f"the value on line {line} is used through an alias; write it out in each place")
+    seen.add(id(node))
+    if isinstance(node, yaml.ScalarNode):
+        return _plain(node.value, line) if node.tag.endswith(_TYPED) else node.value
+    if isinstance(node, yaml.SequenceNode):
+        return [_value(item, seen) for item in node.value]
+    fields: Json = {}
+    for key, value in node.value:
+        if not isinstance(key, yaml.ScalarNode) or key.value in fields:
+            raise ValueError(f"the key on line {key.start_mark.line + 1} is repeated, or is not text")
+        fields[key.value] = _value(value, seen)
+    return fields
+
+
+def _plain(text: str, line: int) -> Any:
+    number: float
+    if integer := _INTEGER.fullmatch(text):
+        number = int(text, 10 if integer["decimal"] else 0)
+    elif _FLOAT.fullmatch(text):
+        number = float(text)
+    elif _NOT_FINITE.fullmatch(text):
+        number = float("inf")
+    else:
+        return _WORDS.get(text, text)
+    if abs(number) > _SAFE_NUMBER:
+        raise ValueError(f"line {line} has a number that JSON cannot carry exactly; put it in quotes")
+    return number
