@@ -11,7 +11,7 @@ from mcp_types import AudioContent, EmbeddedResource, ImageContent, TextResource
 from pydantic import BaseModel, Field, create_model
 
 from nonstick import Context, Header, Server, ToolError
-from nonstick._skills.middleware import Skills
+from nonstick.extensions import Skills
 
 server = Server("conformance", version="1.0.0", changing_lists=True)
 server.middleware(Skills(Path(__file__).parents[2] / "examples" / "skills"))

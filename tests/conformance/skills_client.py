@@ -5,7 +5,7 @@ import os
 import sys
 
 from nonstick import Client
-from nonstick._skills.loading import list_skills
+from nonstick.extensions import list_skills
 
 
 async def main(url, scenario):

@@ -1,7 +1,7 @@
 import pytest
 
 from nonstick import Server
-from nonstick._skills.middleware import Skills
+from nonstick.extensions import Skills
 
 PIXEL = b"\x89PNG\r\n\x1a\n\0\xff"
 

@@ -1,8 +1,7 @@
 import pytest
 
 from nonstick import Client, Server
-from nonstick._skills.loading import SkillError, get_skill, list_skills
-from nonstick._skills.middleware import Skills
+from nonstick.extensions import SkillError, Skills, get_skill, list_skills
 from tests.skills.conftest import PIXEL, serving, skill_text, write
 
 FORMS = "skill://forms/SKILL.md"

@@ -6,14 +6,14 @@ import subprocess
 import pytest
 
 from nonstick import Client
-from nonstick._skills.loading import list_skills
+from nonstick.extensions import list_skills
 from tests.harness.processes import serve
 from tests.harness.programs import PEERS, node
 from tests.skills.conftest import FILES, skill_text, write
 
 APP = """
 from nonstick import Server
-from nonstick._skills.middleware import Skills
+from nonstick.extensions import Skills
 
 server = Server("library")
 server.middleware(Skills("skills"))

@@ -4,9 +4,8 @@ import os
 import pytest
 
 from nonstick import Client, Server, StaticTokens
-from nonstick._skills.loading import get_skill, list_skills
-from nonstick._skills.middleware import Skills
 from nonstick.client import RemoteError
+from nonstick.extensions import Skills, get_skill, list_skills
 from tests.skills.conftest import FILES, PIXEL, serving, skill_text, write
 
 
@@ -140,7 +139,9 @@ async def test_outer_middleware_can_filter_skills_without_harming_other_callers(
     [
         ({}, "no folder of skills"),
         ({"tidy/skill.txt": "x"}, "no SKILL.md under"),
-        ({"tidy/SKILL.md": "# Tidy"}, "first line must be ---"),
+        ({"tidy/SKILL.md": "# Tidy"}, "must start with frontmatter"),
+        ({"tidy/SKILL.md": skill_text("tidy", "license:\xa0MIT\n")}, "line 4 .* ordinary space"),
+        ({"tidy/SKILL.md": skill_text("tidy", "license: \x1b[1mMIT\n")}, "control character"),
         ({"tidy/SKILL.md": "---\n---\n"}, "must have the lines"),
         ({"tidy/SKILL.md": skill_text("other")}, "its folder is 'tidy'; make them the same"),
         ({"Tidy/SKILL.md": skill_text("Tidy")}, "lowercase"),

@@ -51,15 +51,18 @@ def frontmatter(data: bytes) -> Json:
         raise ValueError("it is not UTF-8; save it in that encoding") from None
     block = _BLOCK.match(text[:_MAX_FRONTMATTER])
     if block is None:
-        raise ValueError("its first line must be ---, then come its name and description (64 KB at most), then ---")
+        raise ValueError("it must start with frontmatter between two lines of --- (64 KB at most, LF or CRLF)")
     try:
         node = yaml.compose(block[1], _Loader)
         fields = node and _value(node, set())
     except yaml.MarkedYAMLError as error:
-        line = error.problem_mark.line + 1 if error.problem_mark else 1
-        raise ValueError(f"line {line} is not YAML ({error.problem}); put a value with ': ' in quotes") from None
-    except (yaml.YAMLError, RecursionError):
-        raise ValueError("its frontmatter has a control character, or is nested too deeply") from None
+        mark = error.context_mark or error.problem_mark
+        fix = "put an ordinary space after each key's colon, and quotes around a value that has ': '"
+        raise ValueError(f"line {mark.line + 1 if mark else 1} is not YAML ({error.problem}); {fix}") from None
+    except yaml.YAMLError:
+        raise ValueError("its frontmatter has a control character; remove it") from None
+    except RecursionError:
+        raise ValueError("its frontmatter is nested too deeply") from None
     if type(fields) is not dict:
         raise ValueError("its frontmatter must have the lines 'name: ...' and 'description: ...'")
     return fields
