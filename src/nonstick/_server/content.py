@@ -74,7 +74,8 @@ class ToolOutput:
         except (TypeError, RuntimeError):  # pydantic knows no schema for it
             return None
         options = schema.get("anyOf") or schema.get("oneOf") or [schema]
-        return schema if all(option.get("type") in _STRUCTURED for option in options) else None
+        # A list of anything may hold content blocks.
+        return schema if all(each.get("type") in _STRUCTURED and each.get("items") != {} for each in options) else None
 
     def result(self, value: Any) -> Json:
         if (adapter := self._adapter) is not None:

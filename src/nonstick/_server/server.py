@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping
-from contextlib import asynccontextmanager, contextmanager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, contextmanager
 from dataclasses import replace
 from datetime import timedelta
 from typing import Any, Literal, Self, TypeVar, Unpack, overload
@@ -165,18 +165,14 @@ class Server:
 
     async def __aenter__(self) -> Self:
         """Start the lifespans and the task worker, and stop them gracefully on exit."""
-        await self._lifecycle.acquire()
+        await self._http.lifecycle.acquire()
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        await self._lifecycle.release()
+        await self._http.lifecycle.release()
 
-    @asynccontextmanager
-    async def _serving(self) -> AsyncIterator[Service]:
-        async with self:
-            service = self._lifecycle.current()
-            assert service is not None
-            yield service
+    def _serving(self) -> AbstractAsyncContextManager[Service]:
+        return self._lifecycle.use()
 
     @asynccontextmanager
     async def _connect(self, token: str | None) -> AsyncIterator[tuple[Handler, Caller]]:

@@ -40,7 +40,7 @@ class HTTPApp:
         self._public_url = public_url
         if public_url and not urlsplit(public_url).path.strip("/"):
             self._public_url = public_url.rstrip("/") + ENDPOINT
-        self._lifecycle = Lifecycle(self._run)
+        self.lifecycle = Lifecycle(self._run)
 
     @asynccontextmanager
     async def _run(self) -> AsyncIterator[tuple[Service, Traffic]]:
@@ -51,7 +51,7 @@ class HTTPApp:
     async def __call__(self, scope: Scope, receive: Receive, emit: Emit) -> None:
         if scope["type"] != "http":
             return await (self._lifespan(receive, emit) if scope["type"] == "lifespan" else _refuse_socket(emit))
-        service, traffic = self._lifecycle.current() or await self._lifecycle.pin()
+        service, traffic = self.lifecycle.current() or await self.lifecycle.pin()
         headers = dict(pairs := scope["headers"])
         exchange = Exchange(traffic, headers if len(headers) == len(pairs) else _joined(pairs), receive, emit)
         try:
@@ -135,7 +135,7 @@ class HTTPApp:
         return error.status
 
     async def _lifespan(self, receive: Receive, emit: Emit) -> None:
-        for phase, act in (("startup", self._lifecycle.acquire), ("shutdown", self._lifecycle.release)):
+        for phase, act in (("startup", self.lifecycle.acquire), ("shutdown", self.lifecycle.release)):
             await receive()
             try:
                 await act()

@@ -7,8 +7,8 @@ import asyncio
 import contextvars
 import signal
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import AbstractAsyncContextManager, contextmanager
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, contextmanager
 from typing import Any, Generic, TypeVar
 
 T = TypeVar("T")
@@ -57,6 +57,14 @@ class Lifecycle(Generic[T]):
                 del self._holders[loop]
                 holder.stop.set()
                 await asyncio.shield(holder.task)
+
+    @asynccontextmanager
+    async def use(self) -> AsyncIterator[T]:
+        value = await self.acquire()
+        try:
+            yield value
+        finally:
+            await self.release()
 
     async def pin(self) -> T:
         """Run until the event loop ends, for a host that will not say when that is."""

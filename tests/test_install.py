@@ -1,0 +1,46 @@
+"""Installed outside the checkout, the command runs the example."""
+
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from tests.harness.processes import Process
+from tests.harness.programs import ROOT, program
+from tests.harness.wire import Wire
+
+
+def run(*command, cwd=None):
+    done = subprocess.run(command, cwd=cwd, capture_output=True, text=True, timeout=600, check=False)
+    assert done.returncode == 0, done.stdout + done.stderr
+
+
+@pytest.mark.parametrize("source", ["wheel", "git"])
+async def test_install(source, tmp_path):
+    copy = tmp_path / "source"
+    for folder in ("src", "examples"):
+        shutil.copytree(ROOT / folder, copy / folder, ignore=shutil.ignore_patterns("__pycache__"))
+    for name in ("pyproject.toml", "README.md", "LICENSE"):
+        shutil.copy(ROOT / name, copy)
+    if source == "wheel":
+        run(sys.executable, "-m", "build", "--wheel", copy)
+        (package,) = (copy / "dist").glob("*.whl")
+    else:
+        git = [
+            program("git"),
+            "-c",
+            "user.name=test",
+            "-c",
+            "user.email=test@example.com",
+            "-c",
+            "commit.gpgsign=false",
+        ]
+        for step in (["init"], ["add", "."], ["commit", "-m", "Test"]):
+            run(*git, *step, cwd=copy)
+        package = f"git+{copy.as_uri()}"
+    run(sys.executable, "-m", "venv", "--without-pip", tmp_path / "env")
+    run(sys.executable, "-m", "pip", "--python", tmp_path / "env/bin/python", "install", "--no-compile", package)
+    shutil.rmtree(copy / "src")
+    with Process(tmp_path / "env/bin/nonstick", "serve", "examples/shop.py", "--port", "{port}", cwd=copy) as shop:
+        assert (await Wire(shop.url, "dev-token").call("create_basket")).text.startswith("basket_")
