@@ -68,6 +68,8 @@ async def _serve_stdio(app: App, incoming: BinaryIO, outgoing: BinaryIO) -> None
 def _serve_http(load: Callable[[], App], arguments: argparse.Namespace) -> int:
     import uvicorn
 
+    from .._transport.connection import Connection
+
     local = arguments.host == "localhost"
     with suppress(ValueError):
         local = ipaddress.ip_address(arguments.host).is_loopback
@@ -82,6 +84,7 @@ def _serve_http(load: Callable[[], App], arguments: argparse.Namespace) -> int:
     config = uvicorn.Config(
         partial(_worker, partial(_prepared, load, arguments.access_log, local) if several else lambda: app),
         factory=True,
+        http=Connection,
         interface="asgi3",
         workers=arguments.workers,
         lifespan="on",

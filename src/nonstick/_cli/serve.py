@@ -29,10 +29,11 @@ def _load(target: str) -> Server:
     if not source or not name.isidentifier():
         source, name = target, ""
     try:
-        module = _import(source)
+        servers = {key: value for key, value in vars(_import(source)).items() if isinstance(value, Server)}
+        for server in servers.values():
+            server._registry.check_views()
     except SettingError as error:
         raise CommandError(str(error)) from None
-    servers = {key: value for key, value in vars(module).items() if isinstance(value, Server)}
     if name in servers or (not name and len(set(servers.values())) == 1):
         return servers[name or next(iter(servers))]
     if not servers:

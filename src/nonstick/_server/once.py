@@ -2,14 +2,11 @@
 
 from collections.abc import Sequence
 
-from pydantic_core import to_json
-
 from .._protocol.errors import INVALID_PARAMS, ProtocolError
 from .._protocol.messages import Json, Request
-from .._state.digest import canonical, digest
+from .._state.digest import canonical, digest, preview
 from .._state.operation import Identity
 from .._state.owners import owner_of
-from .._state.run import TaskChannel
 from .._state.state import State
 
 RETRY_SAFE = "nonstick/retrySafe"
@@ -17,7 +14,6 @@ RETRY_SAFE = "nonstick/retrySafe"
 _KEY = "nonstick/idempotencyKey"
 _KEY_LENGTH = 255
 _WITHOUT_KEY = 300
-_PREVIEW = 2048
 
 
 def identify(state: State, request: Request, tool: str, owner: str, names: Sequence[str], values: Json) -> Identity:
@@ -30,8 +26,8 @@ def identify(state: State, request: Request, tool: str, owner: str, names: Seque
         digest(state.settings.name, tool, owner_of(owner, request.caller), basis),
         keep=_WITHOUT_KEY if keyless else state.limits.retention,
         arguments=digest(arguments),
-        preview=to_json(values, bytes_mode="base64", fallback=str)[:_PREVIEW].decode(errors="ignore"),
-        inferred=keyless and not isinstance(request._channel, TaskChannel),
+        preview=preview(values),
+        inferred=keyless,
     )
 
 

@@ -95,7 +95,15 @@ class Tool(Entry):
     def _terms(self, state: State, request: Request, values: Json) -> Terms:
         identity = identify(state, request, self.name, self._owner, self._names, values) if self.once else None
         keyed = self.once and not self._names
-        return Terms(self.name, self._owner, identity, keyed=keyed, detach=bool(self.task), blocking=self._blocking)
+        return Terms(
+            self.name,
+            self._owner,
+            identity,
+            keyed=keyed,
+            detach=bool(self.task),
+            blocking=self._blocking,
+            arguments=dict(values),
+        )
 
 
 def failure(request: Request, error: Exception) -> Json:
