@@ -1,0 +1,1 @@
+"""Code mode: a model's script calls the tools, and only its result returns."""

@@ -1,0 +1,46 @@
+"""What a script may use, and what it is told when it passes that."""
+
+from dataclasses import dataclass, fields
+
+
+class ScriptError(Exception):
+    """Why a script ended early, for the model to read. The script cannot catch it."""
+
+    def __init__(self, message: str, meta: dict[str, object] | None = None) -> None:
+        super().__init__(message)
+        self.meta = meta
+
+
+@dataclass(frozen=True, slots=True)
+class Bounds:
+    memory_bytes: int
+    run_time: float
+    wall_time: float
+    calls: int
+    output_bytes: int
+    scripts: int
+
+    def __post_init__(self) -> None:
+        for field in fields(self):
+            value = getattr(self, field.name)
+            if type(value) not in (int, field.type) or not 0 < value < float("inf"):
+                kind = "whole number" if field.type is int else "number of seconds"
+                raise ValueError(f"Code mode's {field.name} is {value!r}: give a {kind} above zero.")
+
+    def out_of_memory(self) -> ScriptError:
+        return ScriptError(f"The script passed its memory limit of {self.memory_bytes} bytes. Hold less at a time.")
+
+    def out_of_run_time(self) -> ScriptError:
+        return ScriptError(f"The script passed its run time limit of {self.run_time:g} s. Look for an endless loop.")
+
+    def out_of_wall_time(self) -> ScriptError:
+        return ScriptError(f"The script passed its wall time limit of {self.wall_time:g} s. Do less in one script.")
+
+    def out_of_calls(self) -> ScriptError:
+        return ScriptError(f"The script passed its limit of {self.calls} calls and sleeps. Do less in one script.")
+
+    def out_of_output(self) -> ScriptError:
+        return ScriptError(
+            f"The script passed its output limit of {self.output_bytes} bytes. Return and print less: "
+            "filter, count or slice the data in the script."
+        )

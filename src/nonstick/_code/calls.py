@@ -1,0 +1,182 @@
+"""A script's tool calls. Each request to a tool is a step, so a replay of the script sends none of them again."""
+
+import asyncio
+from collections import Counter
+from dataclasses import replace
+from typing import Any
+
+from .._client.retries import KEY, Safety, safety_of
+from .._protocol.errors import ERROR_KEY, ProtocolError, ToolError, error_result
+from .._protocol.messages import CAPABILITIES_KEY, TASKS, Channel, Handler, Json, Request
+from .._search.view import read_only
+from .._state.answers import Question
+from .._state.digest import digest
+from .._state.run import Run
+from .._state.steps import Steps
+from .._upstream.link import member
+from .bounds import Bounds, ScriptError
+from .values import text_of
+
+_ROUNDS = 20
+_IN_DOUBT = ("outcome_unknown", "idempotency_key_in_progress")
+# Refusals that come before any effect, and that a client answers by sending the request again.
+_TRY_AGAIN = (401, 403, 429, 503)
+_DONE, _FAILED, _OPEN = "succeeded", "failed", "did not finish"
+_LISTED = 20
+
+
+class Calls:
+    def __init__(self, run: Run, call_next: Handler, bounds: Bounds, deadline: float) -> None:
+        self.steps = Steps(run)
+        self.refusal: ProtocolError | None = None
+        self.late = False
+        self._run = run
+        self._call_next = call_next
+        self._bounds = bounds
+        self._deadline = deadline
+        self._writes: dict[int, tuple[str, str]] = {}
+        self._doubt: ScriptError | None = None
+
+    @property
+    def wrote(self) -> bool:
+        return any(status != _FAILED for _, status in self._writes.values())
+
+    def report(self) -> str:
+        """What a model must know before it runs a corrected script."""
+        counts = list(Counter(entry for _, entry in sorted(self._writes.items())).items())
+        listed = [f"{name} {status}" + (f" {n} times" if n > 1 else "") for (name, status), n in counts[:_LISTED]]
+        listed += ["and more"] if len(counts) > _LISTED else []
+        advice = "They are not undone, and a changed script would make them again."
+        return f"Calls that may have changed something: {', '.join(listed)}. {advice}" if self.wrote else ""
+
+    async def call(self, number: int, tool: Json, arguments: Json) -> Json:
+        """The tool's last result, after its questions and its task."""
+        params = first = {"name": tool["name"], "arguments": arguments}
+        for round in range(_ROUNDS):
+            result = await self._step(number, tool, params)
+            if result.get("resultType") != "input_required":
+                break
+            params = first | {name: result[name] for name in ("requestState",) if name in result}
+            if questions := member(result, "inputRequests"):
+                params["inputResponses"] = await self._ask(f"{number}.{round}", questions)
+            else:
+                await asyncio.sleep(0.05 * round)
+        else:
+            raise ScriptError(f"{tool['name']} was still asking for input after {_ROUNDS} rounds.")
+        if result.get("resultType") == "task":
+            result = await self._follow(number, result["taskId"])
+            self._note(number, tool, result)
+        if self._doubt is not None:
+            raise self._doubt
+        return result
+
+    async def sleep(self, number: int, seconds: float) -> None:
+        """A step, so that a replay does not wait again."""
+
+        async def wait() -> None:
+            await asyncio.sleep(min(seconds, self._deadline - asyncio.get_running_loop().time()))
+
+        await self.steps.step(f"sleep (call {number})", wait, (), {}, True)
+
+    async def _step(self, number: int, tool: Json, params: Json) -> Json:
+        async def send(params: Json) -> Any:
+            self._note(number, tool, None)
+            result = await self._send(number, tool, params)
+            self._note(number, tool, result)  # here too, as the script may have failed and stopped waiting
+            return result
+
+        if self._doubt is not None:
+            raise self._doubt
+        retry = safety_of(tool) is not Safety.UNSAFE
+        try:
+            result: Json = await self.steps.step(f"{tool['name']} (call {number})", send, (params,), {}, retry)
+        except ToolError as error:  # ends the attempt, so the same request goes on from this call
+            await self._run.halter.halt(error)
+        self._note(number, tool, result)
+        return result
+
+    async def _send(self, number: int, tool: Json, params: Json) -> Json:
+        operation = self._run.operation
+        request = self._request("tools/call", params, {KEY: digest(operation.id, operation.record.nonce, number)})
+        work = self._run.state.spawn(request._channel.serve(self._exchange(request)))
+        await asyncio.wait([work], timeout=self._deadline - asyncio.get_running_loop().time())
+        if not work.done():
+            self.late = True
+            if not read_only(tool):  # it is left to finish, and the step is in doubt
+                raise TimeoutError(f"{tool['name']} outlasted its script's wall time.")
+            request._channel.abandon()
+            return error_result(str(self._bounds.out_of_wall_time()))
+        result = work.result()
+        if isinstance(result, ProtocolError):
+            if result.status in _TRY_AGAIN:
+                self.refusal = result
+                self._writes.pop(number, None)
+                raise ToolError(result.message)
+            return _failure(result.message, result.data)
+        assert result is not None
+        return result
+
+    async def _exchange(self, request: Request) -> Json | ProtocolError:
+        try:
+            return await self._call_next(request)
+        except ToolError as error:
+            return error_result(str(error))
+        except ProtocolError as error:
+            return error
+
+    def _request(self, method: str, params: Json, extra: Json) -> Request:
+        """The script follows tasks itself, whatever its client can do. Progress of the parts is not of the whole."""
+        outer = self._run.request
+        extensions: Json = member(outer.capabilities, "extensions") | {TASKS: {}}
+        capabilities = outer.capabilities | {"extensions": extensions}
+        meta = {name: value for name, value in outer.meta.items() if name not in ("progressToken", KEY)}
+        meta |= extra | {CAPABILITIES_KEY: capabilities}
+        channel = Channel(outer._channel.send)
+        params = params | {"_meta": meta}
+        return replace(outer, method=method, params=params, meta=meta, capabilities=capabilities, _channel=channel)
+
+    async def _ask(self, prefix: str, questions: Json) -> Json:
+        """The tool has checked that the client can answer, and it will check the answers."""
+        asked = [
+            self._run.ask(Question(each["method"], member(each, "params"), [], dict, f"{prefix}.{key}"))
+            for key, each in questions.items()
+        ]
+        return dict(zip(questions, await asyncio.gather(*asked), strict=True))
+
+    async def _follow(self, number: int, id: str) -> Json:
+        """Polls are not steps: a task keeps its answers and its outcome."""
+        pause = 0.01
+        answered: set[str] = set()
+        while (task := await self._about("tasks/get", {"taskId": id}))["status"] in ("working", "input_required"):
+            if questions := {key: each for key, each in member(task, "inputRequests").items() if key not in answered}:
+                responses = await self._ask(f"{number}.task", questions)
+                await self._about("tasks/update", {"taskId": id, "inputResponses": responses})
+                answered.update(questions)
+            await asyncio.sleep(pause := min(pause * 1.5, 1))
+        if task["status"] == "completed":
+            return member(task, "result")
+        return _failure(task.get("statusMessage") or f"The task {task['status']}.", member(task, "error").get("data"))
+
+    async def _about(self, method: str, params: Json) -> Json:
+        try:
+            return await self._call_next(self._request(method, params, {}))
+        except ProtocolError as error:
+            message = f"The task {params['taskId']} was started, but its outcome is unknown. {error.message}"
+            raise ScriptError(message, {ERROR_KEY: "outcome_unknown"}) from None
+
+    def _note(self, number: int, tool: Json, result: Json | None) -> None:
+        meta = {name: value for name, value in member(result or {}, "_meta").items() if name.startswith("nonstick/")}
+        if result is None or result.get("resultType", "complete") != "complete":
+            status = _OPEN
+        elif meta.get(ERROR_KEY) in _IN_DOUBT:  # a script that could catch this might try again
+            status = _OPEN
+            message = f"The script was stopped at {tool['name']}. {text_of(result)}"
+            self._doubt = ScriptError(message, meta | {ERROR_KEY: "outcome_unknown"})
+        else:
+            status = _FAILED if result.get("isError") else _DONE
+        if not read_only(tool):
+            self._writes[number] = tool["name"], status
+
+
+def _failure(message: str, data: object) -> Json:
+    return error_result(message, data.get(ERROR_KEY) if isinstance(data, dict) else None)

@@ -1,0 +1,87 @@
+"""Search, and one tool that runs a script of calls."""
+
+import asyncio
+import importlib.util
+import os
+from collections.abc import Iterable
+from typing import Annotated, NamedTuple
+from weakref import WeakKeyDictionary
+
+from pydantic import Field
+
+from .._protocol.messages import Handler, Json, Request
+from .._search.front import DEFAULT_MODEL, Front, OwnTool, search_tool
+from .._search.view import View
+from .._server.once import RETRY_SAFE
+from .._state.state import State
+from .bounds import Bounds
+from .functions import Function, identifiers
+
+_DESCRIPTION = """\
+Run a Python script that calls this server's tools. Only the value of its last line and what it prints come back, so \
+filter and combine large data in the script.
+Each tool is an async function, already defined, with the signature that search_tools gives: \
+`r = await some_tool(a=1)`. Use keyword arguments and top-level await; asyncio.gather runs calls side by side. A call \
+gives the tool's structured content, or else its text, and raises RuntimeError if the tool fails. If a tool asks the \
+user something, the script waits. Nothing is kept between scripts.
+It is a subset of Python: functions, simple classes, comprehensions, f-strings and try work; yield, del, subclasses of \
+built-in types and gather's return_exceptions do not. Modules: asyncio, base64, bisect, collections, copy, csv, \
+dataclasses, datetime, decimal, functools, hashlib, itertools, json, math, random, re, statistics, time, typing. No \
+files, network or environment. The clock moves only by sleeping.
+Limits: {0.calls} calls, {0.run_time:g} s of computing, {0.wall_time:g} s in all, {0.output_bytes} bytes of output."""
+
+
+def _run_parameters(code: Annotated[str, Field(max_length=100_000)]) -> None: ...
+
+
+class _Names(NamedTuple):
+    tools: dict[str, Json]  # by function name
+    functions: dict[str, str]  # by tool name
+
+
+class CodeMode(Front):
+    """Middleware that lists `search_tools`, `run_code` and the `pinned` tools, and no more. Times are in seconds.
+
+    Add it first, so that other middleware sees each call that a script makes.
+    """
+
+    def __init__(
+        self,
+        *,
+        pinned: str | Iterable[str] = (),
+        semantic: bool = False,
+        model: str | os.PathLike[str] = DEFAULT_MODEL,
+        memory_bytes: int = 128 * 1024 * 1024,
+        run_time: float = 5,
+        wall_time: float = 60,
+        calls: int = 100,
+        output_bytes: int = 32 * 1024,
+        scripts: int = 8,
+    ) -> None:
+        self._bounds = Bounds(memory_bytes, run_time, wall_time, calls, output_bytes, scripts)
+        if importlib.util.find_spec("pydantic_monty") is None:
+            raise ImportError("Code mode needs pydantic-monty. Run: pip install 'nonstick[code]'")
+        description, hints = _DESCRIPTION.format(self._bounds), {"readOnlyHint": False}
+        run = OwnTool("run_code", description, _run_parameters, annotations=hints, _meta={RETRY_SAFE: True})
+        super().__init__([search_tool("Then call them from a script, with run_code."), run], pinned, semantic, model)
+        self._names: WeakKeyDictionary[View, _Names] = WeakKeyDictionary()
+        self._slots: WeakKeyDictionary[State, asyncio.Semaphore] = WeakKeyDictionary()
+
+    def _named(self, view: View) -> _Names:
+        if view not in self._names:
+            names = identifiers(view.tools).items()
+            self._names[view] = _Names({f: view.tools[tool] for f, tool in names}, {tool: f for f, tool in names})
+        return self._names[view]
+
+    def _entry(self, view: View, tool: Json, brief: bool) -> Json:
+        signature = Function(self._named(view).functions[tool["name"]], tool).signature
+        output = {"outputSchema": tool["outputSchema"]} if "outputSchema" in tool and not brief else {}
+        return super()._entry(view, tool, brief) | {"signature": signature} | output
+
+    async def _act(self, state: State, view: View, request: Request, arguments: Json, call_next: Handler) -> Json:
+        from .running import Round, sandbox
+
+        slots = self._slots.setdefault(state, asyncio.Semaphore(self._bounds.scripts))
+        async with sandbox(state, slots, self._bounds) as opened:
+            round = Round(opened, self._bounds, arguments["code"], self._named(view).tools)
+            return await round.run(state, request, call_next)

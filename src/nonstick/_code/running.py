@@ -1,0 +1,133 @@
+"""One request to run a script: its sandbox, its operation and its reply."""
+
+import asyncio
+import re
+import secrets
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager
+
+import pydantic_monty as monty
+
+from .._protocol.envelope import encode
+from .._protocol.errors import ToolError, error_result, unavailable
+from .._protocol.messages import Handler, Json, Request, structured_result, text_result
+from .._search.view import read_only
+from .._server.once import identify
+from .._server.tools import failure
+from .._state.operation import Identity
+from .._state.rounds import execute
+from .._state.run import Run, Terms
+from .._state.state import State
+from .bounds import Bounds, ScriptError
+from .calls import Calls
+from .functions import Function, stubs
+from .sandbox import Sandbox
+from .script import Script
+from .values import Exporter
+
+_AT_ONCE = 0.001
+
+
+@asynccontextmanager
+async def sandbox(state: State, slots: asyncio.Semaphore, bounds: Bounds) -> AsyncIterator[Sandbox]:
+    """A slot is free again only when its process has gone."""
+    try:
+        await asyncio.wait_for(slots.acquire(), state.limits.wait)
+    except TimeoutError:
+        raise unavailable("overloaded", "This replica is running as many scripts as it may. Try again.") from None
+    opened = Sandbox(bounds)
+    try:
+        yield opened
+    finally:
+        state.spawn(_release(opened.close(), slots))
+
+
+async def _release(closed: asyncio.Future[None], slots: asyncio.Semaphore) -> None:
+    try:
+        await closed
+    finally:
+        slots.release()
+
+
+class Round:
+    def __init__(self, sandbox: Sandbox, bounds: Bounds, code: str, tools: Mapping[str, Json]) -> None:
+        self._sandbox = sandbox
+        self._bounds = bounds
+        self._code = code
+        self._known = list(tools)
+        mentioned = sorted(tools.keys() & set(re.findall(r"\w+", code)))
+        self._functions = {name: Function(name, tools[name]) for name in mentioned}
+        self._deadline = asyncio.get_running_loop().time() + bounds.wall_time
+
+    async def run(self, state: State, request: Request, call_next: Handler) -> Json:
+        """The store is not touched until the script has passed its check and needs something."""
+        try:
+            async with self._in_time():
+                stop = await self._sandbox.start(self._code, stubs(self._functions.values()), self._known)
+                if isinstance(stop, monty.MontyComplete):
+                    return await self._sandbox.turn(self._result, stop)
+        except ScriptError as error:
+            return self._failed(error, "")
+        run = Run(state, request, self._terms(state, request))
+        calls = Calls(run, call_next, self._bounds, self._deadline)
+        try:
+            return await execute(run, lambda: self._body(run, calls, stop), [])
+        except ToolError as error:
+            if (refusal := calls.refusal) is not None and refusal.message == str(error):
+                if calls.wrote:
+                    refusal.message += f" {calls.report()} The very same script goes on from where it stopped."
+                raise refusal from None
+            result = failure(request, error)
+            notes = [str(self._bounds.out_of_wall_time()) if calls.late else "", calls.report()]
+            return result | text_result("\n".join(filter(None, [str(error), *notes])))
+
+    def _terms(self, state: State, request: Request) -> Terms:
+        """A script that may write is a `once=True` tool. One that only reads is never taken for a repeat."""
+        name = request.params["name"]
+        if all(read_only(function.tool) for function in self._functions.values()):
+            identity = Identity(secrets.token_hex(16), state.limits.question_ttl)
+        else:
+            identity = identify(state, request, name, "caller", (), {"code": self._code})
+        return Terms(name, identity=identity, keyed=True)
+
+    async def _body(self, run: Run, calls: Calls, stop: monty.SyncSnapshot) -> Json:
+        record = run.operation.record
+        record.body = False  # a script has no effects but its steps
+        script = Script(self._sandbox, calls, self._functions, self._known, self._bounds)
+        try:
+            async with self._in_time():
+                result = await self._sandbox.turn(self._result, await script.finish(stop))
+        except ScriptError as error:
+            await run.halter.settle()
+            result = self._failed(error, calls.report())
+        if run.operation.identity.inferred and not calls.wrote:
+            record.keep = _AT_ONCE  # there is nothing to protect, and the same script may now fare better
+        return result
+
+    @asynccontextmanager
+    async def _in_time(self) -> AsyncIterator[None]:
+        try:
+            async with asyncio.timeout_at(self._deadline):
+                yield
+        except TimeoutError:
+            raise self._bounds.out_of_wall_time() from None
+
+    def _result(self, end: monty.MontyComplete) -> Json:
+        bounds, printed = self._bounds, self._sandbox.printed
+        try:
+            value = Exporter(bounds.output_bytes, 1, bounds.out_of_output).plain(end.output)
+        except TypeError as error:
+            raise ScriptError(f"The script ran to its end, but its result cannot be returned: {error}.") from None
+        encoded = value.encode() if isinstance(value, str) else encode(value)
+        if len(encoded) + len(printed.encode()) > bounds.output_bytes:
+            raise bounds.out_of_output()
+        if value is None:
+            return text_result(printed or "The script ran to its end. Its last line gave no value.")
+        if printed:  # some hosts show a model only the structured content, if there is any
+            return {"content": [{"type": "text", "text": text} for text in (encoded.decode(), f"Printed:\n{printed}")]}
+        return text_result(value) if isinstance(value, str) else structured_result(encoded)
+
+    def _failed(self, error: ScriptError, report: str) -> Json:
+        printed = self._sandbox.printed
+        text = "\n".join(filter(None, [str(error), report, printed and f"Printed:\n{printed}"]))
+        return error_result(text) | ({"_meta": error.meta} if error.meta else {})

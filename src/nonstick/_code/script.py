@@ -1,0 +1,149 @@
+"""Driving a script from stop to stop.
+
+Invariant: a script's course depends only on its text and on recorded steps, so that a replay on any replica reaches
+the same calls with the same arguments. The clock and the random seed are steps, and although calls run side by side,
+their results are handed over in the order in which the calls were made.
+"""
+
+import asyncio
+import hashlib
+import secrets
+import time
+from collections.abc import Coroutine, Mapping, Sequence
+from datetime import UTC, datetime
+from typing import Any
+
+import pydantic_monty as monty
+
+from .._protocol.errors import quoted
+from .._protocol.messages import Json
+from .._search.view import suggestion
+from .bounds import Bounds
+from .calls import Calls
+from .functions import Function
+from .sandbox import Sandbox
+from .values import Exporter, text_of, value_of
+
+_CLOCKS = ("time.time", "datetime.now", "date.today")
+_RANDOM_BYTES = 4096
+_VALUE_BYTES = 64  # about what the server needs to hold one small value
+_NO_ACCESS = "A script has no files, network or environment. Use a tool for that."
+
+
+class Script:
+    def __init__(
+        self, sandbox: Sandbox, calls: Calls, functions: Mapping[str, Function], known: Sequence[str], bounds: Bounds
+    ) -> None:
+        self._sandbox = sandbox
+        self._calls = calls
+        self._functions = functions
+        self._known = known
+        self._bounds = bounds
+        self._exporter = Exporter(bounds.memory_bytes, _VALUE_BYTES, bounds.out_of_memory)
+        self._pending: dict[int, asyncio.Task[monty.ExternalSettledResult]] = {}
+        self._made = 0
+        self._origin: tuple[float, str] | None = None
+        self._slept = 0.0
+        self._draws = 0
+
+    async def finish(self, stop: monty.SyncSnapshot) -> monty.MontyComplete:
+        try:
+            while not isinstance(stop, monty.MontyComplete):
+                stop = await self._advance(stop)
+            for unawaited in self._pending.values():
+                await unawaited
+            return stop
+        finally:
+            for task in self._pending.values():
+                if not task.cancel() and not task.cancelled():
+                    task.exception()  # only the first failure is reported
+
+    async def _advance(
+        self, stop: monty.FunctionSnapshot | monty.NameLookupSnapshot | monty.FutureSnapshot
+    ) -> monty.SyncSnapshot:
+        turn = self._sandbox.turn
+        if isinstance(stop, monty.NameLookupSnapshot):
+            known = stop.variable_name in self._functions
+            return await turn(stop.resume, **({"value": _named(stop.variable_name)} if known else {}))
+        if isinstance(stop, monty.FutureSnapshot):
+            first = min(stop.pending_call_ids)
+            settled = await self._pending[first]
+            del self._pending[first]
+            if self._calls.late:
+                raise self._bounds.out_of_wall_time()
+            return await turn(stop.resume, {first: settled})
+        if stop.is_os_function and str(stop.function_name) == "import":
+            return await turn(stop.resume_not_handled)
+        answer = await (self._system(stop) if stop.is_os_function else self._call(stop))
+        return await turn(stop.resume, answer)
+
+    async def _call(self, stop: monty.FunctionSnapshot) -> monty.ExternalResult:
+        name = str(stop.function_name)
+        if name not in self._functions:
+            return {"exception": NameError(f"There is no tool {quoted(name)}. {suggestion(name, self._known)}")}
+        function = self._functions[name]
+        try:
+            arguments = function.arguments(await self._sandbox.turn(self._keywords, stop))
+        except TypeError as error:
+            return {"exception": TypeError(f"{name}: {error}")}
+        return self._start(stop, self._result(self._count(), function, arguments))
+
+    def _keywords(self, stop: monty.FunctionSnapshot) -> Json:
+        if stop.args:
+            raise TypeError("tools take keyword arguments")
+        return dict(self._exporter.plain(stop.kwargs))
+
+    async def _result(self, number: int, function: Function, arguments: Json) -> monty.ExternalSettledResult:
+        result = await self._calls.call(number, function.tool, arguments)
+        if result.get("isError"):
+            return {"exception": RuntimeError(f"{function.name}: {text_of(result)}")}
+        return {"return_value": value_of(result)}
+
+    def _count(self) -> int:
+        self._made += 1
+        if self._made > self._bounds.calls:
+            raise self._bounds.out_of_calls()
+        return self._made
+
+    def _start(
+        self, stop: monty.FunctionSnapshot, work: Coroutine[Any, Any, monty.ExternalSettledResult]
+    ) -> monty.ExternalFuture:
+        self._pending[stop.call_id] = asyncio.create_task(work)
+        return {"future": ...}
+
+    async def _system(self, stop: monty.FunctionSnapshot) -> monty.ExternalResult:
+        name = str(stop.function_name)
+        if name in ("time.sleep", "asyncio.sleep"):
+            self._slept += (seconds := stop.args[0])
+            if seconds >= self._bounds.wall_time:
+                raise self._bounds.out_of_wall_time()
+            sleep = self._sleep(self._count(), seconds)
+            return await sleep if name == "time.sleep" else self._start(stop, sleep)
+        if name not in _CLOCKS and not (name == "os.urandom" and stop.args[0] <= _RANDOM_BYTES):
+            return {"exception": PermissionError(_NO_ACCESS)}
+        self._origin = self._origin or await self._calls.steps.step("clock", _origin, (), {}, True)
+        began, seed = self._origin
+        if name == "os.urandom":
+            self._draws += 1
+            return {"return_value": hashlib.shake_256(f"{seed} {self._draws}".encode()).digest(stop.args[0])}
+        now = datetime.fromtimestamp(began + self._slept, UTC)
+        if name == "datetime.now":
+            return {"return_value": now.astimezone(stop.args[0]) if stop.args[0] else now.replace(tzinfo=None)}
+        return {"return_value": now.timestamp() if name == "time.time" else now.date()}
+
+    async def _sleep(self, number: int, seconds: float) -> monty.ExternalSettledResult:
+        await self._calls.sleep(number, seconds)
+        return {"return_value": None}
+
+
+async def _origin() -> tuple[float, str]:
+    return time.time(), secrets.token_hex(16)
+
+
+def _named(name: str) -> object:
+    """Monty knows a function that a script passes around by its name, and stops when it is called."""
+
+    def function() -> None: ...
+
+    function.__name__ = function.__qualname__ = name
+    return function

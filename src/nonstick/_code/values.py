@@ -1,0 +1,65 @@
+"""Values on their way out of a script, as JSON, and tools' results on their way in."""
+
+import math
+from collections import deque
+from collections.abc import Callable
+from datetime import date, time
+from decimal import Decimal
+from pathlib import PurePath
+from typing import Any
+
+from pydantic_monty import MontyClassProxy
+
+from .._protocol.messages import Json
+from .._upstream.catalogue import objects
+
+_DEPTH = 100
+_INTEGER_BITS = 4096
+
+
+class Exporter:
+    """It counts as it goes: a list that holds another twice, sixty deep, is small in a script and endless as JSON."""
+
+    def __init__(self, budget: int, value_cost: int, exceeded: Callable[[], Exception]) -> None:
+        self._left = budget
+        self._value_cost = value_cost
+        self._exceeded = exceeded
+
+    def plain(self, value: Any, depth: int = _DEPTH) -> Any:
+        """Raises TypeError for a value that has no JSON form."""
+        self._left -= self._value_cost + (len(value) if isinstance(value, str) else 0)
+        if self._left < 0:
+            raise self._exceeded()
+        if not depth:
+            raise TypeError(f"a value is nested more than {_DEPTH} levels deep")
+        if isinstance(value, int) and value.bit_length() > _INTEGER_BITS:
+            raise TypeError("an integer is too large for JSON; make it a string")
+        if value is None or isinstance(value, str | int):
+            return value
+        if isinstance(value, float):
+            return value if math.isfinite(value) else None
+        if isinstance(value, dict):
+            return {str(self.plain(key, depth - 1)): self.plain(item, depth - 1) for key, item in value.items()}
+        if isinstance(value, set | frozenset):  # sorted, as their order differs between replicas
+            return sorted((self.plain(item, depth - 1) for item in value), key=repr)
+        if isinstance(value, list | tuple | deque):
+            return [self.plain(item, depth - 1) for item in value]
+        if isinstance(value, MontyClassProxy):
+            return self.plain(value.attributes, depth)
+        if isinstance(value, date | time | Decimal | PurePath):
+            return self.plain(value.isoformat() if isinstance(value, date | time) else str(value))
+        raise TypeError(f"a value of type {type(value).__name__} has no JSON form; use lists, dicts, text and numbers")
+
+
+def text_of(result: Json) -> str:
+    return "\n".join(str(block.get("text")) for block in objects(result, "content") if block.get("type") == "text")
+
+
+def value_of(result: Json) -> Any:
+    """The structured content; without that the text; and the blocks themselves if some are not text."""
+    if "structuredContent" in result:
+        return result["structuredContent"]
+    blocks = objects(result, "content")
+    if not blocks:
+        return None
+    return text_of(result) if all(block.get("type") == "text" for block in blocks) else blocks

@@ -1,0 +1,1 @@
+"""Tool search: a few fixed tools in place of a long list."""

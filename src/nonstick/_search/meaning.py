@@ -1,0 +1,92 @@
+"""Ranking by meaning: a sentence-embedding model, run by ONNX Runtime."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import huggingface_hub
+import numpy as np
+import onnxruntime
+from numpy.typing import NDArray
+from tokenizers import Padding, Tokenizer, Truncation
+
+from .text import Profile, first_sentence
+
+Vectors = NDArray[np.float32]
+
+_TOKENS = 128
+_BATCH = 32
+_CHOICES = 16
+_REMEMBERED = 100_000
+# How much the best match by words adds to a cosine.
+_WORDS = 0.15
+
+
+class Model:
+    """A name on Hugging Face, or a folder, with `tokenizer.json` and `onnx/model.onnx` or `model.onnx`."""
+
+    def __init__(self, source: str | os.PathLike[str]) -> None:
+        try:
+            self._tokenizer = Tokenizer.from_file(_file(source, "tokenizer.json")).compile()
+            weights = "model.onnx" if Path(source, "model.onnx").is_file() else "onnx/model.onnx"
+            options = onnxruntime.SessionOptions()
+            options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+            self._session = onnxruntime.InferenceSession(_file(source, weights), options, ["CPUExecutionProvider"])
+            self.embed(["test"])
+        except Exception as error:  # each of the three libraries has errors of its own, with no common base
+            raise ValueError(
+                f"Cannot load the embedding model {os.fspath(source)!r}: {first_sentence(str(error)).rstrip('.')}. "
+                "Give a name on Hugging Face, or a folder with tokenizer.json and onnx/model.onnx."
+            ) from None
+        self._known: dict[str, Vectors] = {}
+
+    def embed(self, texts: Sequence[str]) -> Vectors:
+        encoded = self._tokenizer.encode_batch(texts, padding=Padding(), truncation=Truncation(_TOKENS))
+        mask = np.array([each.attention_mask for each in encoded], np.int64)
+        ids = np.array([each.ids for each in encoded], np.int64)
+        given = {"input_ids": ids, "attention_mask": mask, "token_type_ids": np.zeros_like(ids)}
+        tokens = self._session.run(None, {each.name: given[each.name] for each in self._session.get_inputs()})[0]
+        pooled: Any = (tokens * mask[..., None]).sum(axis=1) if tokens.ndim == 3 else tokens
+        return np.asarray(pooled / np.linalg.norm(pooled, axis=1, keepdims=True), np.float32)
+
+    def remembered(self, texts: Sequence[str]) -> Vectors:
+        """Callers' catalogues mostly overlap, and so do a catalogue's versions."""
+        known = self._known = self._known if len(self._known) < _REMEMBERED else {}
+        new = sorted({text for text in texts if text not in known}, key=lambda text: (len(text), text))
+        for start in range(0, len(new), _BATCH):
+            batch = new[start : start + _BATCH]
+            known.update(zip(batch, self.embed(batch), strict=True))
+        return np.stack([known[text] for text in texts])
+
+
+class Meanings:
+    """A tool has several vectors, because one for all that it does is close to none of those things."""
+
+    def __init__(self, model: Model, profiles: Sequence[Profile]) -> None:
+        facets = [_facets(each) for each in profiles]
+        self._model = model
+        self._starts = np.cumsum([0, *map(len, facets)])[:-1]
+        self._vectors = model.remembered([text for texts in facets for text in texts])
+
+    def best(self, query: str, by_words: dict[int, float], limit: int) -> list[int]:
+        cosines = self._vectors @ self._model.embed([query])[0]
+        scores = (cosines[self._starts] + np.maximum.reduceat(cosines, self._starts)) / 2
+        top = max(by_words.values(), default=1)
+        for row, score in by_words.items():
+            scores[row] += _WORDS * score / top
+        return [int(row) for row in np.argsort(-scores, kind="stable")[:limit]]
+
+
+def _facets(tool: Profile) -> list[str]:
+    """The whole first, then its parts."""
+    actions = [choice for choice in tool.choices if " " in choice][:_CHOICES]
+    parts = [tool.name, tool.title, first_sentence(tool.description), *(f"{tool.name}: {each}" for each in actions)]
+    return [f"{tool.name}: {tool.description}", *filter(None, parts)]
+
+
+def _file(source: str | os.PathLike[str], name: str) -> str:
+    if isinstance(source, os.PathLike) or Path(source).is_dir():
+        return str(Path(source, name).resolve(strict=True))
+    cached = huggingface_hub.try_to_load_from_cache(source, name)  # so that a start needs no network
+    return cached if isinstance(cached, str) else huggingface_hub.hf_hub_download(source, name)

@@ -1,0 +1,112 @@
+"""The tools that one caller is shown. They are listed again on every call, so no view outlives a permission."""
+
+import asyncio
+import difflib
+from collections.abc import Sequence
+from dataclasses import replace
+from fnmatch import fnmatchcase
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from .._protocol.errors import quoted
+from .._protocol.messages import Channel, Handler, Json, Request
+from .._state.state import State
+from .._upstream.catalogue import pages
+from .._upstream.link import member
+from .text import profile
+from .words import Words
+
+if TYPE_CHECKING:
+    from .meaning import Model
+
+_VIEWS = 32
+_FUSED = 100
+
+
+def read_only(tool: Json) -> bool:
+    return member(tool, "annotations").get("readOnlyHint") is True
+
+
+def suggestion(name: str, names: Sequence[str]) -> str:
+    # Comparing with thousands of names is slow, and a slip seldom changes both ends of one.
+    alike = [each for each in names if each[:3] == name[:3] or each[-3:] == name[-3:]][:500]
+    close = difflib.get_close_matches(name[:128], alike, 1, 0.75)
+    return f"Did you mean {quoted(close[0])}?" if close else "Use search_tools to find one."
+
+
+class _Index:
+    def __init__(self, tools: Sequence[Json], model: "Model | None") -> None:
+        profiles = [profile(tool) for tool in tools]
+        self._words = Words(profiles)
+        self._meanings = None
+        if model is not None and tools:
+            from .meaning import Meanings
+
+            self._meanings = Meanings(model, profiles)
+
+    def best(self, query: str, limit: int) -> list[int]:
+        if self._meanings is None:
+            return list(self._words.scores(query, limit))
+        return self._meanings.best(query, self._words.scores(query, _FUSED), limit)
+
+
+class View:
+    def __init__(self, listed: list[Json], pinned: Sequence[str], model: "Model | None", state: State) -> None:
+        self.listed = listed
+        self._pinned = pinned
+        self._model = model
+        self._state = state
+        self._indexing: asyncio.Task[_Index] | None = None
+
+    @cached_property
+    def tools(self) -> dict[str, Json]:
+        """Those that a model may call, which leaves out the ones that are only for an app's view."""
+        return {tool["name"]: tool for tool in self.listed if "model" in (_ui(tool).get("visibility") or ["model"])}
+
+    @cached_property
+    def kept(self) -> list[Json]:
+        """Those that stay in the list. A host can show a tool's view, or let a view call it, only if it is listed."""
+        return [tool for tool in self.listed if _ui(tool) or any(fnmatchcase(tool["name"], p) for p in self._pinned)]
+
+    @cached_property
+    def _rows(self) -> list[Json]:
+        return list(self.tools.values())
+
+    async def search(self, query: str, limit: int) -> list[Json]:
+        if self._indexing is None or (self._indexing.done() and self._indexing.exception()):
+            self._indexing = self._state.spawn(self._state.invoke(_Index, self._rows, self._model), daemon=True)
+        index = await asyncio.shield(self._indexing)
+        named = [self.tools[name] for name in dict.fromkeys(query.replace(",", " ").split()) if name in self.tools]
+        exact = named if len(named) == len(query.replace(",", " ").split()) else []
+        ranked = [self._rows[row] for row in await self._state.invoke(index.best, query, limit)]
+        return [*exact, *(tool for tool in ranked if tool not in exact)][:limit]
+
+
+class Views:
+    """Callers who are shown the same tools share one view, and with it one index."""
+
+    def __init__(self, pinned: Sequence[str], model: "Model | None", state: State) -> None:
+        self._settings = pinned, model, state
+        self._recent: list[View] = []
+
+    async def of(self, request: Request, call_next: Handler) -> tuple[View, Json]:
+        """The caller's view, and the cache hints that hold for it."""
+        channel = Channel(request._channel.send)
+
+        async def fetch(params: Json) -> Json:
+            return await call_next(replace(request, method="tools/list", params=params, _channel=channel))
+
+        found = [page async for page in pages("The server", fetch)]
+        listed: list[Json] = []
+        for page in found:
+            listed += page["tools"]
+        # Equal lists nearly always hold the very same objects, which makes comparing them quick.
+        view = next((each for each in self._recent if each.listed == listed), None) or View(listed, *self._settings)
+        self._recent = [view, *(each for each in self._recent if each is not view)][:_VIEWS]
+        public = all(page.get("cacheScope") == "public" for page in found)
+        ttl = min(page.get("ttlMs", 0) for page in found)
+        return view, {"ttlMs": ttl, "cacheScope": "public" if public else "private"}
+
+
+def _ui(tool: Json) -> Json:
+    return member(member(tool, "_meta"), "ui")
