@@ -9,10 +9,11 @@ from typing import Any
 
 import msgspec
 from pydantic import BaseModel, Secret, SecretBytes, SecretStr
-from pydantic_core import PydanticSerializationError, to_jsonable_python
+from pydantic_core import PydanticSerializationError, to_json, to_jsonable_python
 
 SECRET_TYPES = (Secret, SecretStr, SecretBytes)
 
+_PREVIEW = 2048
 _ALPHABET = string.digits + string.ascii_letters
 _encode = msgspec.json.Encoder(order="sorted").encode
 
@@ -20,6 +21,11 @@ _encode = msgspec.json.Encoder(order="sorted").encode
 def digest(*parts: object) -> str:
     """128 bits that depend on the JSON value of `parts`, and not on the order of its keys."""
     return hashlib.blake2b(_encode(parts), digest_size=16).hexdigest()
+
+
+def preview(arguments: Mapping[str, Any]) -> str:
+    """The start of a call's arguments, for an operator. Secret types show as asterisks."""
+    return to_json(arguments, bytes_mode="base64", fallback=str)[:_PREVIEW].decode(errors="ignore")
 
 
 def random_id() -> str:

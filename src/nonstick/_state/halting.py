@@ -18,7 +18,7 @@ _TURNS = 8
 
 class Halter:
     def __init__(self, state: State) -> None:
-        self.verdict: object = None  # the first reason given for stopping
+        self.verdict: object = None  # why it stops: the first failure, or else the first other reason
         self.interrupted = False
         self.stopping = False
         self.busy: set[asyncio.Task[Any]] = set()
@@ -54,7 +54,7 @@ class Halter:
 
     def stop(self, verdict: object = None) -> None:
         """Cancel the handler, once its begun effects have finished."""
-        if self.verdict is None:
+        if self.verdict is None or (isinstance(verdict, Exception) and not isinstance(self.verdict, Exception)):
             self.verdict = verdict
         self.stopping = True
         if self._stopper is None and self._task is not None:

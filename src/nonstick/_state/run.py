@@ -12,11 +12,11 @@ from typing import TypeVar
 from .._protocol.envelope import mapping
 from .._protocol.errors import missing_capability
 from .._protocol.headers import NAMED_BY
-from .._protocol.messages import TASKS, Channel, Request, Send, declares
+from .._protocol.messages import TASKS, Channel, Json, Request, Send, declares
 from .._store.base import StoreError
 from . import tasks
 from .answers import Answers, Question, Ticket
-from .digest import canonical
+from .digest import canonical, preview
 from .halting import Halter
 from .operation import Identity, Operation
 from .record import Record, Refusal, conflict
@@ -55,6 +55,7 @@ class Terms:
     keyed: bool = False  # the identity comes from the request, so later rounds keep that of the first
     detach: bool = False
     blocking: bool = False  # it runs on a thread, which nothing can interrupt
+    arguments: Json | None = None  # shown to an operator, should an operation without an identity end in doubt
 
 
 class Run:
@@ -80,6 +81,7 @@ class Run:
         if identity is None:
             keep = max(self.state.limits.retention, self.state.limits.question_ttl)
             identity = Identity(self.ticket.operation if self.ticket else secrets.token_hex(16), keep)
+            identity.preview = preview(self.terms.arguments) if self.terms.arguments else ""
         elif self.ticket is not None and (self.terms.keyed or self.task):
             identity.id = self.ticket.operation
         self.channel.tags["nonstick.operation.id"] = identity.id
