@@ -1,4 +1,4 @@
-"""HAProxy in plain round-robin, with nothing that ties a client to a replica."""
+"""Balancers in plain round-robin, with nothing that ties a client to a replica."""
 
 from contextlib import ExitStack, contextmanager
 
@@ -16,6 +16,14 @@ def haproxy(folder, replicas):
         f"listen mcp\n  bind 127.0.0.1:{port}\n  balance roundrobin\n{servers}"
     )
     return Process(program("haproxy"), "-db", "-f", config, port=port)
+
+
+def nginx(folder, http, port):
+    """nginx with the given contents of its `http` block."""
+    paths = "".join(f"{kind}_temp_path .; " for kind in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi"))
+    main = "daemon off; master_process off; pid nginx.pid; events {}"
+    (folder / "nginx.conf").write_text(f"{main} http {{ access_log off; {paths}\n{http}\n}}")
+    return Process(program("nginx"), "-e", "stderr", "-p", folder, "-c", "nginx.conf", port=port)
 
 
 @contextmanager

@@ -9,8 +9,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.harness.processes import Process, eventually, free_port, serve
-from tests.harness.programs import program
+from tests.harness.balancer import nginx
+from tests.harness.processes import eventually, free_port, serve
 from tests.harness.wire import Wire, messages
 
 APP = Path(__file__).with_name("app.py")
@@ -58,15 +58,10 @@ async def test_while_draining_it_is_not_ready_but_still_serves():
 async def test_a_silent_tool_outlasts_the_read_timeout_of_nginx(tmp_path):
     with serve(APP) as process:
         port = free_port()
-        paths = "".join(f"{kind}_temp_path .; " for kind in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi"))
-        (tmp_path / "nginx.conf").write_text(
-            f"daemon off; master_process off; pid nginx.pid; events {{}} http {{ access_log off; {paths}"
-            f"server {{ listen 127.0.0.1:{port}; location / {{ proxy_read_timeout 2s; proxy_http_version 1.1; "
-            f"proxy_pass http://127.0.0.1:{process.port}; }} }} }}"
-        )
+        proxy = f"proxy_read_timeout 2s; proxy_http_version 1.1; proxy_pass http://127.0.0.1:{process.port};"
         await Wire(process.url).request("server/discover")
-        with Process(program("nginx"), "-e", "stderr", "-p", tmp_path, "-c", "nginx.conf", port=port) as nginx:
-            assert (await Wire(nginx.url).call("wait", {"seconds": 5})).text == "waited"
+        with nginx(tmp_path, f"server {{ listen 127.0.0.1:{port}; location / {{ {proxy} }} }}", port) as front:
+            assert (await Wire(front.url).call("wait", {"seconds": 5})).text == "waited"
 
 
 SERVER = "from nonstick import Server\nserver = Server('x')\n"
