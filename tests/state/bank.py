@@ -7,7 +7,7 @@ from pathlib import Path
 
 from nonstick import Context, Limits, Server
 
-server = Server("bank", limits=Limits(lease=float(os.environ.get("LEASE", 2))))
+server = Server("bank", limits=Limits(lease=float(os.environ.get("LEASE", 2)), task_attempts=2))
 
 
 async def effect(order: str, step: str, key: str) -> str:

@@ -92,6 +92,20 @@ async def test_a_killed_replicas_tasks_are_taken_over_past_their_finished_steps(
             assert bank.steps("unsafe") == "reserve charge ship"
 
 
+async def test_attempts_are_bounded_and_cancelling_a_dead_replicas_task_hides_no_doubt(bank):
+    with bank.replica(slow=True) as a:
+        calls = [await bank.begin(a, order, task=True, retry=True) for order in ("doomed", "unwanted")]
+        doomed, unwanted = [(await call).result["taskId"] for call in calls]
+        await Wire(a.url, capabilities=TASKS).request("tasks/cancel", taskId=unwanted)
+    with bank.replica(slow=True) as b:
+        assert reason((await polled(Wire(b.url, capabilities=TASKS), unwanted))["result"]) == "outcome_unknown"
+        await eventually(lambda: bank.steps("doomed") == "reserve charge charge")
+    with bank.replica() as c:
+        failed = await polled(Wire(c.url, capabilities=TASKS), doomed)
+        assert (failed["status"], failed["error"]["message"]) == ("failed", "The task was interrupted 2 times.")
+    assert (bank.steps("doomed"), bank.steps("unwanted")) == ("reserve charge charge", "reserve charge")
+
+
 async def test_a_replica_paused_past_its_lease_cannot_overwrite_its_successor(bank):
     with bank.replica(slow=True) as a, bank.replica() as b:
         taken, left = await bank.begin(a, "taken", retry=True), await bank.begin(a, "left")

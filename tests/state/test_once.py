@@ -9,7 +9,7 @@ from nonstick._store.location import open_store
 from tests.harness.processes import eventually
 from tests.harness.wire import YES
 
-from .replicas import Basket, agreed, operation, reason
+from .replicas import Basket, agreed, operation, ops, reason
 
 ORDER = {"order": 1}
 
@@ -22,10 +22,11 @@ def buy(provider):
     return buy
 
 
-async def seconds_left(pair, reply):
+async def seconds_left(pair, id):
     store = open_store(pair.store)
     try:
-        return (await store.get(f"operation/{operation(reply.result)}")).ttl
+        await store.sweep()
+        return (await store.get(f"operation/{id}")).ttl
     finally:
         await store.close()
 
@@ -162,6 +163,19 @@ async def test_a_receipt_outlives_its_basket_and_its_state(pair, basket, provide
     assert (await pair.b.call("checkout", basket, requestState="long expired")).text == "receipt-1"
 
 
+async def test_without_once_a_repeated_confirmation_still_gets_the_receipt_of_a_closed_basket(pair, basket, provider):
+    @pair.tool
+    async def checkout(basket: Handle[Basket], ctx: Context) -> str:
+        await basket.close()
+        await ctx.confirm("Pay?")
+        return await ctx.step("charge", provider.charge)
+
+    answer, another = [(await pair.a.call("checkout", basket)).answered(YES) for _ in range(2)]
+    for wire in (pair.a, pair.b):
+        assert (await wire.call("checkout", basket, **answer)).text == "receipt-1"
+    assert "No such Basket" in (await pair.b.call("checkout", basket, **another)).text
+
+
 async def test_a_half_done_operation_whose_handle_is_gone_says_not_to_start_over(pair, basket, provider):
     @pair.tool(once="basket")
     async def checkout(basket: Handle[Basket], ctx: Context) -> bool:
@@ -179,10 +193,18 @@ async def test_a_half_done_operation_whose_handle_is_gone_says_not_to_start_over
     assert "already carried out 'charge'" in reply.text
 
 
-async def test_success_is_kept_for_a_day(pair, buy):
-    pair.tool(buy, once="order")
-    await pair.a.call("buy", ORDER)
-    assert await seconds_left(pair, await pair.b.call("buy", ORDER | {"line": 1})) == pytest.approx(86400, abs=100)
+@pytest.mark.parametrize(("once", "seconds"), [("order", 86400), (True, 300)])
+async def test_doubt_is_kept_for_ever_and_success_for_a_day_or_without_a_key_five_minutes(
+    pair, buy, provider, once, seconds
+):
+    pair.tool(buy, once=once)
+    provider.errors.append(TimeoutError())
+    id = operation((await pair.a.call("buy", ORDER)).result)
+    assert await seconds_left(pair, id) is None
+    await ops("resolve", id, "--happened", "paid", "--store", pair.store)
+    assert await seconds_left(pair, id) > 86400
+    assert (await pair.b.call("buy", ORDER)).text == "paid"
+    assert await seconds_left(pair, id) == pytest.approx(seconds, abs=100)
 
 
 @pytest.mark.parametrize("limits", [{"retention": 0.2}])
@@ -198,7 +220,8 @@ async def test_success_is_kept_as_long_as_a_handle_that_names_it_and_then_forgot
 
     for tool in ("typed", "loaded"):
         await pair.a.call(tool, basket)
-        assert await seconds_left(pair, await pair.b.call(tool, basket | {"tip": 1})) == pytest.approx(3600, abs=100)
+        conflict = await pair.b.call(tool, basket | {"tip": 1})
+        assert await seconds_left(pair, operation(conflict.result)) == pytest.approx(3600, abs=100)
 
     async def run_again():
         return (await pair.b.call("buy", ORDER)).text == "receipt-2"

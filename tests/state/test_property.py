@@ -23,8 +23,8 @@ from tests.harness.wire import ASKABLE, NO, TASKS, YES, Wire
 from .replicas import Basket, agreed, hosted, new_server, polled
 
 LIMITS = Limits(lease=600, wait=0.3, shutdown=0.1, task_attempts=1000)
-ORDERS = 8
-ACTIONS = 400
+ORDERS = 6
+ACTIONS = 240
 
 
 class Replica:

@@ -130,6 +130,13 @@ async def test_an_edit_reaches_a_listener_on_the_other_replica_but_not_another_u
         assert [(await anext(heard))["params"]["uri"]] == wanted["resourceSubscriptions"]
 
 
+def test_the_default_store_is_refused_on_a_public_address(tmp_path):
+    # An address reserved for documentation, which could not be bound even if the refusal were missing.
+    command = [sys.executable, "-m", "nonstick", "serve", SHOP, "--host", "192.0.2.1", "--port", "0"]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=PATIENCE)
+    assert done.returncode == 2 and "NONSTICK_STORE" in done.stderr
+
+
 async def test_lifetimes_can_be_set_and_an_expired_handle_is_like_an_unknown_one(shop, module_store_url):
     env = {"NONSTICK_STORE": module_store_url, "SHOP_LEDGER": shop.ledger}
     with serve(SHOP, env=env | {"SHOP_BASKET_TTL": 0.5, "SHOP_STATE_TTL": 0.001}) as brief:

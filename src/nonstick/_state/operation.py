@@ -39,7 +39,9 @@ def operation_key(id: str) -> str:
 
 def step_key(record: Record, slot: str) -> str:
     step = record.steps.get(slot)
-    return digest(record.nonce, slot, record.attempt if step is None else step.attempt)
+    attempt = record.attempt if step is None else step.attempt
+    # Without `once`, a handler may ask for a key before its record has been read.
+    return digest(record.nonce, slot, attempt if record.arguments else 0)
 
 
 def retention(record: Record, limits: Limits) -> tuple[float | None, str | None]:

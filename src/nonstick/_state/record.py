@@ -51,7 +51,7 @@ class Record(msgspec.Struct, omit_defaults=True):
     server: str
     name: str
     caller: str = ""
-    arguments: str = ""
+    arguments: str = ""  # their digest, for a `once` operation
     preview: str = ""
     began: float = 0
     keep: float = 0

@@ -61,9 +61,14 @@ async def _prepare(run: Run, needs: Sequence[Need]) -> Json | None:
     responses = mapping(run.request.params, "inputResponses")
     valid = await _read_ticket(run)
     once, ticket = run.terms.identity is not None, run.ticket
-    if not once and not (ticket and ticket.recorded):
-        await _load(valid, needs)
-        return None
+    recorded = ticket is not None and ticket.recorded
+    if not once and not recorded:
+        try:
+            await _load(valid, needs)
+            return None
+        except ToolError:
+            if ticket is None:  # with one, an earlier copy of this round may have succeeded and closed the handle
+                raise
     operation = run.operation
     body = run.task is not None or (once and not (run.terms.detach and run.wants_task))
     while True:
@@ -71,7 +76,7 @@ async def _prepare(run: Run, needs: Sequence[Need]) -> Json | None:
         if settled is not None:
             return settled
         try:
-            await _load(valid and (once or operation.version != ABSENT), needs)
+            await _load(valid and (once or not recorded or operation.version != ABSENT), needs)
         except (ToolError, ProtocolError) as error:
             if await operation.changed():
                 continue
