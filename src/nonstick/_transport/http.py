@@ -89,7 +89,9 @@ class HTTPApp:
             exchange.extra += preflight(headers)
             return b"", None
         if path != ENDPOINT:
-            return self._elsewhere(scope, exchange, path)
+            if path not in service.beside:
+                return self._elsewhere(scope, exchange, path)
+            service = service.beside[path]
 
         traffic.enter(exchange)
         if self._auth is not None:
@@ -98,6 +100,8 @@ class HTTPApp:
         session = exchange.session = headers.get(b"mcp-session-id", b"").decode("latin-1")
         if method != "POST":
             return await _other_method(service, exchange, method)
+        if service.shortcut is not None and (early := await service.shortcut(exchange)) is not None:
+            return early
         reply = await answer(service, exchange, decode(await exchange.read()))
         if exchange.session is not session:
             exchange.extra.append((b"mcp-session-id", exchange.session.encode()))
@@ -127,7 +131,8 @@ class HTTPApp:
             )
             exchange.extra.append((b"www-authenticate", challenge.encode()))
         elif error.status in (429, 503):
-            exchange.extra.append((b"retry-after", b"1"))
+            wait = error.data.get("retryAfter") if type(error.data) is dict else None
+            exchange.extra.append((b"retry-after", b"%d" % (wait if type(wait) is int and wait > 0 else 1)))
         elif error.status == 405:
             exchange.extra.append((b"allow", b"POST"))
         elif error.status in (408, 413):

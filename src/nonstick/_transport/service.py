@@ -3,9 +3,10 @@
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from typing import Any
 
 from .._protocol.envelope import encode
-from .._protocol.errors import unavailable
+from .._protocol.errors import ProtocolError, unavailable
 from .._protocol.headers import Mirror
 from .._protocol.messages import OLD_REVISIONS, REVISION, Caller, Channel, Handler, Headers, Json
 from .._state.state import State
@@ -26,6 +27,9 @@ class Service:
     streams: int = 0
     # What `notifications/cancelled` can reach, by session, issuer, subject and request id.
     cancellable: dict[tuple[object, ...], Channel] = field(default_factory=dict)
+    # Over HTTP: further endpoints by path, and what may answer a POST before its body is read and decoded.
+    beside: dict[str, "Service"] = field(default_factory=dict)
+    shortcut: Callable[[Any], Awaitable[tuple[bytes, ProtocolError | None] | None]] | None = None
 
     @contextmanager
     def stream(self, peer: "Peer") -> Iterator[None]:
