@@ -1,3 +1,5 @@
+import base64
+import tracemalloc
 from typing import Literal
 
 import pytest
@@ -116,3 +118,15 @@ async def test_prompts_and_completion(server):
         assert (await complete("days", ""))["values"] == []
         many = await complete("street", "A")
         assert (len(many["values"]), many["values"][0], many["total"], many["hasMore"]) == (100, "A0 Oslo", 150, True)
+
+
+async def test_a_made_up_cursor_is_not_kept(server):
+    server.tool(lambda: None, name="only")
+    async with hosted(server) as wire:
+        tracemalloc.start()
+        for letter in b"abcdefghij":
+            cursor = base64.urlsafe_b64encode(b"after " + bytes([letter]) * 1_000_000).decode()
+            assert len((await wire.request("tools/list", cursor=cursor)).result["tools"]) == 1
+        kept = tracemalloc.take_snapshot().filter_traces([tracemalloc.Filter(True, "*/catalogue.py")])
+        tracemalloc.stop()
+    assert sum(trace.size for trace in kept.traces) < 1_000_000

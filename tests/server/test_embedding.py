@@ -116,3 +116,34 @@ async def test_middleware_wraps_in_order_and_may_change_refuse_or_add(server):
             listed = (await wire.request("tools/list")).result
             assert ([tool["name"] for tool in listed["tools"]], listed["cacheScope"]) == (["open"], "private")
     assert seen[:2] == [("tools/call", "blue"), ("tools/call", None)]
+
+
+async def test_publishing_opens_no_lifespan_and_works_inside_one(server, events):
+    await server.resource_updated("news://today")
+    assert events == []
+
+    @server.lifespan
+    async def announce():
+        await server.resource_updated("news://today")
+        yield
+
+    async with asyncio.timeout(30), server:
+        assert events == ["open"]
+
+
+async def test_behind_middleware_that_replays_the_body_for_ever(server):
+    @server.tool
+    async def slow():
+        await asyncio.sleep(0.3)
+        return "done"
+
+    async def replaying(scope, receive, send):
+        event, replays = await receive(), iter(range(10_000))
+
+        async def replay():
+            return event if next(replays, None) is not None else {"type": "http.disconnect"}
+
+        await server(scope, replay, send)
+
+    async with server, hosted(replaying, lifespan="off") as wire:
+        assert (await wire.call("slow")).text == "done"

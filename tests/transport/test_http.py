@@ -205,6 +205,8 @@ async def test_abandoned_calls_are_cancelled_and_leave_nothing():
         ({}, "notes-svc:9100", False),
         ({}, "localhost.example.com", False),
         ({}, "[::1]:9", True),
+        ({}, "0.0.0.0:8000", True),
+        ({}, "10.0.0.5.example.com", False),
         ({"public_url": "http://notes-svc:9100"}, "notes-svc:9100", True),
         ({"allowed_hosts": ["notes-svc"]}, "Notes-SVC:9100", True),
         ({"allowed_hosts": "a, notes-svc:9100"}, "notes-svc:9101", False),
@@ -236,7 +238,13 @@ async def test_one_origin_list_drives_cors_and_the_origin_check():
 
 @pytest.mark.parametrize(
     "setting",
-    [{"public_url": "example.com"}, {"allowed_hosts": "https://a"}, {"allowed_origins": "a.com"}, {"store": "x"}],
+    [
+        {"public_url": "example.com"},
+        {"allowed_hosts": "https://a"},
+        {"allowed_origins": "a.com"},
+        {"allowed_origins": "https://*.a.com"},
+        {"store": "x"},
+    ],
 )
 def test_a_bad_setting_says_what_a_good_one_looks_like(setting):
     with pytest.raises(ValueError, match=r"must (look like|be)"):

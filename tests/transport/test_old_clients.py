@@ -194,3 +194,34 @@ async def test_what_is_not_served_says_so(store):
     bare = Server("bare")
     async with hosted(bare) as new:
         assert (await (await initialized(new.url)).send(None, method="GET")).status == 405
+
+
+async def test_a_question_that_timed_out_is_withdrawn(store):
+    async with hosted(build(store, limits=Limits(question_ttl=0.2))) as new:
+        question, withdrawal, _ = (await (await initialized(new.url, token="a")).call("interview")).messages
+    assert (withdrawal["method"], withdrawal["params"]) == ("notifications/cancelled", {"requestId": question["id"]})
+
+
+async def test_a_slow_greeting_still_gives_a_session(store):
+    server = build(store, limits=Limits(keep_alive=0.01))
+
+    @server.middleware
+    async def slow(request, call_next):
+        await asyncio.sleep(0.3)
+        return await call_next(request)
+
+    async with hosted(server) as new:
+        assert (await initialized(new.url, token="a")).greeting.headers["Mcp-Session-Id"]
+
+
+async def test_a_subscription_that_could_not_be_kept_is_refused(store):
+    server = build(store)
+
+    @server.resource("vault://key")
+    async def key(ctx: Context):
+        return str(await ctx.confirm("Open it?"))
+
+    async with hosted(server) as new:
+        wire = await initialized(new.url, token="a")
+        for uri in ("vault://key", "news://" + "x" * 10_000):
+            assert (await wire.request("resources/subscribe", uri=uri)).error["code"] == -32602

@@ -78,3 +78,10 @@ async def test_a_client_of_2024_subscribes(child):
     await child.read()
     child.send(OLD, "tools/call", name="publish")
     assert {"uri": "news://today"} in [(await child.read()).get("params") for _ in range(2)]
+
+
+async def test_a_response_is_never_answered(child):
+    child.write({"jsonrpc": "2.0", "id": None, "error": {"code": -32700, "message": "What?"}})
+    child.write({"jsonrpc": "2.0", "id": "late", "result": {"action": "accept"}})
+    id = child.send(OLD, "ping")
+    assert [reply["id"] for reply in (await child.finish())[0]] == [id]

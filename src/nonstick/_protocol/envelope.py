@@ -62,6 +62,10 @@ def message_id(message: Any) -> RequestId | None:
     raise ProtocolError(INVALID_REQUEST, 'The "id" must be a string or an integer.')
 
 
+def is_response(message: Any) -> bool:
+    return type(message) is dict and "method" not in message and ("result" in message or "error" in message)
+
+
 def parts(message: Json) -> tuple[str, Json, Json]:
     """The method, params and `_meta` of a request or notification."""
     method = message.get("method")

@@ -53,6 +53,8 @@ class Shelf(Generic[E]):
 
     def page(self, cursor: object, caller: Caller, complete: Callable[[Json, bool], Json]) -> Prebuilt:
         view = _after(cursor), frozenset(entry.key for entry in self._guarded if not entry.shown_to(caller))
+        if view[0] and view[0] not in self.entries:  # a client's own text, of any length, is not worth keeping
+            return Prebuilt(complete(self._build(*view), self.varies))
         if view not in self._pages:
             if len(self._pages) >= _CACHED_PAGES:
                 del self._pages[next(iter(self._pages))]

@@ -132,5 +132,7 @@ def _message(value: Any) -> Json:
         return dict(wire(value))
     if not (isinstance(value, dict) and "role" in value):
         return {"role": "user", "content": block(value)}
+    if value["role"] not in ("user", "assistant"):
+        raise ValueError(f"A message's role must be 'user' or 'assistant': the protocol has no {value['role']!r}.")
     content = value["content"]
     return {"role": value["role"], "content": wire(content) if isinstance(content, dict | list) else block(content)}

@@ -1,11 +1,12 @@
 """What a handler can do besides return. Declare a parameter of this type to be given one."""
 
-from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Generator, Mapping
 from contextlib import AbstractAsyncContextManager
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypeVar, overload
 
 from pydantic import BaseModel
+from pydantic_core import to_jsonable_python
 
 from .._protocol.envelope import log_level
 from .._protocol.messages import LOG_LEVEL_KEY, LOG_LEVELS, Caller, Json, Request, declares
@@ -25,6 +26,29 @@ Model = TypeVar("Model", bound=BaseModel)
 
 def resource_topic(uri: str) -> str:
     return f"resource {uri}"
+
+
+class _Consent(Coroutine[Any, Any, bool]):
+    """A plain coroutine is true, so `if ctx.confirm(...)` without its `await` would go ahead unasked."""
+
+    def __init__(self, asking: Coroutine[Any, Any, bool]) -> None:
+        self._asking = asking
+
+    def __bool__(self) -> bool:
+        self._asking.close()
+        raise TypeError("Nobody has been asked yet. Put `await` before the question, in an `async def` handler.")
+
+    def __await__(self) -> Generator[Any, None, bool]:
+        return self._asking.__await__()
+
+    def send(self, value: Any) -> Any:
+        return self._asking.send(value)
+
+    def throw(self, *error: Any) -> Any:
+        return self._asking.throw(*error)
+
+    def close(self) -> None:
+        self._asking.close()
 
 
 class Context:
@@ -62,17 +86,17 @@ class Context:
         value: T = self._provided[lifespan]
         return value
 
-    async def confirm(self, message: str) -> bool:
+    def confirm(self, message: str) -> Coroutine[Any, Any, bool]:
         """Ask the user for a yes, which counts for this exact message and no other."""
-        return await self._run.ask(questions.confirmation(message))
+        return _Consent(self._run.ask(questions.confirmation(message)))
 
     async def ask(self, message: str, model: type[Model], key: str | None = None) -> Model | None:
         """Ask the user to fill in a flat model; None if they decline. With a `key`, a client may answer in advance."""
         return await self._run.ask(questions.form(message, model, key))
 
-    async def open_url(self, message: str, url: str, key: str | None = None) -> bool:
+    def open_url(self, message: str, url: str, key: str | None = None) -> Coroutine[Any, Any, bool]:
         """Ask the user to visit a page. True says that they agreed to, not that they finished there."""
-        return await self._run.ask(questions.visit(message, url, key))
+        return _Consent(self._run.ask(questions.visit(message, url, key)))
 
     async def sample(
         self, messages: Any, *, max_tokens: int = 1024, key: str | None = None, **options: Any
@@ -136,7 +160,8 @@ class Context:
             raise ValueError(f"Unknown log level {level!r}. Use one of: {', '.join(LOG_LEVELS)}.")
         wanted = self.request.meta.get(LOG_LEVEL_KEY)
         if wanted is not None and log_level(level) >= log_level(wanted):
-            params = {"level": level, "data": content.wire(data)} | ({"logger": logger} if logger else {})
+            data = to_jsonable_python(data, bytes_mode="base64", fallback=str)
+            params = {"level": level, "data": data} | ({"logger": logger} if logger else {})
             await self.request.notify("notifications/message", params)
 
     async def resource_updated(self, uri: str) -> None:

@@ -13,9 +13,19 @@ from .._state.handles import Handle, Kind
 from .._state.rounds import execute
 from .._state.run import Run, Terms
 from .._state.state import State
+from .._upstream.errors import RemoteError
 from .content import wire
 from .context import Context
 from .signature import Signature
+
+# What a handler does not mean to raise. Another server's error is not ours to give: it may say that nothing was done.
+MISLEADING = (RemoteError, SystemExit)
+
+
+def unexpected(error: BaseException) -> RuntimeError:
+    failure = RuntimeError(f"The handler let a {type(error).__name__} through.")
+    failure.__cause__ = error
+    return failure
 
 
 class Options(TypedDict, total=False):
@@ -43,7 +53,9 @@ class Entry:
     def __init__(self, function: Callable[..., Any], options: Options, raw_schema: Json | None = None) -> None:
         if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
             raise TypeError("a handler returns one result; report progress with ctx.progress instead of yield")
-        self.name = self.key = options.get("name") or function.__name__
+        self.name = self.key = options.get("name") or getattr(function, "__name__", "")
+        if not self.name:
+            raise TypeError("it has no name of its own; give one with name=")
         self.signature = Signature(function, raw_schema)
         self.scopes = scope_set(options.get("scopes", ()))
         self.visible = options.get("visible")
@@ -82,11 +94,14 @@ class Entry:
         values = self.signature.bind(arguments, handles)
 
         async def body() -> Json:
-            if self._blocking:
-                return finish(await around.state.invoke(self._function, **values))
-            return finish(await self._function(**values))
+            try:
+                if self._blocking:
+                    return finish(await around.state.invoke(self._function, **values))
+                return finish(await self._function(**values))
+            except MISLEADING as error:
+                raise unexpected(error) from error
 
-        if self._plain:
+        if self._plain and not handles:
             return await body()
         run = Run(around.state, request, terms(values) if terms else Terms(self.name, blocking=self._blocking))
         context = Context(run, around.kinds, around.provided)

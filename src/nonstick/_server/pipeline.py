@@ -1,5 +1,6 @@
 """What surrounds every call of a service: observation, middleware, and the form of results and errors."""
 
+import asyncio
 import logging
 from collections.abc import Sequence
 
@@ -7,6 +8,7 @@ from .._protocol.errors import INTERNAL_ERROR, INVALID_PARAMS, ProtocolError, To
 from .._protocol.messages import SERVER_INFO_KEY, Handler, Json, Middleware, Prebuilt, Request
 from .._state.state import State
 from .._store.base import StoreError
+from .entries import unexpected
 from .telemetry import observers
 from .tools import failure
 
@@ -43,15 +45,23 @@ def pipeline(state: State, info: Json, middleware: Sequence[Middleware], core: H
             raise
         except StoreError as error:
             raise state.outage(error) from None
+        except asyncio.CancelledError as error:
+            if (task := asyncio.current_task()) is None or task.cancelling():
+                raise
+            return stamp(_failed(request, unexpected(error)), info)  # it awaited a task that was cancelled
         except Exception as error:
-            if request.method == "tools/call":
-                return stamp(failure(request, error), info)
-            if isinstance(error, ToolError):
-                raise ProtocolError(INVALID_PARAMS, str(error)) from None
-            log.exception("A request failed.")
-            raise ProtocolError(INTERNAL_ERROR, "Internal error. The server's log has the details.") from None
+            return stamp(_failed(request, error), info)
 
     return _chain(observers(), call)
+
+
+def _failed(request: Request, error: Exception) -> Json:
+    if request.method == "tools/call":
+        return failure(request, error)
+    if isinstance(error, ToolError):
+        raise ProtocolError(INVALID_PARAMS, str(error)) from None
+    log.error("A request failed.", exc_info=error)
+    raise ProtocolError(INTERNAL_ERROR, "Internal error. The server's log has the details.") from None
 
 
 async def _thaw(request: Request, call_next: Handler) -> Json:

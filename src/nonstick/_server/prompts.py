@@ -18,4 +18,7 @@ class Prompt(Completing):
         return super().listing() | {"arguments": arguments}
 
     async def get(self, around: Surroundings, request: Request) -> Json:
-        return await self._run(around, request, mapping(request.params, "arguments"), prompt_result)
+        given, required = mapping(request.params, "arguments"), self.signature.schema.get("required", ())
+        # Hosts show arguments as a form, and send a field that was left blank as "".
+        filled = {name: value for name, value in given.items() if value != "" or name in required}
+        return await self._run(around, request, filled, prompt_result)

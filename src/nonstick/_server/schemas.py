@@ -31,6 +31,16 @@ class _Untitled(GenerateJsonSchema):
     def field_title_should_be_set(self, schema: Any) -> bool:
         return False
 
+    def datetime_schema(self, schema: Any) -> Json:
+        return self._zoned(super().datetime_schema(schema), schema)
+
+    def time_schema(self, schema: Any) -> Json:
+        return self._zoned(super().time_schema(schema), schema)
+
+    def _zoned(self, described: Json, schema: Any) -> Json:
+        """These formats promise a time zone, and clients throw away a result that lacks it."""
+        return described if self.mode == "validation" or schema.get("tz_constraint") == "aware" else {"type": "string"}
+
     def sort(self, value: Json, parent_key: str | None = None) -> Json:
         return value
 

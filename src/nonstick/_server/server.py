@@ -13,6 +13,7 @@ from .._protocol.errors import UNAUTHORIZED, ProtocolError
 from .._protocol.messages import ANONYMOUS, Caller, Handler, Middleware
 from .._state.handles import Kind
 from .._state.owners import check_rule
+from .._state.state import State
 from .._transport.exchange import Emit, Receive, Scope
 from .._transport.http import HTTPApp
 from .._transport.lifecycle import Lifecycle
@@ -157,8 +158,14 @@ class Server:
         await self._publish(list_topic(kind))
 
     async def _publish(self, topic: str) -> None:
-        async with self._serving() as service:
-            await service.state.events.publish(topic)
+        """Where the server is not running, this needs the store alone: no lifespan opens, and no task is taken."""
+        if (service := self._lifecycle.current()) is not None:
+            return await service.state.events.publish(topic)
+        state = State(self._settings)
+        try:
+            return await state.events.publish(topic)
+        finally:
+            await state.close()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Emit) -> None:
         await self._http(scope, receive, send)

@@ -9,6 +9,7 @@ from typing import Annotated, Any, get_args, get_origin, get_type_hints
 
 from pydantic import BaseModel, ConfigDict, Field, PydanticUserError, TypeAdapter, ValidationError, with_config
 from pydantic.fields import FieldInfo
+from pydantic_core import SchemaValidator
 from typing_extensions import TypedDict
 
 from .._protocol.envelope import decode, encode
@@ -21,8 +22,12 @@ from .context import Context
 from .schemas import Header, RawSchema, schema_of
 
 _CONFIG = ConfigDict(extra="forbid", allow_inf_nan=False)
-_SAFE_MODULES = ("builtins", "typing", "types", "datetime", "decimal", "enum", "uuid", "pathlib")
-_WRONG_TYPE = ("_type", "_parsing", "none_required")
+_SAFE_MODULES = ("builtins", "typing", "types", "collections.abc", "datetime", "decimal", "enum", "uuid", "pathlib")
+_WRONG_TYPE = ("_type", "_parsing", "none_required", "literal_error", "enum")
+_COLLECTIONS = ("list", "tuple", "set", "frozenset", "dict", "deque")
+# Collecting every fault of a large input takes seconds and gigabytes, so only a small one gets the full report.
+_SMALL = 4096
+_MOST_FAULTS = 1000
 
 
 class Signature:
@@ -33,13 +38,16 @@ class Signature:
         hints = _hints(function, parameters)
         self.returns = hints["return"]
         self.context = next((name for name in parameters if hints[name] in (Context, Context | None)), None)
+        if self.context is None and hints.get("ctx") is Any:
+            raise TypeError("a client would have to send ctx; write `ctx: Context`, or give it another type")
         self.fields: dict[str, Any] = {}
         self._open = False
         for name, parameter in parameters.items():
             if parameter.kind is parameter.VAR_KEYWORD and raw is not None:
                 self._open = True
             elif parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
-                raise TypeError(f"parameter {name!r} has no name that a client could give; use ordinary parameters")
+                fix = "use ordinary parameters, and functools.wraps in a decorator"
+                raise TypeError(f"parameter {name!r} has no name that a client could give; {fix}")
             elif name != self.context:
                 self.fields[name] = _field(hints[name], parameter.default)
 
@@ -57,12 +65,15 @@ class Signature:
             try:
                 self.mirrors = find_mirrors(self.schema)
             except PydanticUserError as error:
-                cause = error.message.partition(". ")[0]
-                raise TypeError(f"{cause}; parameters must be JSON data, and ctx.get gives other objects") from None
+                raise TypeError(_advice(error)) from None
 
     @cached_property
     def _adapter(self) -> TypeAdapter[Json]:
         return TypeAdapter(with_config(_CONFIG)(TypedDict("Arguments", self.fields)))  # type: ignore[operator]
+
+    @cached_property
+    def _impatient(self) -> SchemaValidator:
+        return SchemaValidator(_failing_fast(self._adapter.core_schema), _use_prebuilt=False)
 
     @cached_property
     def schema(self) -> Json:
@@ -74,9 +85,13 @@ class Signature:
             if problem := self._raw.problem(arguments):
                 raise ToolError(f"Invalid arguments. {problem}. Correct this and call again.")
             return {name: value for name, value in arguments.items() if self._open or name in self.fields}
+        text = encode(arguments)
+        validator = self._adapter.validator if len(text) < _SMALL else self._impatient
         try:
-            values: Json = self._adapter.validator.validate_json(encode(arguments), context=handles)
+            values: Json = validator.validate_json(text, context=handles)
         except ValidationError as error:
+            if error.error_count() > _MOST_FAULTS:
+                raise ToolError(f"Invalid arguments: {error.error_count()} faults. Follow the input schema.") from None
             if (repaired := self._repaired(arguments, error)) is not None:
                 handles.clear()
                 return self.bind(repaired, handles)
@@ -117,10 +132,36 @@ def _hints(function: Callable[..., Any], parameters: Any) -> dict[str, Any]:
 def _field(hint: Any, default: object) -> Any:
     if default is inspect.Parameter.empty:
         return hint
+    if default is None and hint is not Any and get_origin(hint) is not Annotated:  # as in `note: str = None`
+        hint = hint | None
     return Annotated[hint, default if isinstance(default, FieldInfo) else Field(default=default)]
 
 
+def _failing_fast(node: Any) -> Any:
+    """A copy of a core schema, whose collections stop at their first faulty item."""
+    if type(node) in (list, tuple):
+        return type(node)(map(_failing_fast, node))
+    if type(node) is not dict:
+        return node
+    data = ("default", "expected") if type(node.get("type")) is str else ()
+    copy = {key: value if key in data else _failing_fast(value) for key, value in node.items()}
+    return copy | {"fail_fast": True} if node.get("type") in _COLLECTIONS else copy
+
+
 def _may_fail(part: object) -> bool:
-    if isinstance(part, type):
-        return not issubclass(part, BaseModel) and part.__module__ not in _SAFE_MODULES
-    return isinstance(part, Header) or (isinstance(part, FieldInfo) and part.json_schema_extra is not None)
+    """Whether it may have no schema, which would break the whole list, or may hold a header mark."""
+    if isinstance(part, type) and issubclass(part, BaseModel):
+        return not part.__pydantic_complete__
+    if isinstance(kind := get_origin(part) or part, type):
+        return kind in (type, Callable) or kind.__module__ not in _SAFE_MODULES
+    alias = hasattr(kind, "__value__") or hasattr(kind, "__supertype__")
+    return alias or isinstance(part, Header) or (isinstance(part, FieldInfo) and part.json_schema_extra is not None)
+
+
+def _advice(error: PydanticUserError) -> str:
+    if error.code == "class-not-fully-defined":
+        return "a model in its parameters names a type that does not exist yet; define that type above it"
+    cause = error.message.partition(". ")[0].rstrip(".")
+    if error.code == "typed-dict-version":
+        return cause
+    return f"{cause}; parameters must be JSON data or nonstick's Context, and ctx.get gives other objects"

@@ -18,7 +18,7 @@ from .._state.state import State
 from .._store.base import StoreError
 from .apps import tool_view
 from .content import ToolOutput, wire
-from .entries import Entry, Options, Surroundings
+from .entries import MISLEADING, Entry, Options, Surroundings, unexpected
 from .once import RETRY_SAFE, identify
 
 _HINTS = {
@@ -84,9 +84,14 @@ class Tool(Entry):
             raise missing_capability("extensions", TASKS)
         try:
             if self._plain and not self._blocking:
-                return self._output.result(await self._function(**self.signature.bind(arguments, [])))
+                handles: list[Handle[Any]] = []
+                values = self.signature.bind(arguments, handles)
+                if not handles:  # one inside a dataclass or an alias is seen only now
+                    return self._output.result(await self._function(**values))
             terms = partial(self._terms, around.state, request)
             return await self._run(around, request, arguments, self._output.result, terms)
+        except MISLEADING as error:
+            return failure(request, unexpected(error))
         except (ProtocolError, StoreError):
             raise
         except Exception as error:
@@ -109,6 +114,8 @@ class Tool(Entry):
 def failure(request: Request, error: Exception) -> Json:
     """The result of a call that raised. In a task, an unexpected exception makes the task fail instead."""
     in_task = isinstance(request._channel, TaskChannel)
+    if isinstance(error, ExceptionGroup) and all(type(each) is ToolError for each in error.exceptions):
+        error = error.exceptions[0]  # from a task group
     if isinstance(error, Refusal):
         if in_task and error.crashed:
             raise ProtocolError(INTERNAL_ERROR, str(error), {ERROR_KEY: error.reason} | error.details)

@@ -4,7 +4,7 @@ import logging
 from typing import Any
 
 from .._protocol import envelope
-from .._protocol.eras import BATCHES
+from .._protocol.eras import BATCHES, old_error
 from .._protocol.errors import INTERNAL_ERROR, INVALID_REQUEST, ProtocolError
 from .._protocol.headers import check_mirrors, check_route, check_version
 from .._protocol.messages import OLD_REVISIONS, REVISION, VERSION_KEY, Json, Request, RequestId
@@ -21,12 +21,12 @@ log = logging.getLogger("nonstick")
 
 
 async def answer(service: Service, peer: Peer, message: Any) -> Reply:
-    id = None
+    id = request = None
     try:
         if type(message) is list:
             return await _batch(service, peer, message)
         id = envelope.message_id(message)
-        if "method" not in message and ("result" in message or "error" in message) and service.old_clients:
+        if envelope.is_response(message) and service.old_clients:
             await old_calls.take_response(service, peer, message)
             return b"", None
         method, params, meta = envelope.parts(message)
@@ -45,7 +45,11 @@ async def answer(service: Service, peer: Peer, message: Any) -> Reply:
         return envelope.encode_result(id, result), None
     except Exception as error:
         failure = public_error(service, error)
-        return envelope.encode_error(id, failure), failure
+        try:
+            body = envelope.encode_error(id, failure)
+        except (TypeError, ValueError) as unencodable:
+            body = envelope.encode_error(id, failure := public_error(service, unencodable))
+        return body, old_error(failure) if request and request.revision != REVISION else failure
 
 
 def public_error(service: Service, error: Exception) -> ProtocolError:

@@ -108,8 +108,9 @@ class Exchange(Peer):
         while not self.abandoned:
             try:
                 async with asyncio.timeout(limits.stream_keep_alive if self.subscribed else limits.keep_alive):
-                    if (await self.receive())["type"] == "http.disconnect":
-                        self.abandon()
+                    while (await self.receive())["type"] != "http.disconnect":
+                        await asyncio.sleep(_TICK)  # middleware that replays the body may do so for ever, at once
+                    self.abandon()
             except TimeoutError:
                 if self.can_stream:
                     await self._stream(b":\n\n")

@@ -11,6 +11,7 @@ Pairs = list[tuple[bytes, bytes]]
 
 _LOOPBACK = ("localhost", "127.0.0.1", "[::1]")
 _HOST = re.compile(r"(\[[0-9a-f:.]+\]|[a-z0-9._*-]+)(:[0-9]{1,5})?")
+_ADDRESS = re.compile(r"\[.*\]|[0-9]{1,3}(\.[0-9]{1,3}){3}")  # only a name can be rebound
 _REMEMBERED = 256
 
 
@@ -23,8 +24,8 @@ class Guard:
             if not _HOST.fullmatch(host):
                 raise ValueError(f"Allowed host {host!r} must look like notes-svc, notes-svc:9100 or *.example.com.")
         for origin in self._origins - {"*"}:
-            if not _HOST.fullmatch(origin.partition("://")[2]):
-                raise ValueError(f"Allowed origin {origin!r} must look like https://app.example.com, with no path.")
+            if "*" in origin or not _HOST.fullmatch(origin.partition("://")[2]):
+                raise ValueError(f"Allowed origin {origin!r} must look like https://app.example.com: no path, no *.")
         if public_url:
             url = urlsplit(public_url.lower())
             if url.scheme not in ("http", "https") or not (found := _HOST.fullmatch(url.netloc)) or url.query:
@@ -37,7 +38,7 @@ class Guard:
         host = (sent or b"").decode("latin-1").lower()
         name = found[1] if (found := _HOST.fullmatch(host)) else None
         wildcards = tuple(each[1:] for each in self._hosts if each.startswith("*"))
-        if name is None or not (host in self._hosts or name in self._hosts or name.endswith(wildcards)):
+        if name is None or not ({host, name} & self._hosts or name.endswith(wildcards) or _ADDRESS.fullmatch(name)):
             fix = "Set NONSTICK_PUBLIC_URL, or add it to NONSTICK_ALLOWED_HOSTS."
             raise ProtocolError(FORBIDDEN, f"Host {quoted(host)} is not served. {fix}")
         if len(self.known_hosts) < _REMEMBERED:

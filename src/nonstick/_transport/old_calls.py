@@ -27,6 +27,7 @@ from .service import Peer, Service
 
 _SAME_QUESTION = 5
 _SUBSCRIPTIONS = 100
+_URI_LENGTH = 8192
 
 log = logging.getLogger("nonstick")
 
@@ -106,8 +107,14 @@ async def _ask(state: State, peer: Peer, question: Json, revision: str) -> Json:
     if peer.abandoned:
         raise _UnansweredError("The client left.")
     peer.can_stream = True
-    response = await relay.ask(state, peer.caller, lambda id: peer.send(eras.old_question(question, revision, id)))
-    if response is None:
+    withdrawal: Json = {}
+
+    async def put(id: str) -> None:
+        withdrawal["requestId"] = id
+        await peer.send(eras.old_question(question, revision, id))
+
+    if (response := await relay.ask(state, peer.caller, put)) is None:
+        await peer.send({"jsonrpc": "2.0", "method": "notifications/cancelled", "params": withdrawal})
         why = "the server is restarting" if state.draining.is_set() else "its time ran out"
         raise _UnansweredError(f"A question was not answered, because {why}. Call again to be asked again.")
     if not isinstance(response.get("result"), dict):
@@ -126,6 +133,7 @@ async def discover(service: Service, request: Request) -> Json:
 
 
 async def _initialize(service: Service, peer: Peer, request: Request) -> Json:
+    peer.can_stream = False  # a stream's headers would leave before the session id is known
     request.revision = eras.negotiate(request.params.get("protocolVersion"))
     id = eras.session_id(request.revision, mapping(request.params, "capabilities"))
     request.capabilities = eras.read_session(id).capabilities
@@ -153,7 +161,8 @@ async def _set_level(service: Service, peer: Peer, request: Request) -> Json:
 
 
 async def _subscribe(service: Service, peer: Peer, request: Request) -> Json:
-    uri = string(request.params, "uri")
+    if len(uri := string(request.params, "uri")) > _URI_LENGTH:
+        raise ProtocolError(INVALID_PARAMS, f"A subscription's URI may have {_URI_LENGTH} characters.")
 
     async def ignore(message: Json) -> None:
         pass
@@ -163,7 +172,9 @@ async def _subscribe(service: Service, peer: Peer, request: Request) -> Json:
         if len(chosen.uris) > _SUBSCRIPTIONS:
             raise ProtocolError(INVALID_PARAMS, f"A client may have {_SUBSCRIPTIONS} subscriptions. End one first.")
 
-    await service.call(replace(request, method="resources/read", params={"uri": uri}, _channel=Channel(ignore)))
+    read = await service.call(replace(request, method="resources/read", params={"uri": uri}, _channel=Channel(ignore)))
+    if read.get("resultType") == "input_required":
+        raise ProtocolError(INVALID_PARAMS, "A resource that asks a question when read cannot be followed.")
     return await _prefer(service, peer, add)
 
 

@@ -9,7 +9,7 @@ from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any, BinaryIO
 
-from .._protocol.envelope import decode, encode_error, too_large
+from .._protocol.envelope import decode, encode_error, is_response, too_large
 from .._protocol.errors import ProtocolError
 from .._protocol.messages import Caller
 from .._store.base import StoreError
@@ -99,7 +99,8 @@ class Connection:
             body, _ = await peer.serve(answer(self._service, peer, message)) or (b"", None)
             if method == "initialize":
                 self.session = peer.session
-            if body and not peer.abandoned:
+            # A reply to a response, such as a late answer, would be taken for the reply to a request with that id.
+            if body and not peer.abandoned and not is_response(message):
                 await self.write(body)
         finally:
             self._room.release()
