@@ -4,7 +4,7 @@ import os
 import re
 import time
 import urllib.request
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, AsyncIterator
 from email.utils import parsedate_to_datetime
 
 import aiohttp
@@ -17,6 +17,8 @@ from .._protocol.errors import quoted
 from .._protocol.sse import Event, EventTooLarge, Parser
 from .errors import ConnectError, ConnectionLost, InvalidReply, StatusError, Unauthorized
 from .link import Extra, Link, member, parse
+
+Body = bytes | AsyncIterator[bytes] | None
 
 JSON_OR_EVENTS = {"Content-Type": "application/json", "Accept": "application/json, text/event-stream"}
 EVENTS = {"Accept": "text/event-stream"}
@@ -73,7 +75,7 @@ class Web:
     async def close(self) -> None:
         await self._session.close()
 
-    async def open(self, method: str, url: URL, headers: Extra, body: bytes | None = None) -> ClientResponse:
+    async def open(self, method: str, url: URL, headers: Extra, body: Body = None) -> ClientResponse:
         """A response, which the caller must release. `url` is always of the address's own origin."""
         address, challenges, redirects = self._address, 0, 0
         while True:
@@ -133,7 +135,7 @@ class Web:
         cause = f"it answered HTTP {response.status}.{explanation(body) or advice}"
         return kind(self._name, cause, response.status, retry_after(response))
 
-    async def _send(self, method: str, url: URL, headers: CIMultiDict[str], body: bytes | None) -> ClientResponse:
+    async def _send(self, method: str, url: URL, headers: CIMultiDict[str], body: Body) -> ClientResponse:
         if self._session.closed:
             raise ConnectError(self._name, "the connection has been closed.")
         try:

@@ -1,0 +1,27 @@
+"""`nonstick gateway`."""
+
+import argparse
+from functools import partial
+from pathlib import Path
+
+from .._gateway.app import Gateway
+from .._gateway.document import ConfigError
+from . import hosting
+from .main import CommandError
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("config", metavar="CONFIG", help='a JSON or TOML file that has "mcpServers" or "servers"')
+    hosting.configure(parser)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    return hosting.host(partial(_load, arguments.config, arguments.stdio), arguments)
+
+
+def _load(path: str, alone: bool) -> Gateway:
+    try:
+        return Gateway(Path(path), alone=alone)
+    except ValueError as error:
+        text = f"{path}: {error}" if isinstance(error, ConfigError) else str(error)
+        raise CommandError(text if text.isprintable() else repr(text)[1:-1]) from None

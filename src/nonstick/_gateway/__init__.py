@@ -1,0 +1,1 @@
+"""The gateway: servers that already exist, behind one stateless endpoint."""

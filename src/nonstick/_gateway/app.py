@@ -1,0 +1,151 @@
+"""A config as an ASGI app: the merged endpoint, one for each upstream, and the two pages for operators."""
+
+import asyncio
+import ipaddress
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from dataclasses import replace
+from importlib.metadata import version
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from .._auth.verifier import scope_set
+from .._protocol.envelope import encode
+from .._protocol.errors import ProtocolError
+from .._protocol.messages import ANONYMOUS, Caller, Json, Middleware, Request
+from .._server.settings import listed, serves_old_clients, setting, state_settings
+from .._state.state import State
+from .._transport.exchange import Emit, Receive, Scope
+from .._transport.http import ENDPOINT, HTTPApp
+from .._transport.service import Service
+from . import config, schema
+from .cache import Memory
+from .document import ConfigError
+from .metrics import Metrics, family
+from .pool import Targets
+from .rates import Rates
+from .relay import Job, Moved, Relay
+from .router import Router
+from .secrets import Scanner
+from .table import Table
+from .upstream import Shared, Upstream
+
+_PAGES = ("/metrics", "/upstreams")
+
+
+class Gateway:
+    """`alone` is for stdio, where the children belong to this one process."""
+
+    def __init__(self, path: Path, *, alone: bool = False) -> None:
+        self._config = found = config.load(path)
+        self._alone = alone
+        self._targets = {name: Targets(name, spec, f"{found.holder}.{name}") for name, spec in found.upstreams.items()}
+        if alone and any(targets.exchange for targets in self._targets.values()):
+            raise ConfigError(found.holder, "token exchange needs a caller's token, and stdio has none. Serve HTTP.")
+        self._scanner = Scanner(found.policy.secrets or schema.Secrets())
+        with config.blaming("expose"):
+            self._exposure = _exposure(found.policy)
+        self._old_clients = serves_old_clients(None)
+        self._settings = state_settings(found.policy.name, found.limits, None, None)
+        hosts, origins = listed("ALLOWED_HOSTS", None), listed("ALLOWED_ORIGINS", None)
+        self._http = HTTPApp(self._serving, found.auth, setting("PUBLIC_URL", None), hosts, origins)
+        self._metrics = Metrics()
+        self._upstreams: dict[str, Upstream] = {}
+
+    async def __call__(self, scope: Scope, receive: Receive, emit: Emit) -> None:
+        if scope.get("path") not in _PAGES or scope.get("method") != "GET" or not self._shows_pages(scope):
+            return await self._http(scope, receive, emit)
+        kind, body = b"application/json", encode(self._health())
+        if scope["path"] == "/metrics":
+            kind, body = b"text/plain; version=0.0.4; charset=utf-8", self._exposition().encode()
+        await emit({"type": "http.response.start", "status": 200, "headers": [(b"content-type", kind)]})
+        return await emit({"type": "http.response.body", "body": body})
+
+    @asynccontextmanager
+    async def _serving(self) -> AsyncIterator[Service]:
+        state, policy = State(self._settings), self._config.policy
+        relay = Relay(state, self._relayed)
+        shared = Shared(policy, state, relay, self._scanner, Rates(state), Memory(), self._metrics, self._alone)
+        specs, info = self._config.upstreams, {"name": policy.name, "version": version("nonstick")}
+        self._upstreams = {name: Upstream(name, spec, self._targets[name], shared) for name, spec in specs.items()}
+
+        def endpoint(upstreams: list[Upstream], middleware: list[Middleware], *, prefixed: bool) -> Service:
+            table = Table(upstreams, state, prefixed=prefixed)
+            return Router(table, shared, info, middleware, self._old_clients).service
+
+        service = endpoint(list(self._upstreams.values()), self._exposure, prefixed=True)
+        for name, upstream in self._upstreams.items():
+            service.beside[f"{ENDPOINT}/{name}"] = endpoint([upstream], [], prefixed=False)
+        try:
+            yield service
+        finally:
+            try:
+                await state.close()
+            finally:
+                await asyncio.gather(*(upstream.pool.close() for upstream in self._upstreams.values()))
+
+    async def _relayed(self, job: Job, request: Request) -> Json:
+        if job.upstream not in self._upstreams:
+            raise Moved(job.upstream, "the gateway replica that was asked has another config.")
+        return await self._upstreams[job.upstream].pool.serve(job, request)
+
+    def _local_caller(self) -> Caller:
+        """Whoever starts the process on stdio can read its config, so they have every scope."""
+        specs = self._config.upstreams.values()
+        scopes = [scope_set(each) for spec in specs for each in (spec.scopes, *spec.tool_scopes.values())]
+        return replace(ANONYMOUS, scopes=frozenset().union(*scopes))
+
+    def _state_reason(self) -> str | None:
+        specs = self._config.upstreams.items()
+        reasons = [f"The upstream {n}" for n, s in specs if s.once or s.shared is False or (s.command and not s.shared)]
+        return next(iter(reasons), "A rate limit" if self._config.policy.rate_limits else None)
+
+    def _shows_pages(self, scope: Scope) -> bool:
+        """A scraper comes by an address that nobody knew in advance. A page that rebinds DNS comes by a name."""
+        if not self._config.policy.metrics:
+            return False
+        host = dict(scope["headers"]).get(b"host", b"")
+        with suppress(ValueError):
+            ipaddress.ip_address(urlsplit("//" + host.decode()).hostname or "")
+            return True
+        with suppress(ProtocolError):
+            self._http._guard.check_host(host)
+            return True
+        return False
+
+    def _health(self) -> Json:
+        health = {}
+        for name, upstream in self._upstreams.items():
+            states = [replica.up for group in upstream.pool.groups.values() for replica in group]
+            up, down = states.count(True), states.count(False)
+            status = "degraded" if up and down else "up" if up else "down" if down else "untried"
+            health[name] = {"status": status, "up": up, "down": down, "sessions": len(upstream.pool.sessions.held)}
+        return health
+
+    def _exposition(self) -> str:
+        gauges = {
+            "up": "Replicas of an upstream that answered when last tried.",
+            "down": "Replicas of an upstream that did not.",
+            "sessions": "Children and sessions of an upstream that this process holds for callers.",
+        }
+        lines, health = list(self._metrics.lines()), self._health().items()
+        for name, about in gauges.items():
+            lines += family(f"upstream_{name}", "gauge", about, [({"upstream": n}, each[name]) for n, each in health])
+        return "".join(lines)
+
+
+def _exposure(policy: schema.Policy) -> list[Middleware]:
+    """It stands before the router, so policy sees each tool that it dispatches."""
+    if policy.expose == "all":
+        return []
+    from .._code.middleware import CodeMode
+    from .._search.middleware import ToolSearch
+
+    search = policy.search or schema.Search()
+    options: Json = {"pinned": search.pinned, "semantic": search.semantic} | (
+        {"model": search.model} if search.model else {}
+    )
+    try:
+        return [(ToolSearch if policy.expose == "search" else CodeMode)(**options)]
+    except ImportError as error:
+        raise ValueError(str(error)) from None

@@ -1,0 +1,121 @@
+"""What an upstream offers. A list is always fetched for the caller who asks; routing goes by the latest one."""
+
+import asyncio
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+
+from .._auth.sharing import Expiring, Flights
+from .._protocol.errors import METHOD_NOT_FOUND, ProtocolError, unavailable
+from .._protocol.messages import Json, Request
+from .._upstream.catalogue import objects, pages
+from .._upstream.link import member
+from .routed import Forward, Tool, errand, identity
+
+DISCOVER = "server/discover"
+# For each list: its member in a result, and the member that tells its items apart.
+LISTS = {
+    "tools/list": ("tools", "name"),
+    "prompts/list": ("prompts", "name"),
+    "resources/list": ("resources", "uri"),
+    "resources/templates/list": ("resourceTemplates", "uriTemplate"),
+    "skills/list": ("skills", "uri"),
+}
+
+_TRUSTED = 60
+_REMEMBERED = 3600
+_SKIPPED = 10
+
+
+@dataclass(slots=True)
+class Listing:
+    items: dict[str, Json] = field(default_factory=dict)
+    tools: dict[str, Tool] = field(default_factory=dict)
+    ttl: int = _TRUSTED * 1000
+    public: bool = True
+    offered: bool = True
+    at: float = field(default_factory=time.monotonic)
+
+
+class Catalogue:
+    def __init__(
+        self, name: str, call: Forward, admit: Callable[[Json], Tool | None], personal: Callable[[], bool], wait: float
+    ) -> None:
+        self._name = name
+        self._call = call
+        self._admit = admit
+        self._personal = personal
+        self._wait = wait
+        self._latest = Expiring[Listing]()
+        self._slow = Expiring[bool]()
+        self._fetches = Flights[Listing]()
+
+    async def offers(self, request: Request) -> Json:
+        return member((await self.known(DISCOVER, request)).items[DISCOVER], "capabilities")
+
+    async def known(self, method: str, request: Request) -> Listing:
+        """A recent list. While the upstream is down its last one stands, so that no name is routed elsewhere."""
+        listing = self._latest.get(self._key(method, request))
+        if listing is not None and time.monotonic() < listing.at + _TRUSTED:
+            return listing
+        try:
+            return await self.fetch(method, request)
+        except ProtocolError:
+            if listing is None:
+                raise
+            return listing
+
+    async def fetch(self, method: str, request: Request, *, fresh: bool = False) -> Listing:
+        """A slow upstream goes on starting, but holds up no further list until it has answered or had a rest."""
+        if not self._slow.get(self._key("", request)):
+            try:
+                async with asyncio.timeout(self._wait):
+                    flight = f"{method} {fresh} {identity(request.caller)}"
+                    return await self._fetches.join(flight, lambda: self._fetch(method, request, fresh))
+            except TimeoutError:
+                self._slow.put(self._key("", request), True, time.time() + _SKIPPED)
+        raise unavailable("upstream_unavailable", f"{self._name} did not answer {method} within {self._wait:g} s.")
+
+    def _key(self, method: str, request: Request) -> str:
+        return method + identity(request.caller) if self._personal() else method
+
+    async def _fetch(self, method: str, request: Request, fresh: bool) -> Listing:
+        listing = Listing()
+        try:
+            if method in LISTS and not await self._may_have(method, request):
+                listing.offered = False
+            else:
+                await self._fill(listing, method, request, fresh)
+        except ProtocolError as error:
+            if error.code != METHOD_NOT_FOUND or method == DISCOVER:
+                raise
+            listing.offered = False
+        key = self._key(method, request)
+        if method == "tools/list":
+            former = self._latest.get(key)
+            if former is not None and list(former.items.items()) == list(listing.items.items()):
+                listing.tools = former.tools
+            else:
+                listing.tools = {name: tool for name, item in listing.items.items() if (tool := self._admit(item))}
+        self._latest.put(key, listing, time.time() + _REMEMBERED)
+        self._slow.drop(self._key("", request))
+        return listing
+
+    async def _may_have(self, method: str, request: Request) -> bool:
+        """Some servers die of a method that they do not know. Others have tools and forget to say so."""
+        offers, family = await self.offers(request), method.partition("/")[0]
+        return (
+            family == "tools" or family in offers or f"io.modelcontextprotocol/{family}" in member(offers, "extensions")
+        )
+
+    async def _fill(self, listing: Listing, method: str, request: Request, fresh: bool) -> None:
+        ttls = []
+        async for page in pages(self._name, lambda p: self._call(replace(errand(request, method, p), fresh=fresh))):
+            if method == DISCOVER:
+                listing.items[DISCOVER] = page
+            else:
+                held_in, key = LISTS[method]
+                listing.items |= {item[key]: item for item in objects(page, held_in) if type(item.get(key)) is str}
+            ttls.append(ttl if type(ttl := page.get("ttlMs")) is int else 0)
+            listing.public = listing.public and page.get("cacheScope") == "public"
+        listing.ttl = min(ttls)

@@ -1,0 +1,74 @@
+"""A request on its way to one upstream, and what the gateway knows of the tool that it calls."""
+
+from collections.abc import AsyncIterator, Awaitable, Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from .._protocol.headers import Mirror
+from .._protocol.messages import Caller, Channel, Json, Request
+from .schema import RateLimit
+
+if TYPE_CHECKING:
+    from .._transport.exchange import Exchange
+
+# The requests that may ask questions.
+ASKING = ("tools/call", "prompts/get", "resources/read")
+LISTEN = "subscriptions/listen"
+ROUNDS = ("inputResponses", "requestState")
+
+
+@dataclass(frozen=True, slots=True)
+class Tool:
+    name: str  # the upstream's own
+    public: str  # with the prefix
+    listing: Json
+    mirrors: tuple[Mirror, ...]
+    read_only: bool
+    repeatable: bool  # the upstream says that a second call does no harm
+    keyed: bool  # the upstream honours idempotency keys
+    scopes: frozenset[str]
+    once: tuple[str, ...] | None  # the arguments that identify an operation; none means the client's key
+    rates: list[tuple[int, RateLimit]]
+
+
+@dataclass(slots=True)
+class Verbatim:
+    """A call whose body goes on as the bytes that came, and whose reply comes back the same way."""
+
+    exchange: "Exchange"
+    body: bytes | AsyncIterator[bytes]
+    reply: bytes | None = None
+    spent: bool = False  # a streamed body can be sent only once
+
+
+@dataclass(slots=True, repr=False, eq=False)
+class Routed(Request):
+    """Its names are the upstream's own."""
+
+    tool: Tool | None = None
+    group: str | None = None  # the value of the routing parameter, if that has URLs of its own
+    fresh: bool = False  # not to be answered from the cache
+    verbatim: Verbatim | None = None
+
+
+Forward = Callable[[Routed], Awaitable[Json]]
+Layer = Callable[[Routed, Forward], Awaitable[Json]]
+
+
+def routed(request: Request, params: Json, tool: Tool | None = None) -> Routed:
+    r = request
+    return Routed(r.method, params, r.id, r.meta, r.capabilities, r.revision, r.caller, r._headers, r._channel, tool)
+
+
+def errand(request: Request, method: str, params: Json) -> Routed:
+    """A request that the gateway makes for a caller, who hears nothing of it."""
+    r = request
+    return Routed(method, params, r.id, {}, r.capabilities, r.revision, r.caller, r._headers, Channel(ignore))
+
+
+def identity(caller: Caller) -> str:
+    return repr((caller.issuer, caller.subject))
+
+
+async def ignore(message: Json) -> None:
+    pass

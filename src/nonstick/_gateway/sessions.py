@@ -1,0 +1,132 @@
+"""One child process or upstream session for each caller, in the whole cluster.
+
+A row names the replica that holds it, and lapses unless that replica renews it. The others relay to the holder.
+"""
+
+import asyncio
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from .._auth.sharing import Flights
+from .._protocol.errors import unavailable
+from .._protocol.messages import Json, Request
+from .._state.digest import digest
+from .._state.lease import Lease
+from .._state.state import State
+from .._state.waiting import Backoff
+from .._store.base import ABSENT, StoreError, StoreFullError, Write
+from .._upstream.errors import ConnectError
+from .._upstream.link import Target
+from . import schema
+from .bridge import Bridge, Parking
+from .relay import Job, Moved, Relay
+from .routed import Routed, identity
+
+
+@dataclass(slots=True)
+class _Held:
+    bridge: Bridge
+    lease: Lease
+
+
+class Sessions:
+    def __init__(self, name: str, spec: schema.Upstream, relay: Relay, parking: Parking, alone: bool) -> None:
+        self.held: dict[str, _Held] = {}
+        self._name = name
+        self._spec = spec
+        self._state: State = parking.state
+        self._relay = relay
+        self._parking = parking
+        self._lookups = Flights[str]()
+        self._bridges: set[Bridge] = set()
+        # Unrelated gateways on one machine share the default store, and must not share children.
+        place = relay.id if alone else None if self._state.settings.store else os.getcwd()
+        self._kind = digest(name, spec.command, spec.env, spec.cwd, spec.url, spec.headers, place)
+
+    async def call(self, request: Routed, headers: dict[str, str], target: Callable[[], Target]) -> Json:
+        """`target` is where a session is made, if the caller has none."""
+        key = self._state.key("upstream", self._kind, request.group, identity(request.caller))
+        backoff = Backoff(2 * self._state.limits.lease)
+        while True:
+            holder = await self._lookups.join(key, lambda: self._holder(key, target))
+            try:
+                if holder == self._relay.id:
+                    return await self.serve(key, request, headers)
+                return await self._relay.call(holder, Job(self._name, headers, session=key), request)
+            except Moved:
+                if not await backoff.pause():
+                    raise
+
+    async def serve(self, key: str, request: Request, headers: dict[str, str]) -> Json:
+        if (held := self.held.get(key)) is None:
+            raise Moved(self._name, "its session is changing hands.")
+        try:
+            return await held.bridge(request, headers)
+        except ConnectError:
+            if self._spec.url and self.held.get(key) is held:  # so that the next one can be made at another URL
+                await asyncio.shield(self._end(key))
+            raise
+
+    async def close(self) -> None:
+        await asyncio.gather(*(bridge.connection.close() for bridge in self._bridges))
+
+    async def _holder(self, key: str, target: Callable[[], Target]) -> str:
+        try:
+            while (row := await self._state.store.get(key)) is None:
+                if await self._claim(key, target):
+                    return self._relay.id
+        except StoreError:
+            if key in self.held:
+                return self._relay.id
+            raise
+        if row.value.decode() != self._relay.id and key in self.held:
+            self._end(key)
+        return row.value.decode()
+
+    async def _claim(self, key: str, target: Callable[[], Target]) -> bool:
+        state, me = self._state, self._relay.id.encode()
+        await self._relay.appear()
+        tag, ttl = state.key("upstreams", self._kind), state.limits.lease
+        first = Write(key, ABSENT, me, ttl, tag=tag, limit=self._spec.max_sessions)
+        lease = Lease(state, key, first.version)
+        try:
+            if not (await state.store.write(first) and await lease.write(me, ttl, tag, hold=True)):
+                return False
+        except StoreFullError:
+            message = f"{self._name} has as many callers as its maxSessions allows. Try again when one has gone idle."
+            raise unavailable("overloaded", message) from None
+        if key in self.held:  # the lease lapsed, and nobody else took it
+            self.held[key].lease.drop()
+            self.held[key].lease = lease
+        else:
+            held = self.held[key] = _Held(Bridge(target(), self._spec, self._parking), lease)
+            self._bridges.add(held.bridge)
+            state.spawn(self._reap(key, held), daemon=True)
+        return True
+
+    async def _reap(self, key: str, held: _Held) -> None:
+        try:
+            while (left := self._spec.idle_timeout - held.bridge.idle) > 0:
+                await asyncio.sleep(left)
+        except asyncio.CancelledError:  # this replica is stopping: another need not wait for the lease to lapse
+            await self._release(held)
+            raise
+        if self.held.get(key) is held:
+            self._end(key)
+
+    def _end(self, key: str) -> asyncio.Task[None]:
+        held = self.held.pop(key)
+
+        async def end() -> None:
+            try:
+                await held.bridge.connection.close()
+                self._bridges.discard(held.bridge)
+            finally:
+                await self._release(held)
+
+        return self._state.spawn(end())
+
+    async def _release(self, held: _Held) -> None:
+        last = await held.lease.final(b"", None, None)
+        await self._state.store.write(Write(last.key, last.expect, None))
