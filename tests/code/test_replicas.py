@@ -6,11 +6,11 @@ from contextlib import suppress
 import aiohttp
 import pytest
 
-from nonstick import Auth, Caller, Client, Server
+from nonstick import Auth, Caller, Client, Context, Server
 from nonstick.extensions import CodeMode
 from tests.harness.processes import eventually
 from tests.harness.wire import NO, YES, Wire
-from tests.search.replicas import replicas
+from tests.search.replicas import Replicas, replicas
 
 pytest.importorskip("pydantic_monty", reason="the extra `code` is not installed")
 
@@ -142,6 +142,32 @@ async def test_after_a_step_up_the_script_goes_on_where_it_stopped(store_url):
     assert done == ["first", "second"]
 
 
+async def test_a_script_that_is_taken_up_after_its_state_has_lapsed_asks_afresh(store_url):
+    done = []
+
+    def replica(key):
+        server = Server("late", store=store_url, keys=key * 32)
+        server.middleware(CodeMode())
+        server.tool(lambda: done.append("first"), name="first")
+
+        @server.tool(once=True)
+        async def second(ctx: Context) -> bool:
+            return await ctx.confirm("Go on?")
+
+        return server
+
+    def leave(question):
+        raise InterruptedError
+
+    call = {"code": "await first()\nawait second()"}
+    async with Client(replica("a"), on_question=leave) as client:
+        with pytest.raises(InterruptedError):
+            await client.call("run_code", call, key="k")
+    async with Client(replica("b"), on_question=lambda _: True) as client:
+        assert (await client.call("run_code", call, key="k")).data is True
+    assert done == ["first"]
+
+
 async def test_a_cut_connection_does_not_stop_a_script_halfway(shop):
     code = "await fee(cents=11)\nawait fee(cents=12)"
     with shop.start(SHOP_CHARGE_SECONDS=0.5) as slow:
@@ -153,13 +179,14 @@ async def test_a_cut_connection_does_not_stop_a_script_halfway(shop):
     assert (shop.charges(11), shop.charges(12)) == (1, 1)
 
 
-async def test_a_replica_killed_during_a_call_leaves_doubt_not_a_second_charge(shop):
-    code = "await fee(cents=13)"
+async def test_a_replica_killed_during_a_call_leaves_doubt_not_a_second_charge(tmp_path):
+    shop, code = Replicas("code", f"sqlite:///{tmp_path}/store.db", tmp_path), "await fee(cents=13)"
     with shop.start(SHOP_CHARGE_SECONDS=60) as doomed:
         lost = asyncio.create_task(run(doomed, code))
         await eventually(lambda: shop.charges(13))
     with suppress(aiohttp.ClientError):
         await lost
-    reply = await run(shop.b, code)
+    with shop.start() as survivor:
+        reply = await run(survivor, code)
     assert reply.result["_meta"]["nonstick/error"] == "outcome_unknown" and "fee" in reply.text
     assert shop.charges(13) == 1

@@ -13,6 +13,17 @@ from nonstick.extensions import CodeMode
 pytest.importorskip("pydantic_monty", reason="the extra `code` is not installed")
 
 
+TASKS = """
+from asyncio import create_task
+import asyncio
+async def one(text):
+    return await note(text=text)
+tasks = [create_task(one("a")), asyncio.create_task(one("b"))]
+done, _ = await asyncio.wait(tasks, return_when=asyncio.ALL_COMPLETED)
+[await tasks[1] == "noted b", len(done)]
+"""
+
+
 class Size(BaseModel):
     size: int
 
@@ -66,6 +77,11 @@ async def test_search_gives_signatures_and_only_the_result_returns(tmp_path):
         ("await note(text='a')", "noted a"),
         ("print('a', 1)", "a 1\n"),
         ("print('a')\n[1]", "[1]\nPrinted:\na\n"),
+        ("list(map(str, filter(None, [0, hasattr(1, 'x'), 2])))", '["2"]'),
+        ("```python\nx = 1\nx\n```\n", "1"),
+        ("\ufeff\r\n    x = 1\r\n    x\r\n", "1"),
+        ("[[id, max, dir] for id, (max, dir) in [(1, (2, 3))]] + [[max(4, 5)]]", "[[1,2,3],[5]]"),
+        (TASKS, "[true,2]"),
         ("x = 1", "The script ran to its end. Its last line gave no value."),
         ("return await note(text='a')", "noted a"),
         ("import asyncio\nasync def main():\n  return await note(text='a')\nasyncio.run(main())", "noted a"),
@@ -143,6 +159,8 @@ async def test_a_mistake_fails_before_any_effect(tmp_path, mistake, said):
         ("x: list = [1]\nfor _ in range(60): x = [x, x]\nx", "output limit"),
         ("x: list = [1]\nfor _ in range(60): x = [x, x]\nawait eval('note(text=x)')", "memory limit"),
         ("x: list = []\nfor _ in range(500): x = [x]\nx", "nested"),
+        ("import time\nwhile True: time.time()", "moves only by sleeping"),
+        ("input()", "input is not in this subset"),
         ("len", "no JSON form"),
         ("10**2000", "too large"),
         ("open('{secret}').read()", "no files, network or environment"),

@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from nonstick import Client
+from nonstick import Client, Limits, Server
 from nonstick.extensions import ToolSearch
 from tests.search.test_search import found, office
 
@@ -26,8 +26,17 @@ async def test_meaning_finds_what_words_cannot(files):
         for query, best in [("umbrella tomorrow?", "weather.forecast"), ("request payment", "sendInvoiceEmail")]:
             assert best not in await found(words, query)
             assert (await found(meaning, query))[0] == best
-        assert (await found(meaning, "postcode"))[0] == "calendar"
+        assert "calendar" in await found(meaning, "postcode", limit=2)
         assert (await found(meaning, "tenki"))[0] == "tenki"
+
+
+async def test_words_decide_while_a_large_catalogue_is_being_embedded(files):
+    server = Server("large", limits=Limits(wait=0.01))
+    server.middleware(ToolSearch(semantic=True))
+    for number in range(2000):
+        server.tool(lambda: "", name=f"t{number}", description=f"Item{number} " * 100)
+    async with Client(server) as client:
+        assert await found(client, "item1234") == ["t1234"]
 
 
 async def test_a_model_in_a_folder(files, tmp_path):

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from .._client.retries import KEY, Safety, safety_of
-from .._protocol.errors import ERROR_KEY, ProtocolError, ToolError, error_result
+from .._protocol.errors import ERROR_KEY, INVALID_PARAMS, ProtocolError, ToolError, error_result
 from .._protocol.messages import CAPABILITIES_KEY, TASKS, Channel, Handler, Json, Request
 from .._search.view import read_only
 from .._state.answers import Question
@@ -23,6 +23,8 @@ _IN_DOUBT = ("outcome_unknown", "idempotency_key_in_progress")
 _TRY_AGAIN = (401, 403, 429, 503)
 _DONE, _FAILED, _OPEN = "succeeded", "failed", "did not finish"
 _LISTED = 20
+# Marks the refusal of a tool's own state, as when a script is taken up long after it paused.
+_LAPSED = "nonstick/lapsed"
 
 
 class Calls:
@@ -54,6 +56,9 @@ class Calls:
         params = first = {"name": tool["name"], "arguments": arguments}
         for round in range(_ROUNDS):
             result = await self._step(number, tool, params)
+            if result.get(_LAPSED) and safety_of(tool) is not Safety.UNSAFE:
+                params = first
+                continue
             if result.get("resultType") != "input_required":
                 break
             params = first | {name: result[name] for name in ("requestState",) if name in result}
@@ -112,7 +117,8 @@ class Calls:
                 self.refusal = result
                 self._writes.pop(number, None)
                 raise ToolError(result.message)
-            return _failure(result.message, result.data)
+            lapsed = result.code == INVALID_PARAMS and "requestState" in params
+            return _failure(result.message, result.data) | {_LAPSED: lapsed}
         assert result is not None
         return result
 

@@ -5,6 +5,7 @@ and each false alarm would cost the model a turn.
 """
 
 import ast
+import builtins
 import re
 from collections.abc import Sequence
 
@@ -14,8 +15,8 @@ _SHOWN = 10
 _FINDING = re.compile(r"^[^:\n]*:(\d+):\d+: \w+\[([\w-]+)\] (.*)$", re.MULTILINE)
 _QUOTED = re.compile(r"`([^`]*)`")
 _MISMATCH = re.compile(r"Expected `(.*)`, found `(.*)`")
+_UNKNOWN_TO_CHECKER = re.compile(r"Module `asyncio` has no member `(create_task|wait|Task|InvalidStateError|[A-Z_]+)`")
 _CERTAIN = {
-    "import-not-found",
     "invalid-syntax",
     "missing-argument",
     "too-many-positional-arguments",
@@ -28,13 +29,18 @@ _CERTAIN = {
 
 def mistakes(report: str, code: str, tools: Sequence[str]) -> list[str]:
     found = []
-    guarded = _guarded_calls(code)
+    guarded = _guarded_calls(code) if "[unresolved-reference]" in report else set()
     for line, rule, message in _FINDING.findall(report):
         subject = match[1] if (match := _QUOTED.search(message)) else ""
+        if _UNKNOWN_TO_CHECKER.fullmatch(message):
+            continue
         if rule == "unresolved-reference":
-            if (int(line), subject) in guarded:
+            # The checker does not know all of the sandbox's built-in functions: `map`, for one.
+            if (int(line), subject) in guarded or hasattr(builtins, subject):
                 continue
-            message += f". If it is a tool: {suggestion(subject, tools)}"
+            message += f", and no tool has that name. {suggestion(subject, tools)}"
+        elif rule == "import-not-found":
+            message += ". Tools need no import, and run_code's description lists the modules."
         elif rule == "too-many-positional-arguments" and subject in tools:
             message += ". Tools take keyword arguments."
         elif subject.startswith("CoroutineType"):

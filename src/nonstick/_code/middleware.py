@@ -3,6 +3,7 @@
 import asyncio
 import importlib.util
 import os
+import textwrap
 from collections.abc import Iterable
 from typing import Annotated, NamedTuple
 from weakref import WeakKeyDictionary
@@ -83,5 +84,13 @@ class CodeMode(Front):
 
         slots = self._slots.setdefault(state, asyncio.Semaphore(self._bounds.scripts))
         async with sandbox(state, slots, self._bounds) as opened:
-            round = Round(opened, self._bounds, arguments["code"], self._named(view).tools)
+            round = Round(opened, self._bounds, _unwrapped(arguments["code"]), self._named(view).tools)
             return await round.run(state, request, call_next)
+
+
+def _unwrapped(code: str) -> str:
+    """Models sometimes send a script as they would show it: in a Markdown fence, or indented."""
+    code = code.removeprefix("\ufeff").replace("\r\n", "\n")
+    if (fenced := code.strip()).startswith("```") and fenced.endswith("\n```"):
+        code = fenced.partition("\n")[2].removesuffix("```")
+    return textwrap.dedent(code) if code.lstrip("\n")[:1].isspace() else code

@@ -5,6 +5,8 @@ does not own, which can abort a process that is exiting.
 """
 
 import asyncio
+import builtins
+import re
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
@@ -68,7 +70,10 @@ class Sandbox:
             type_check_format="concise",
             os_policy={"datetime": "call_host", "sleep": "call_host", "random_start": "call_host"},
         )
-        feed = partial(self._stack.enter_context(checkout).feed_start, code, print_callback=self._print)
+        session = self._stack.enter_context(checkout)
+        for name in _shadowed(code):
+            session.feed_run(f"try:\n  {name} = {name}\nexcept NameError:\n  pass", skip_type_check=True)
+        feed = partial(session.feed_start, code, print_callback=self._print)
         try:
             stop = feed()
             while isinstance(stop, monty.FunctionSnapshot) and str(stop.function_name) == "import_stubs":
@@ -93,7 +98,18 @@ class Sandbox:
             return bounds.out_of_memory()
         if text.startswith("TimeoutError: feed time limit") or getattr(error, "timed_out", False):
             return bounds.out_of_run_time() if bounds.run_time < bounds.wall_time else bounds.out_of_wall_time()
+        if text.startswith("RuntimeError: suspension limit"):
+            return ScriptError("The script read the clock too often. It moves only by sleeping, so read it once.")
         if not isinstance(error, monty.MontyRuntimeError | monty.MontySyntaxError):
             return ScriptError(f"The script's interpreter stopped: {text[:_ERROR_LENGTH]}")
         lines = [f"line {frame.line}: {(frame.source_line or '').strip()[:200]}" for frame in error.traceback()[-3:]]
         return ScriptError("\n".join([f"The script failed: {error.display('type-msg')[:_ERROR_LENGTH]}", *lines]))
+
+
+def _shadowed(code: str) -> set[str]:
+    """Built-ins that name a loop's variable, and must first be made ordinary globals.
+
+    Monty 1.7 otherwise takes `id` for the built-in throughout `[id for id in ids]`, and gives no error.
+    """
+    targets = " ".join(re.findall(r"\bfor\b(?=([\w\s,()\[\]*]{1,200}?)\bin\b)", code))
+    return set(re.findall(r"\b[a-z]+\b", targets)) & vars(builtins).keys()

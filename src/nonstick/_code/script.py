@@ -6,6 +6,7 @@ their results are handed over in the order in which the calls were made.
 """
 
 import asyncio
+import builtins
 import hashlib
 import secrets
 import time
@@ -79,6 +80,8 @@ class Script:
 
     async def _call(self, stop: monty.FunctionSnapshot) -> monty.ExternalResult:
         name = str(stop.function_name)
+        if hasattr(builtins, name):
+            return {"exception": NameError(f"{name} is not in this subset of Python.")}
         if name not in self._functions:
             return {"exception": NameError(f"There is no tool {quoted(name)}. {suggestion(name, self._known)}")}
         function = self._functions[name]

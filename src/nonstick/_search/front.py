@@ -71,6 +71,8 @@ class Front(Builtin):
             if request.params.get("cursor") not in (None, ""):
                 raise ProtocolError(INVALID_PARAMS, "This list has one page. List again without a cursor.")
             view, hints = await views.of(request, call_next)
+            if self._model is not None:
+                _ = view.index  # a search is likely to follow, and embedding takes a while
             kept = [tool for tool in view.kept if tool["name"] not in self._own]
             return {"tools": [*(tool.listing for tool in self._own.values()), *kept]} | hints
         name = request.params.get("name") if request.method == "tools/call" else None

@@ -1,6 +1,7 @@
 """Ranking by meaning: a sentence-embedding model, run by ONNX Runtime."""
 
 import os
+import threading
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -16,11 +17,11 @@ from .text import Profile, first_sentence
 Vectors = NDArray[np.float32]
 
 _TOKENS = 128
-_BATCH = 32
+_BATCH = 16
 _CHOICES = 16
 _REMEMBERED = 100_000
 # How much the best match by words adds to a cosine.
-_WORDS = 0.15
+_WORDS = 0.1
 
 
 class Model:
@@ -33,13 +34,14 @@ class Model:
             options = onnxruntime.SessionOptions()
             options.add_session_config_entry("session.intra_op.allow_spinning", "0")
             self._session = onnxruntime.InferenceSession(_file(source, weights), options, ["CPUExecutionProvider"])
-            self.embed(["test"])
+            self.dimensions = self.embed(["test"]).shape[1]
         except Exception as error:  # each of the three libraries has errors of its own, with no common base
             raise ValueError(
                 f"Cannot load the embedding model {os.fspath(source)!r}: {first_sentence(str(error)).rstrip('.')}. "
                 "Give a name on Hugging Face, or a folder with tokenizer.json and onnx/model.onnx."
             ) from None
         self._known: dict[str, Vectors] = {}
+        self._lock = threading.Lock()
 
     def embed(self, texts: Sequence[str]) -> Vectors:
         encoded = self._tokenizer.encode_batch(texts, padding=Padding(), truncation=Truncation(_TOKENS))
@@ -52,12 +54,12 @@ class Model:
 
     def remembered(self, texts: Sequence[str]) -> Vectors:
         """Callers' catalogues mostly overlap, and so do a catalogue's versions."""
-        known = self._known = self._known if len(self._known) < _REMEMBERED else {}
-        new = sorted({text for text in texts if text not in known}, key=lambda text: (len(text), text))
-        for start in range(0, len(new), _BATCH):
-            batch = new[start : start + _BATCH]
-            known.update(zip(batch, self.embed(batch), strict=True))
-        return np.stack([known[text] for text in texts])
+        with self._lock:
+            if len(self._known) > _REMEMBERED:
+                self._known.clear()
+            if new := [text for text in texts if text not in self._known]:
+                self._known.update(zip(new, self.embed(new), strict=True))
+            return np.stack([self._known[text] for text in texts])
 
 
 class Meanings:
@@ -65,9 +67,18 @@ class Meanings:
 
     def __init__(self, model: Model, profiles: Sequence[Profile]) -> None:
         facets = [_facets(each) for each in profiles]
+        texts = [text for each in facets for text in each]
         self._model = model
         self._starts = np.cumsum([0, *map(len, facets)])[:-1]
-        self._vectors = model.remembered([text for texts in facets for text in texts])
+        self._vectors = np.empty((len(texts), model.dimensions), np.float32)
+        self._waiting = sorted(enumerate(texts), key=lambda row: len(row[1]))  # like lengths need the least padding
+
+    def learn(self) -> bool:
+        """Embed a batch, and say whether any are left. All at once could hold up a shutdown for minutes."""
+        rows, texts = zip(*self._waiting[-_BATCH:], strict=True)
+        self._vectors[list(rows)] = self._model.remembered(texts)
+        del self._waiting[-_BATCH:]
+        return bool(self._waiting)
 
     def best(self, query: str, by_words: dict[int, float], limit: int) -> list[int]:
         cosines = self._vectors @ self._model.embed([query])[0]
@@ -82,7 +93,8 @@ def _facets(tool: Profile) -> list[str]:
     """The whole first, then its parts."""
     actions = [choice for choice in tool.choices if " " in choice][:_CHOICES]
     parts = [tool.name, tool.title, first_sentence(tool.description), *(f"{tool.name}: {each}" for each in actions)]
-    return [f"{tool.name}: {tool.description}", *filter(None, parts)]
+    whole = f"{tool.name}. {tool.title}. {tool.description} {' '.join(tool.choices)} {tool.parameters}"
+    return [whole, f"{tool.name}: {tool.description}", *filter(None, parts)]
 
 
 def _file(source: str | os.PathLike[str], name: str) -> str:

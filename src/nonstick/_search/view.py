@@ -1,6 +1,5 @@
 """The tools that one caller is shown. They are listed again on every call, so no view outlives a permission."""
 
-import asyncio
 import difflib
 from collections.abc import Sequence
 from dataclasses import replace
@@ -13,14 +12,12 @@ from .._protocol.messages import Channel, Handler, Json, Request
 from .._state.state import State
 from .._upstream.catalogue import pages
 from .._upstream.link import member
-from .text import profile
-from .words import Words
+from .index import Index
 
 if TYPE_CHECKING:
     from .meaning import Model
 
 _VIEWS = 32
-_FUSED = 100
 
 
 def read_only(tool: Json) -> bool:
@@ -34,29 +31,12 @@ def suggestion(name: str, names: Sequence[str]) -> str:
     return f"Did you mean {quoted(close[0])}?" if close else "Use search_tools to find one."
 
 
-class _Index:
-    def __init__(self, tools: Sequence[Json], model: "Model | None") -> None:
-        profiles = [profile(tool) for tool in tools]
-        self._words = Words(profiles)
-        self._meanings = None
-        if model is not None and tools:
-            from .meaning import Meanings
-
-            self._meanings = Meanings(model, profiles)
-
-    def best(self, query: str, limit: int) -> list[int]:
-        if self._meanings is None:
-            return list(self._words.scores(query, limit))
-        return self._meanings.best(query, self._words.scores(query, _FUSED), limit)
-
-
 class View:
     def __init__(self, listed: list[Json], pinned: Sequence[str], model: "Model | None", state: State) -> None:
         self.listed = listed
         self._pinned = pinned
         self._model = model
         self._state = state
-        self._indexing: asyncio.Task[_Index] | None = None
 
     @cached_property
     def tools(self) -> dict[str, Json]:
@@ -72,13 +52,14 @@ class View:
     def _rows(self) -> list[Json]:
         return list(self.tools.values())
 
+    @cached_property
+    def index(self) -> Index:
+        return Index(self._rows, self._model, self._state)
+
     async def search(self, query: str, limit: int) -> list[Json]:
-        if self._indexing is None or (self._indexing.done() and self._indexing.exception()):
-            self._indexing = self._state.spawn(self._state.invoke(_Index, self._rows, self._model), daemon=True)
-        index = await asyncio.shield(self._indexing)
-        named = [self.tools[name] for name in dict.fromkeys(query.replace(",", " ").split()) if name in self.tools]
-        exact = named if len(named) == len(query.replace(",", " ").split()) else []
-        ranked = [self._rows[row] for row in await self._state.invoke(index.best, query, limit)]
+        names = dict.fromkeys(query.replace(",", " ").split())
+        exact = [self.tools[name] for name in names] if all(name in self.tools for name in names) else []
+        ranked = [self._rows[row] for row in await self.index.best(query, limit)]
         return [*exact, *(tool for tool in ranked if tool not in exact)][:limit]
 
 

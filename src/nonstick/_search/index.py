@@ -1,0 +1,48 @@
+"""One catalogue's indexes, built in the background when they are first wanted."""
+
+import asyncio
+import time
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from .._protocol.messages import Json
+from .._state.state import State
+from .text import Profile, profile
+from .words import Words
+
+if TYPE_CHECKING:
+    from .meaning import Meanings, Model
+
+_FUSED = 100
+
+
+class Index:
+    def __init__(self, tools: Sequence[Json], model: "Model | None", state: State) -> None:
+        self._state = state
+        self._words = state.spawn(state.invoke(_by_words, tools), daemon=True)
+        self._meanings = state.spawn(self._by_meaning(model), daemon=True) if model and tools else None
+        self._patience = time.monotonic() + state.limits.wait
+
+    async def best(self, query: str, limit: int) -> list[int]:
+        """Embedding a large catalogue takes minutes. Until that is done, words alone decide."""
+        _, words = await asyncio.shield(self._words)
+        if self._meanings is not None:
+            await asyncio.wait([self._meanings], timeout=self._patience - time.monotonic())
+            if self._meanings.done():
+                meanings = self._meanings.result()
+                return list(await self._state.invoke(lambda: meanings.best(query, words.scores(query, _FUSED), limit)))
+        return list(await self._state.invoke(words.scores, query, limit))
+
+    async def _by_meaning(self, model: "Model") -> "Meanings":
+        from .meaning import Meanings
+
+        profiles, _ = await asyncio.shield(self._words)
+        meanings: Meanings = await self._state.invoke(Meanings, model, profiles)
+        while await self._state.invoke(meanings.learn):
+            pass
+        return meanings
+
+
+def _by_words(tools: Sequence[Json]) -> tuple[list[Profile], Words]:
+    profiles = [profile(tool) for tool in tools]
+    return profiles, Words(profiles)
