@@ -97,3 +97,13 @@ def test_mistakes_get_advice_and_no_traceback(tmp_path, monkeypatch, source, arg
     assert advice in done.stderr
     assert "Traceback" not in done.stderr
     assert "hunter2" not in done.stderr
+
+
+async def test_a_file_in_a_package_may_import_its_siblings_in_any_way(tmp_path):
+    (package := tmp_path / "notes").mkdir()
+    (package / "__init__.py").touch()
+    (package / "names.py").write_text("NAME = 'notes'")
+    imports = "import names, nonstick, notes.names\nfrom .names import NAME\n"
+    (package / "app.py").write_text(imports + "server = nonstick.Server(NAME)")
+    with serve(package / "app.py") as process:
+        assert (await Wire(process.url).request("server/discover")).status == 200

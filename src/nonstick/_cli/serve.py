@@ -45,8 +45,12 @@ def _import(source: str) -> ModuleType:
     path = Path(source)
     if path.is_file():
         sys.path.insert(0, str(path.resolve().parent))
-        # A file may be named like a module that is already in use.
-        name = f"_served_{path.stem}" if path.stem in sys.modules else path.stem
+        root = next((each for each in path.resolve().parents if not (each / "__init__.py").is_file()), Path())
+        name = ".".join(path.resolve().relative_to(root).with_suffix("").parts)
+        if "." in name:  # it is in a package, which its imports may name
+            sys.path.append(str(root))
+        if name in sys.modules:  # a file may be named like a module that is already in use
+            name = f"_served_{path.stem}"
         if (spec := importlib.util.spec_from_file_location(name, path.resolve())) is None or spec.loader is None:
             raise CommandError(f"{source} is not a Python file. Its name must end in .py.")
         module = sys.modules[name] = importlib.util.module_from_spec(spec)
