@@ -23,8 +23,10 @@ from tests.harness.wire import ASKABLE, NO, TASKS, YES, Wire
 from .replicas import Basket, agreed, hosted, new_server, polled
 
 LIMITS = Limits(lease=600, wait=0.3, shutdown=0.1, task_attempts=1000)
-ORDERS = 6
-ACTIONS = 240
+TOOLS = ["stepped"] * 5 + ["whole"]
+FAULTS = ["die before", "die after", *["lose the write", "lose the reply", "freeze", "freeze"] * 4]
+ROUNDS = 4
+ACTIONS = 80
 
 
 class Replica:
@@ -33,7 +35,6 @@ class Replica:
     def __init__(self, world):
         self.world = world
         self.dead = False
-        self.faults = []
         self.server = new_server(world.name, world.url, limits=LIMITS, keys="k" * 32)
         self.server.handle(ttl=3600)(Basket)
         self.server.tool(self.create)
@@ -46,11 +47,17 @@ class Replica:
         write = store.write
 
         async def faulty(*writes):
-            fault = self.faults.pop() if self.faults else ""
+            world = self.world
+            fault = "" if world.calm or world.random.random() > 0.15 else world.random.choice(FAULTS)
+            if fault == "freeze":
+                await asyncio.to_thread(world.lapse)
+                await asyncio.sleep(0.08)
             self.dead |= fault == "die before"
             if self.dead or fault == "lose the write":
                 raise StoreError("unreachable")
-            made = await write(*writes)
+            world.writing.add(landing := asyncio.ensure_future(write(*writes)))
+            landing.add_done_callback(world.writing.discard)
+            made = await asyncio.shield(landing)
             self.dead |= fault == "die after"
             if self.dead or fault == "lose the reply":
                 raise StoreError("unreachable")
@@ -81,7 +88,9 @@ class Replica:
     async def effect(self, basket: str, step: str, key: str) -> str:
         """Only the shipper honours keys."""
         world, done = self.world, self.world.effects[basket, step]
-        fate = "fine" if world.calm else world.random.choice(["fine"] * 5 + ["declined", "lost", "unanswered"])
+        fate = "fine" if world.calm else world.random.choice(["fine"] * 8 + ["declined", "lost", "unanswered"])
+        if step == "ship" and not world.calm:
+            fate = world.random.choice(["fine", "declined", "unanswered"])
         await asyncio.sleep(world.random.random() * 0.02)
         if self.dead or fate == "lost":
             raise ConnectionError
@@ -108,7 +117,8 @@ class World:
             lapse,
             patch,
         )
-        self.calm = False
+        self.calm = True
+        self.writing = set()
         self.effects = defaultdict(list)
         self.replicas, self.calls, self.questions, self.tasks, self.funerals = [], [], [], [], []
 
@@ -163,6 +173,7 @@ class World:
         for replica in self.replicas:
             replica.dead = True
         await self.replace_the_dead(0)
+        await asyncio.gather(*self.writing, return_exceptions=True)
         async with AsyncExitStack() as stack:
             store = open_store(self.url)
             stack.push_async_callback(store.close)
@@ -172,8 +183,7 @@ class World:
                 for step in [each["step"] for each in operation["steps"] if each["status"] == "in doubt"]:
                     name = "charge" if step == "body" else step.partition("#")[0]
                     value = (receipt(basket, name),) if self.effects[basket, name] else None
-                    with suppress(doubts.ResolveError):  # a dead replica's last write may still be landing
-                        await doubts.resolve(store, operation["id"], step, value)
+                    await doubts.resolve(store, operation["id"], step, value)
         await self.replace_the_dead()
 
     async def act(self, orders):
@@ -188,13 +198,6 @@ class World:
             self.calls.append(asyncio.create_task(self.tend(*choose(self.tasks[-4:]))))
         elif draw < 0.8 and self.calls:
             choose(self.calls[-4:]).cancel()
-        elif 0.8 <= draw < 0.9:
-            await asyncio.to_thread(self.lapse)
-        elif 0.9 <= draw < 0.985:
-            fault = choose(["die before", "die after", *["lose the write", "lose the reply"] * 3])
-            choose(self.replicas).faults += [fault, *[""] * self.random.randrange(4)]
-        elif draw >= 0.985:
-            await self.settle_doubts()
         await self.replace_the_dead()
         await asyncio.sleep(0.004)
 
@@ -233,19 +236,18 @@ def lapse(store_url, request):
     return lapse
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("SEEDS", 2))))
+@pytest.mark.parametrize("seed", range(int(os.environ.get("SEEDS", 1))))
 async def test_no_history_repeats_an_effect_or_loses_a_result(store_url, lapse, monkeypatch, seed):
     world = World(seed, store_url, lapse, monkeypatch)
     try:
         await world.replace_the_dead()
-        orders = []
-        for turn in range(ACTIONS):
-            if turn % (ACTIONS // ORDERS) == 0:
-                await world.settle_doubts()
-                made = (await world.wire().call("create")).text
-                orders.append(("whole" if len(orders) % 3 == 2 else "stepped", made))
-            await world.act(orders[-2:])
-            assert all(len(done) <= 1 for done in world.effects.values()), dict(world.effects)
+        orders = [(tool, (await world.wire().call("create")).text) for tool in TOOLS * ROUNDS]
+        world.calm = False
+        for first in range(0, len(orders), len(TOOLS)):
+            for _ in range(ACTIONS):
+                await world.act(orders[first : first + len(TOOLS)])
+                assert all(len(done) <= 1 for done in world.effects.values()), dict(world.effects)
+            await world.settle_doubts()
         world.calm = True
         await world.settle_doubts()
         outcomes = await asyncio.gather(*world.calls, return_exceptions=True)
