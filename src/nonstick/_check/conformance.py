@@ -1,0 +1,115 @@
+"""The official conformance suite, run through round-robin over the replicas."""
+
+import asyncio
+import json
+import os
+import re
+import secrets
+import shutil
+import signal
+import tempfile
+from contextlib import suppress
+from datetime import UTC, datetime
+from pathlib import Path
+
+from .._protocol.headers import NAMED_BY
+from .._protocol.messages import REVISION, Json
+from .._upstream.link import parse
+from .baseline import SUITE
+from .clients import owner
+from .lists import items, offered, pages
+from .proxy import round_robin
+from .results import Result, Status, plural
+from .scene import Deployment, Scene
+
+_PACKAGE = "@modelcontextprotocol/conformance@0.2.0-alpha.12"
+_GROUP = "Official conformance suite"
+_FOLDER = re.compile(r"server-(.+)-(\d{4}-\d\d-\d\dT[\d-]+Z)")
+_FIXTURE = re.compile(
+    r"test[_:]|json_schema_2020_12_tool|greet$|slow_compute|failing_job|protocol_error_job|confirm_delete|multi_input"
+)
+_SECONDS = 900
+
+
+async def run_suite(deployment: Deployment) -> list[Result]:
+    if deployment.locked or not (npx := shutil.which("npx")):
+        return [_not_run(deployment.locked or "Node.js is not installed.", "The suite needs Node.js 22 or newer.")]
+    present, missed = await _names(deployment), list[tuple[str, str]]()
+
+    def seen(body: bytes) -> None:
+        message = parse(body) or {}
+        params = message.get("params", {})
+        name = params.get(NAMED_BY.get(message.get("method", ""), "")) or (
+            params.get("ref") and "test_prompt_with_arguments"
+        )
+        if isinstance(name, str) and _FIXTURE.match(name) and name not in present:
+            missed.append((datetime.now(UTC).strftime("%Y-%m-%dT%H-%M-%S-%f")[:-3] + "Z", name))
+
+    path = f"/{secrets.token_hex(16)}/mcp"
+    with tempfile.TemporaryDirectory() as folder:
+        async with round_robin(deployment, path, seen) as base:
+            output = await _run(
+                npx, "--yes", _PACKAGE, "server", "--url", base + path, "--requirements", REVISION, "-o", folder
+            )
+        runs = sorted(
+            (found[2], found[1], each) for each in Path(folder).iterdir() if (found := _FOLDER.fullmatch(each.name))
+        )
+        ends = [began for began, _, _ in runs[1:]] + ["9"]
+        results = [
+            _fold(deployment, name, each / "checks.json", {fixture for at, fixture in missed if began <= at < end})
+            for (began, name, each), end in zip(runs, ends, strict=False)
+        ]
+    return results or [_not_run(deployment.scrub.line(f"The suite did not start: {output[-400:]}"), "Use Node.js 22.")]
+
+
+async def _names(deployment: Deployment) -> set[str]:
+    scene = Scene(deployment)
+    async with scene.cleanup:
+        listed = [
+            each for method in offered(scene) for each in items(method, await pages(owner(scene), method, [scene.a]))
+        ]
+    names = {str(each.get("uri") or each.get("name")) for each in listed}
+    return names | {str(each["uriTemplate"]).replace("{id}", "123") for each in listed if "uriTemplate" in each}
+
+
+async def _run(*command: str) -> str:
+    pipe = asyncio.subprocess
+    process = await asyncio.create_subprocess_exec(
+        *command, stdin=pipe.DEVNULL, stdout=pipe.DEVNULL, stderr=pipe.PIPE, start_new_session=True
+    )
+    try:
+        return (await asyncio.wait_for(process.communicate(), _SECONDS))[1].decode(errors="replace")
+    except TimeoutError:
+        return f"it took over {_SECONDS} s."
+    finally:
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(process.pid, signal.SIGKILL)
+        await process.wait()
+
+
+def _fold(deployment: Deployment, scenario: str, file: Path, missing: set[str]) -> Result:
+    checks: list[Json] = json.loads(file.read_bytes()) if file.exists() else []
+    having = {
+        status: [each for each in checks if each["status"] == status] for status in ("FAILURE", "WARNING", "SUCCESS")
+    }
+    problems = [
+        f"{each['id']}: {each.get('errorMessage') or each['description']}"
+        for each in having["FAILURE"] + having["WARNING"]
+    ]
+    status: Status
+    if missing:
+        status, evidence = "not run", [f"It needs the suite's own fixtures: {', '.join(sorted(missing))}.", *problems]
+    elif problems:
+        status, evidence = "failed" if having["FAILURE"] else "warned", problems
+    elif having["SUCCESS"]:
+        status, evidence = "passed", [f"{plural(len(having['SUCCESS']), 'check')} passed."]
+    else:
+        status, evidence = "not run", ["The suite reached no conclusion."]
+    fix = (
+        f"For details: npx {_PACKAGE} server --url URL --scenario {scenario}" if status in ("failed", "warned") else ""
+    )
+    return Result(SUITE + scenario, _GROUP, scenario, status, tuple(map(deployment.scrub.line, evidence)), fix)
+
+
+def _not_run(why: str, fix: str) -> Result:
+    return Result(SUITE + "suite", _GROUP, "The official suite", "not run", (why,), fix)

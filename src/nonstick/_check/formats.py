@@ -1,0 +1,36 @@
+"""A report for programs: JSON and JUnit XML."""
+
+import json
+from dataclasses import asdict
+from xml.etree import ElementTree
+
+from .results import Report
+
+
+def as_json(report: Report) -> str:
+    summary = {"verdict": report.verdict, "exit_code": report.exit_code, "counts": report.counts}
+    return json.dumps(summary | asdict(report), indent=2) + "\n"
+
+
+def as_junit(report: Report) -> str:
+    """JUnit has no warnings, so one passes with its text as output. A known failure is skipped."""
+    root = ElementTree.Element("testsuites")
+    suite = ElementTree.SubElement(root, "testsuite", name="nonstick check", timestamp=report.started)
+    for result in report.results:
+        case = ElementTree.SubElement(
+            suite, "testcase", classname=result.group, name=result.id, time=str(result.seconds)
+        )
+        text = "\n".join([f"{result.status}: {result.title}", *result.evidence, result.fix and f"Fix: {result.fix}"])
+        if result.known or result.status == "not run":
+            ElementTree.SubElement(case, "skipped", message="Known failure. " * result.known + result.evidence[0])
+        elif result.status == "failed":
+            ElementTree.SubElement(case, "failure", message=result.evidence[0]).text = text
+        ElementTree.SubElement(case, "system-out").text = text
+    if report.obstacle:
+        case = ElementTree.SubElement(suite, "testcase", classname="Run", name="could-run")
+        ElementTree.SubElement(case, "error", message=report.obstacle)
+    for name, path in {"tests": ".", "failures": "failure", "errors": "error", "skipped": "skipped"}.items():
+        suite.set(name, str(len(suite.findall(f"testcase/{path}"))))
+    suite.set("time", str(report.seconds))
+    ElementTree.indent(root)
+    return ElementTree.tostring(root, encoding="unicode") + "\n"

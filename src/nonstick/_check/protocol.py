@@ -1,0 +1,124 @@
+"""Checks of the envelope and of both eras. They call no tool."""
+
+from .._protocol.errors import HEADER_MISMATCH, METHOD_NOT_FOUND, UNSUPPORTED_VERSION
+from .._protocol.messages import OLD_REVISIONS, REVISION, VERSION_KEY
+from .._upstream.link import member
+from .clients import Message, old_owner, owner
+from .exchange import Exchange
+from .scene import Failed, Group, Scene
+
+DISCOVER = Message("server/discover", {})
+
+_UNKNOWN = "1999-01-01"
+
+checks = Group("Protocol")
+
+
+def versions(discovered: Exchange) -> list[str]:
+    listed = discovered.result.get("supportedVersions")
+    return [str(version) for version in listed] if isinstance(listed, list) else []
+
+
+@checks.add(
+    "discover",
+    "Every replica answers server/discover alike",
+    f"Serve revision {REVISION} from one build on every replica.",
+    era=None,
+)
+async def discover(scene: Scene) -> None:
+    found = []
+    for replica in scene.replicas:
+        exchange = await owner(scene).send(replica, DISCOVER)
+        if REVISION not in versions(exchange) or not isinstance(exchange.result.get("capabilities"), dict):
+            raise Failed(f"{replica.name} does not offer {REVISION} and its capabilities: {exchange.said}.")
+        found.append((sorted(versions(exchange)), exchange.result["capabilities"]))
+        if found[-1] != found[0]:
+            raise Failed(f"{replica.name} offers other versions or capabilities than {scene.a.name}.")
+    scene.saw(f"It offers {', '.join(versions(exchange))}, with: {', '.join(found[0][1]) or 'no capabilities'}.")
+
+
+@checks.add(
+    "unsupported-version",
+    "An unknown revision is refused with the ones to use",
+    f"Answer HTTP 400 and error {UNSUPPORTED_VERSION}, with the revisions that you serve in data.supported.",
+)
+async def unsupported_version(scene: Scene) -> None:
+    message = Message("tools/list", {"_meta": {VERSION_KEY: _UNKNOWN}}, {"MCP-Protocol-Version": _UNKNOWN})
+    for replica in scene.replicas:
+        refusal = await owner(scene).send(replica, message, f"revision {_UNKNOWN}")
+        supported = member(refusal.error, "data").get("supported")
+        if (refusal.status, refusal.error.get("code")) != (400, UNSUPPORTED_VERSION):
+            raise Failed(f"Asked for revision {_UNKNOWN}, {replica.name} answered {refusal.said}.")
+        if not isinstance(supported, list) or REVISION not in supported:
+            raise Failed(f"The refusal from {replica.name} does not list {REVISION} in data.supported.")
+    scene.saw(f"Revision {_UNKNOWN} gets HTTP 400, error {UNSUPPORTED_VERSION} and the supported revisions.")
+
+
+@checks.add(
+    "revisions",
+    "Old and new clients end up on a revision that they speak",
+    "Answer initialize with the revision that was asked for, or another that has initialize, on every replica.",
+    era=None,
+)
+async def revisions(scene: Scene) -> None:
+    for asked in OLD_REVISIONS[:3]:
+        got = set()
+        for replica in scene.replicas:
+            opened = await old_owner(scene).initialize(replica, asked)
+            got.add(str(opened.result.get("protocolVersion")) if opened.ok else "")
+        if len(got) > 1:
+            raise Failed(f"A {asked} client gets {' or '.join(sorted(v or 'refused' for v in got))}, by replica.")
+        if not (revision := got.pop()):
+            scene.warn(f"A {asked} client is refused: {opened.said}.", "Serve initialize too, if you have old clients.")
+        elif revision not in OLD_REVISIONS:
+            raise Failed(f"A {asked} client is told to speak {revision}, which no client with initialize can.")
+        elif revision > asked:
+            scene.warn(f"A {asked} client is told to speak {revision}, and may hang up.")
+        else:
+            scene.saw(f"A {asked} client speaks {revision}.")
+    if "new" not in scene.deployment.eras:
+        raise Failed("A new client has to fall back to initialize.", f"Upgrade to an SDK that serves {REVISION}.")
+    scene.evidence.insert(0, f"A new client speaks {REVISION}.")
+
+
+@checks.add(
+    "old-session",
+    "An old client initializes on one replica and goes on at another",
+    "Keep no session in memory: use your SDK's stateless mode, or put `nonstick gateway` in front.",
+    era="old",
+    across=True,
+)
+async def old_session(scene: Scene) -> None:
+    for other in scene.others:
+        client = old_owner(scene)
+        await client.connect(scene.a, other)
+        method = "tools/list" if "tools" in scene.deployment.capabilities else "ping"
+        if not (served := await client.send(other, Message(method, {}))).ok:
+            raise Failed(f"After initialize on {scene.a.name}, {other.name} answered {method} with {served.said}.")
+        scene.saw(f"{other.name} served a client that had initialized on {scene.a.name}.")
+
+
+@checks.add(
+    "header-mismatch",
+    "Headers that disagree with the body are rejected",
+    f"Compare each Mcp-* header with the body; answer HTTP 400 and error {HEADER_MISMATCH}. Proxies act on headers.",
+)
+async def header_mismatch(scene: Scene) -> None:
+    lies = {
+        "a false Mcp-Method": Message("tools/list", {}, {"Mcp-Method": "prompts/list"}),
+        "no Mcp-Method": Message("tools/list", {}, {"Mcp-Method": None}),
+        "a false MCP-Protocol-Version": Message("tools/list", {"_meta": {VERSION_KEY: OLD_REVISIONS[0]}}),
+        "a false Mcp-Name": Message("resources/read", {"uri": "check://none"}, {"Mcp-Name": "check://other"}),
+    }
+    tested = dict.fromkeys(lies)
+    for replica in scene.replicas:
+        for lie, message in lies.items():
+            answer = await owner(scene).send(replica, message, lie)
+            code = answer.error.get("code")
+            if code == METHOD_NOT_FOUND:
+                tested.pop(lie, None)
+            elif answer.status != 400 or (code not in (HEADER_MISMATCH, None) and "Name" in lie):
+                raise Failed(f"With {lie}, {replica.name} answered {answer.said}.")
+            elif code != HEADER_MISMATCH and replica is scene.a:
+                scene.warn(f"With {lie}, the refusal lacks the code {HEADER_MISMATCH}: {answer.said}.")
+    scene.saw(f"Rejected: {', '.join(tested)}.")
