@@ -54,6 +54,7 @@ def admit(policy: schema.Policy, spec: schema.Upstream, listing: Json) -> Tool |
         name,
         public,
         listing,
+        listing | {"name": public},
         mirrors,
         read_only,
         repeatable=read_only or keyed or hints.get("idempotentHint") is True,

@@ -117,9 +117,7 @@ def _pass_over(key: str, name: str, known: list[str], kind: type) -> None:
     if close := difflib.get_close_matches(name.lower().replace("_", ""), [each.lower() for each in known], 1, 0.8):
         meant = next(each for each in known if each.lower() == close[0])
         raise ConfigError(key, f"there is no such key. Did you mean {meant!r}?")
-    other, place = (
-        (schema.Upstream, "inside a server") if kind is schema.Policy else (schema.Policy, "at the top level")
-    )
+    other, place = (schema.Upstream, "into a server") if kind is schema.Policy else (schema.Policy, "to the top level")
     if name in other.__struct_encode_fields__ and name not in ("name", "instructions", "env"):
         raise ConfigError(key, f"this key does not apply here. Move it {place}.")
     log.warning("The config key %r is not one of the gateway's, and is ignored.", key)

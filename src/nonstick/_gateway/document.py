@@ -74,7 +74,10 @@ def expand(value: Any, key: str, path: Path) -> Any:
     if isinstance(value, list):
         return [expand(item, key, path) for item in value]
     if isinstance(value, dict):
-        return {expand(name, key, path): expand(item, f"{key}.{name}", path) for name, item in value.items()}
+        return {
+            expand(name, key, path): expand(item, key if key == "auth.tokens" else f"{key}.{name}", path)
+            for name, item in value.items()
+        }
     return value
 
 

@@ -82,9 +82,10 @@ class Merger:
                 elif prefix and len(name) > _LONGEST_NAME:
                     fix = f'Give {upstream.name} a shorter "prefix".'
                     _warn(f"{quoted(name)} is over {_LONGEST_NAME} characters, so it is left out. {fix}")
-                elif tool is None or shows(tool):
-                    item = tool.listing if tool else listing.items[own]
-                    yield item | {"name": name} if prefix else item
+                elif tool is None:
+                    yield listing.items[own] | {key: name}
+                elif shows(tool):
+                    yield tool.prefixed if prefix else tool.listing
 
 
 @lru_cache(1024)

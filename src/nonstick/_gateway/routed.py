@@ -22,6 +22,7 @@ class Tool:
     name: str  # the upstream's own
     public: str  # with the prefix
     listing: Json
+    prefixed: Json  # the listing under its public name
     mirrors: tuple[Mirror, ...]
     read_only: bool
     repeatable: bool  # the upstream says that a second call does no harm

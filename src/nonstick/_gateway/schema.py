@@ -56,7 +56,7 @@ class RateLimit(Section):
     calls: Count
     seconds: Seconds = 60
     tools: Words = "*"
-    per: list[Literal["caller", "tool"]] = ["caller"]
+    per: tuple[Literal["caller", "tool"], ...] = ("caller",)
 
 
 class Secrets(Section):
@@ -83,7 +83,7 @@ class Upstream(Section):
     shared: bool | None = None
     route: Route | None = None
     credentials: Credentials | None = None
-    questions: list[Question] = ["elicitation", "sampling", "roots"]
+    questions: tuple[Question, ...] = ("elicitation", "sampling", "roots")
     allow: Words = "*"
     deny: Words = []
     read_only: bool = False

@@ -7,13 +7,16 @@ from typing import TypeVar
 import msgspec
 
 from .._protocol.errors import INVALID_PARAMS, METHOD_NOT_FOUND, NotFoundError, ProtocolError, ScopeError, quoted
-from .._protocol.messages import Json, Request
+from .._protocol.messages import Json, Request, declares
 from .._state.state import State
+from .._upstream.link import member
 from .catalogue import Listing
 from .routed import Routed, Tool
 from .upstream import Upstream, task_key
 
 T = TypeVar("T")
+
+_APPS = "io.modelcontextprotocol/ui"
 
 
 async def each(
@@ -63,8 +66,22 @@ class Table:
         raise ScopeError(self.upstreams[0].scopes)
 
     async def tool(self, request: Request, name: str) -> tuple[Upstream, Tool]:
-        upstream, listing, own = await self._find("tools/list", request, name)
-        return upstream, listing.tools[own]
+        try:
+            upstream, listing, own = await self._find("tools/list", request, name)
+            return upstream, listing.tools[own]
+        except ProtocolError as error:
+            if error.code != INVALID_PARAMS or not declares(request.capabilities, "extensions", _APPS):
+                raise
+            # An app's view knows its server's tools by their own names.
+            listings, _ = await each(self.open_to(request), lambda up: up.catalogue.known("tools/list", request))
+            found = [
+                (up, listing.tools[name])
+                for up, listing in listings.items()
+                if name in listing.tools and _has_views(listing)
+            ]
+            if len(found) != 1:
+                raise
+            return found[0]
 
     async def prompt(self, request: Request, name: str) -> tuple[Upstream, str]:
         upstream, _, own = await self._find("prompts/list", request, name)
@@ -129,6 +146,10 @@ class Table:
             if name in self._named and group in self._named[name].pool.groups:
                 return self._named[name], group
         raise ProtocolError(INVALID_PARAMS, "There is no such task. It may have expired, or be someone else's.")
+
+
+def _has_views(listing: Listing) -> bool:
+    return any(member(item, "_meta").keys() & {"ui", "ui/resourceUri"} for item in listing.items.values())
 
 
 def unknown(noun: str, name: str) -> ProtocolError:
