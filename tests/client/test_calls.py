@@ -201,6 +201,18 @@ async def test_a_token_in_memory():
             await Client(guarded, auth=token).__aenter__()
 
 
+async def test_a_result_that_cannot_be_encoded_is_an_error_in_memory_too():
+    files = Server("files")
+
+    @files.tool
+    async def name() -> str:
+        return "caf\udce9"
+
+    async with Client(files, timeout=PATIENCE) as client:
+        with pytest.raises(RemoteError, match="-32603"):
+            await client.call("name")
+
+
 async def test_the_blocking_client_works_inside_a_running_loop():
     def answer(question):
         return client.call("say", {"text": "yes"}).text == "yes"

@@ -5,10 +5,10 @@ from contextlib import AbstractAsyncContextManager, AsyncExitStack
 from typing import Protocol
 
 from .._protocol.envelope import declared_capabilities, decode, encode, encode_error, encode_result, parts
-from .._protocol.errors import ProtocolError
+from .._protocol.errors import INTERNAL_ERROR, ProtocolError
 from .._protocol.messages import REVISION, Caller, Channel, Handler, Json, Request, RequestId
 from .errors import Unauthorized
-from .link import Extra, Link, Receive, SharedLink
+from .link import Extra, Link, Receive, SharedLink, log
 
 
 class Servable(Protocol):
@@ -73,6 +73,9 @@ class _Direct(SharedLink):
             reply = encode_result(request.id, result or {})
         except ProtocolError as error:
             reply = encode_error(request.id, error)
+        except Exception:
+            log.exception("%s could not answer %s", self.name, request.method)
+            reply = encode_error(request.id, ProtocolError(INTERNAL_ERROR, "Internal error. See the server's log."))
         finally:
             del self._channels[request.id]
         self.deliver(request.id, decode(reply) if len(reply) <= self.limit else self.too_large())

@@ -4,6 +4,7 @@ import os
 import re
 import time
 import urllib.request
+import weakref
 from collections.abc import AsyncGenerator, AsyncIterator
 from email.utils import parsedate_to_datetime
 
@@ -65,6 +66,7 @@ class Web:
         self._link = link
         self._name = address.name
         self._moved: dict[URL, URL] = {}
+        self._streams = weakref.WeakSet[ClientResponse]()
         self._session = aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=_KEEP_ALIVE),
             cookie_jar=aiohttp.DummyCookieJar(),
@@ -73,6 +75,8 @@ class Web:
         )
 
     async def close(self) -> None:
+        for response in list(self._streams):
+            response.release()
         await self._session.close()
 
     async def open(self, method: str, url: URL, headers: Extra, body: Body = None) -> ClientResponse:
@@ -121,6 +125,7 @@ class Web:
 
     async def events(self, response: ClientResponse, parser: Parser) -> AsyncGenerator[Event, None]:
         """Events until the stream ends, whether cleanly or not."""
+        self._streams.add(response)
         try:
             while chunk := await response.content.readany():
                 for event in parser.feed(chunk):
