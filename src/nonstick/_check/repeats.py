@@ -22,8 +22,8 @@ checks = Group("Retries", needs=(CONTROL, "handle-moves", "question-moves"))
 
 async def _begin(journey: Journey) -> tuple[Message, Exchange]:
     """The request that causes the effect, and its exchange with A at the moment when the effect is first counted."""
-    scene, message = journey.scene, journey.effect
     await journey.arrange()
+    scene, message = journey.scene, journey.effect
     for _ in range(ROUNDS):
         exchange, deadline = owner(scene).send(scene.a, message), scene.seconds + scene.deployment.timeout
         while not exchange.ended and scene.seconds < deadline:

@@ -1,0 +1,27 @@
+"""The example shop, and the same shop on other frameworks."""
+
+import pytest
+
+from examples.peers.compare import check
+from tests.harness.processes import PATIENCE
+
+DOUBLE_CHARGES = ["cut-retry", "double-confirmation"]
+
+
+def test_the_shop_survives_the_whole_migration():
+    report = check("Nonstick", wait=PATIENCE)
+    report.assert_ok()
+    assert {each.id for each in report.results if each.status == "not run"} <= {"marker-in-logs"}
+    assert {each.id for each in report.results if each.status == "warned"} <= {"auth-challenge", "deprecated"}
+
+
+@pytest.mark.parametrize("shop", ["Official SDK", "FastMCP"])
+def test_a_plain_shop_charges_twice_and_cannot_ask_an_old_client(shop):
+    report = check(shop, only=[*DOUBLE_CHARGES, "old-question-moves"])
+    assert [each.id for each in report.failures] == ["old-question-moves", *DOUBLE_CHARGES]
+    assert all("2 effects" in report[id].evidence[0] for id in DOUBLE_CHARGES)
+
+
+def test_behind_the_gateway_the_double_charge_is_gone():
+    report = check("SDK behind the gateway", only=[*DOUBLE_CHARGES, "old-question-moves"])
+    assert [each for each in report.results if each.status != "passed"] == []
