@@ -2,13 +2,20 @@ PYTHON ?= python3
 BIN := .venv/bin
 export PATH := $(CURDIR)/.tools/node/bin:$(PATH)
 
-.PHONY: run test lint peers conformance bench
+.PHONY: run demo soak test lint peers conformance bench
 
 run: .venv/installed
 	@$(BIN)/python -m examples.run
 
 test: .venv/development
 	$(BIN)/python -m pytest -n 2 --dist loadfile --ignore tests/conformance
+
+demo: .venv/development
+	PATH="$(CURDIR)/$(BIN):$$PATH" nonstick check --start "nonstick serve examples/shop.py --port {port}" \
+		--workflow examples/shop.check.toml --html build/check.html
+
+soak: .venv/development
+	$(BIN)/python -m soak
 
 lint: .venv/development
 	$(BIN)/ruff check .
