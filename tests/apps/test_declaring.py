@@ -1,3 +1,6 @@
+import subprocess
+import sys
+
 import pytest
 
 from nonstick import Client, Server
@@ -78,3 +81,12 @@ async def test_a_missing_view_stops_the_server_from_starting():
     with pytest.raises(ValueError, match="'forecast' names a missing view"):
         async with weather("ui://weather/chart"):
             pass
+
+
+def test_the_command_names_a_missing_view_without_a_traceback(tmp_path):
+    tool = "server.tool(lambda: 1, name='ping', meta={'ui': {'resourceUri': 'ui://gone'}})"
+    (tmp_path / "app.py").write_text(f"from nonstick import Server\nserver = Server('weather')\n{tool}\n")
+    command = [sys.executable, "-m", "nonstick", "serve", tmp_path / "app.py", "--stdio"]
+    done = subprocess.run(command, input="", capture_output=True, text=True, timeout=60)
+    message = "nonstick: The tool 'ping' names a missing view. Add @server.resource('ui://gone').\n"
+    assert (done.returncode, done.stderr) == (2, message)

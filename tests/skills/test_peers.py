@@ -2,14 +2,16 @@
 
 import json
 import subprocess
+import sys
 
 import pytest
 
 from nonstick import Client
-from nonstick.extensions import list_skills
+from nonstick.extensions import SkillError, list_skills
 from tests.harness.processes import serve
 from tests.harness.programs import PEERS, node
 from tests.skills.conftest import FILES, skill_text, write
+from tests.skills.gateway import gateway
 
 APP = """
 from nonstick import Server
@@ -18,6 +20,7 @@ from nonstick.extensions import Skills
 server = Server("library")
 server.middleware(Skills("skills"))
 """
+TIDY = skill_text("tidy") + f"A token looks like ghp_{'a1B2' * 9}.\n"
 # Values that YAML 1.1 and 1.2 read differently, and others that people write.
 AWKWARD = """\
 plain: [no, on, Yes, 2026-07-28, 12:30, 1_000, 010, 0o10, 0x1F, 1e3, 1.10, 1.2.3, -.5, TRUE, ~, "7", 'null', =]
@@ -63,3 +66,30 @@ async def test_our_client_verifies_every_file(library, revision):
         skills = await list_skills(client)
         read = {await skill.read(path) for skill in skills for path in skill.files}
     assert read == set(library.files.values())
+
+
+@pytest.fixture(scope="module")
+def front(library, tmp_path_factory):
+    """A gateway before the library and a second server with skills, on stdio."""
+    folder = write(tmp_path_factory.mktemp("front"), {"app.py": APP, "skills/tidy/SKILL.md": TIDY})
+    second = {"command": sys.executable, "args": ["-m", "nonstick", "serve", "app.py", "--stdio"], "cwd": str(folder)}
+    with gateway(folder, {"second": second, "library": {"url": library.url}}) as process:
+        process.second = second
+        yield process
+
+
+@pytest.mark.parametrize("era", ["new", "old"])
+def test_the_gateway_passes_every_file_of_two_servers_unchanged(library, front, era):
+    assert official_reading(front.url, era) == library.files | {"tidy/SKILL.md": TIDY.encode()}
+
+
+def test_the_gateway_serves_one_servers_skills_on_its_own_route(library, front):
+    assert official_reading(f"{front.url}/library", "new") == library.files
+
+
+async def test_a_file_that_the_gateway_redacts_fails_verification(front, tmp_path):
+    with gateway(tmp_path, {"second": front.second}, secrets={"results": "redact"}) as redacting:
+        async with Client(redacting.url) as client:
+            [skill] = await list_skills(client)
+            with pytest.raises(SkillError, match="size or digest"):
+                await skill.load()
