@@ -1,6 +1,7 @@
 """A link carries JSON-RPC messages to one server. It knows nothing of what they mean."""
 
 import asyncio
+import itertools
 import json
 import logging
 from abc import ABC, abstractmethod
@@ -38,6 +39,8 @@ class Link(ABC):
         self.unrelated = unrelated
         self.limit = limit
         self.ended = asyncio.Event()
+        # Not a session's own: a late reply to `server/discover` must not pass for the reply to `initialize`.
+        self.ids = itertools.count(1)
         # The revision that `initialize` settled on, if the server is old.
         self.old_revision: str | None = None
         self._tasks: set[asyncio.Task[Any]] = set()

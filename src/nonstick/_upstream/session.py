@@ -1,6 +1,5 @@
 """A link to a server that speaks 2026-07-28, and the part that an old server's session shares with it."""
 
-import itertools
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from functools import partial
@@ -41,7 +40,6 @@ class Session:
         self.owner = owner
         self.discovery: Json = {}
         self.catalogue = Catalogue(link.name)
-        self._ids = itertools.count(1)
         link.unrelated = partial(self._receive, None)
 
     async def __call__(self, request: Request, headers: Extra) -> Json:
@@ -57,7 +55,7 @@ class Session:
 
     async def ask(self, method: str, params: Json, headers: Extra, request: Request | None = None) -> Json:
         """One exchange. Its id, which is also its progress token, is this session's own: callers' ids may collide."""
-        id = next(self._ids)
+        id = next(self.link.ids)
         meta = self._meta(request)
         if meta.get("progressToken") is not None:
             meta["progressToken"] = id
