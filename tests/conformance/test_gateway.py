@@ -15,7 +15,8 @@ def url(tmp_path_factory):
     folder = tmp_path_factory.mktemp("conformance")
     app, env = Path(__file__).with_name("server.py"), {"NONSTICK_STORE": f"sqlite:///{folder}/store.db"}
     with serve(app, env=env) as one, serve(app, env=env) as two:
-        with cluster(folder, {"mcpServers": {"fixture": {"url": [one.url, two.url], "prefix": ""}}}) as balancer:
+        servers = {"fixture": {"url": [one.url, two.url], "prefix": ""}}
+        with cluster(folder, {"mcpServers": servers}) as balancer:
             yield balancer.url
 
 

@@ -112,7 +112,8 @@ async def test_an_old_client_gets_its_headers_built_after_renaming(site):
     assert (await old.call("fleet_where", {"region": "eu"})).text == "eu"
     headers = site.fleet["eu"].calls("where")[-1].headers
     assert (headers["Mcp-Name"], headers["Mcp-Param-Region"]) == ("where", "eu")
-    assert (await old.call("fleet_where", {"region": "us"}, headers={"Mcp-Param-Region": "eu"})).status == 400
+    lying = await old.call("fleet_where", {"region": "us"}, headers={"Mcp-Param-Region": "eu"})
+    assert lying.error["code"] == -32020
 
 
 @pytest.mark.parametrize(("path", "prefix"), [("", "fleet_"), ("/fleet", "")])
@@ -219,10 +220,9 @@ async def test_killing_one_upstream_leaves_the_others_serving(tmp_path):
             "absent": {"command": str(tmp_path / "no-such-program")},
         }
         with cluster(tmp_path, {"mcpServers": servers}) as site:
-            wire = Wire(site.url)
-            assert (await wire.call("doomed_count")).text == "Counted."
+            assert (await Wire(site.url).call("doomed_count")).text == "Counted."
             doomed.kill()
-            for _ in site.replicas:
+            for wire in [Wire(replica.url) for replica in site.replicas]:
                 listed = await wire.request("tools/list")
                 assert (names(listed), listed.result["ttlMs"] <= 5000) == (["spare_echo", "healthy_echo"], True)
                 assert [(await wire.call(name)).text for name in names(listed)] == ["done"] * 2

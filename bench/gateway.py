@@ -1,0 +1,75 @@
+"""The gateway on one core, before a server with 100 tools on the load's core."""
+
+import json
+import sys
+from dataclasses import replace
+
+from ._contestants import COMMANDS, FASTMCP, NONSTICK, plain_call, settings
+from ._harness import nonstick
+from ._load import request
+
+UPSTREAMS = 50
+
+BARE = "Bare aiohttp proxy"
+HEADERS = "Gateway, unprefixed"
+PREFIXED = "Gateway, prefixed"
+MANY = f"Gateway, prefixed, {UPSTREAMS} upstreams and 5,000 tools"
+PEER = f"{FASTMCP} proxy, prefixed"
+
+
+def run(bench):
+    report = bench.report
+    upstream = bench.start(COMMANDS[NONSTICK], settings(), measured=False)
+
+    def gateway(label, servers):
+        (config := bench.folder / f"{label}.json").write_text(json.dumps({"mcpServers": servers}))
+        return bench.start(nonstick("gateway", config))
+
+    def proxy(script):
+        return bench.start([sys.executable, f"bench/servers/{script}.py", "{port}", upstream.url])
+
+    up = {"up": {"url": upstream.url}}
+    bare, unprefixed = proxy("proxy"), gateway("unprefixed", {"up": up["up"] | {"prefix": ""}})
+    prefixed = gateway("prefixed", up)
+    many = gateway("many", {f"other{n}": up["up"] for n in range(UPSTREAMS - 1)} | up)
+    _load_every_list(many)
+    loads = {BARE: plain_call(bare), HEADERS: plain_call(unprefixed)}
+    loads |= {
+        name: _prefixed(plain_call(s)) for name, s in [(PREFIXED, prefixed), (MANY, many), (PEER, proxy("fast_proxy"))]
+    }
+    calls = bench.race(loads)
+    report.rates("`tools/call`", calls)
+
+    large = {BARE: _large(bare), HEADERS: _large(unprefixed), PREFIXED: _prefixed(_large(prefixed))}
+    report.rates("`tools/call` of 4 MiB", bench.race(large))
+
+    # The upstream shares a core with the load, and may be what limits the rate. Processor time has no such ceiling.
+    for measure, ratio in [
+        ("rate", lambda a, b: calls[a].rate / calls[b].rate),
+        ("processor time", lambda a, b: calls[b].cpu / calls[a].cpu),
+    ]:
+        report.target(
+            f"Gateway, unprefixed, against a bare proxy, by {measure}", 100 * ratio(HEADERS, BARE), "%", at_least=70
+        )
+    report.target(
+        "Gateway, prefixed, against FastMCP's proxy", calls[PREFIXED].rate / calls[PEER].rate, "x", at_least=5
+    )
+    report.target(
+        f"Gateway, {UPSTREAMS} upstreams against one", 100 * calls[MANY].rate / calls[PREFIXED].rate, "%", at_least=90
+    )
+
+
+def _load_every_list(server):
+    request(server, "tools/list", {}, '"nextCursor"').send()
+
+
+def _prefixed(load):
+    name = "up_" + load.headers["Mcp-Name"]
+    body = load.body | {"params": load.body["params"] | {"name": name}}
+    return replace(load, body=body, headers=load.headers | {"Mcp-Name": name})
+
+
+def _large(server):
+    load = plain_call(server, connections=4)
+    load.body["params"]["arguments"]["note"] = "x" * 4 * 2**20
+    return load
