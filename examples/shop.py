@@ -11,10 +11,11 @@ import sqlite3
 import time
 from contextlib import closing
 from pathlib import Path
+from typing import Annotated
 
 from pydantic import BaseModel, PositiveInt
 
-from nonstick import Context, Handle, Limits, Server, StaticTokens, ToolError
+from nonstick import Context, Handle, Header, Limits, Server, StaticTokens, ToolError
 from nonstick.extensions import Skills
 
 server = Server(
@@ -32,8 +33,8 @@ class Basket(BaseModel):
 
 
 @server.tool
-async def create_basket(ctx: Context) -> str:
-    """Start an empty basket, and give its handle."""
+async def create_basket(ctx: Context, region: Annotated[str, Header("Region")] = "eu") -> str:
+    """Start an empty basket, and give its handle. The region is also sent as a header, for a balancer to route by."""
     return (await ctx.create(Basket())).id
 
 

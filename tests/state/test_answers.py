@@ -1,6 +1,7 @@
 """An answer counts for the question, caller and call that it was given to, and for nothing else."""
 
 import asyncio
+from typing import Literal
 
 import pytest
 from pydantic import BaseModel
@@ -83,6 +84,18 @@ async def test_an_answer_that_does_not_fit_is_asked_for_again(pair):
     assert "not valid: row" in questions(second.result)[0]
     assert (await pair.a.call("book", **second.answered(seat(3)))).text == "Seat(row=3)"
     assert (await pair.a.call("book", **second.answered(NO))).text == "None"
+
+
+async def test_countless_mistakes_in_an_answer_are_counted_not_listed(pair):
+    class Meals(BaseModel):
+        meals: list[Literal["fish", "rice"]]
+
+    @pair.tool
+    async def book(ctx: Context) -> None:
+        await ctx.ask("Which meals?", Meals)
+
+    answer = (await pair.a.call("book")).answered({"action": "accept", "content": {"meals": [0] * 20_000}})
+    assert "20000 values are wrong" in questions((await pair.b.call("book", **answer)).result)[0]
 
 
 async def test_only_an_ask_with_a_key_may_be_answered_in_advance(pair):

@@ -3,9 +3,12 @@
 import asyncio
 import re
 import sqlite3
+from dataclasses import make_dataclass
+from typing import NamedTuple, NewType
 
 import pytest
-from pydantic import BaseModel, SecretStr
+from pydantic import BaseModel, SecretStr, create_model
+from typing_extensions import TypeAliasType, TypedDict
 
 from nonstick import Context, Handle, Server, ToolError
 from tests.harness.processes import eventually
@@ -168,11 +171,23 @@ async def test_a_sealed_handle_needs_no_store_and_is_small_immutable_and_expirin
     assert not list(tmp_path.iterdir())
 
 
-def test_a_model_that_cannot_be_stored_is_refused_when_declared():
-    class Login(BaseModel):
-        password: SecretStr
-
+@pytest.mark.parametrize(
+    "secret",
+    [
+        SecretStr,
+        list[SecretStr] | None,
+        NewType("Password", SecretStr),
+        TypeAliasType("Password", SecretStr),
+        TypedDict("Account", {"password": SecretStr}),
+        NamedTuple("Account", [("password", SecretStr)]),
+        make_dataclass("Account", [("password", SecretStr)]),
+    ],
+)
+def test_a_secret_at_any_depth_is_refused_when_declared(secret):
     with pytest.raises(TypeError, match="secret field"):
-        Server("shop").handle(ttl=60)(Login)
+        Server("shop").handle(ttl=60)(create_model("Login", secret=(secret, ...)))
+
+
+def test_a_model_that_cannot_be_stored_is_refused_when_declared():
     with pytest.raises(TypeError, match="cannot be stored as JSON"):
         Server("shop").handle(ttl=60)(sqlite3.Connection)

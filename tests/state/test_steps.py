@@ -1,6 +1,7 @@
 """Steps: recorded, pinned, replayed, and in doubt when interrupted."""
 
 import asyncio
+import sys
 from datetime import date
 from decimal import Decimal
 
@@ -225,6 +226,19 @@ async def test_a_value_that_cannot_be_stored_is_doubt_not_a_second_run(pair, pro
     for wire in (pair.a, pair.b):
         assert reason((await wire.call("buy", ORDER)).result) == "outcome_unknown"
     assert len(provider.calls) == 1
+
+
+async def leave():
+    sys.exit(1)
+
+
+@pytest.mark.parametrize("function", [lambda: next(iter([])), sys.exit, leave])
+async def test_a_step_that_stops_or_exits_is_doubt_and_the_server_goes_on(pair, function):
+    @pair.tool
+    async def run(ctx: Context) -> None:
+        await ctx.step("work", function)
+
+    assert reason((await pair.a.call("run")).result) == "outcome_unknown"
 
 
 async def test_a_bug_after_a_step_loses_nothing(pair, provider):

@@ -2,12 +2,16 @@
 
 import inspect
 from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import is_dataclass
 from functools import lru_cache, partial
-from typing import Any, get_args, get_origin
+from typing import Any, get_args, get_origin, get_type_hints
 
 from pydantic import BaseModel, PydanticUserError, TypeAdapter, ValidationError
 
 from .digest import SECRET_TYPES
+
+_COUNTLESS = 10_000  # past this, merely listing the errors would stall the event loop
 
 
 def components(annotation: Any, seen: set[int] | None = None) -> Iterator[Any]:
@@ -16,11 +20,21 @@ def components(annotation: Any, seen: set[int] | None = None) -> Iterator[Any]:
     yield annotation
     for part in annotation if isinstance(annotation, list) else get_args(annotation):
         yield from components(part, seen)
-    if isinstance(annotation, type) and issubclass(annotation, BaseModel) and id(annotation) not in seen:
-        seen.add(id(annotation))
-        for field in annotation.model_fields.values():
-            yield field
-            yield from components([field.annotation, *field.metadata], seen)
+    named = get_origin(annotation) or annotation
+    if id(named) not in seen and (members := _members(named)):
+        seen.add(id(named))
+        for member in members:
+            yield from components(member, seen)
+
+
+def _members(named: Any) -> list[Any]:
+    """What a model, dataclass, typed dict, named tuple, new type or alias is defined by."""
+    if isinstance(named, type) and issubclass(named, BaseModel):
+        return [part for field in named.model_fields.values() for part in (field, field.annotation, *field.metadata)]
+    if isinstance(named, type) and (is_dataclass(named) or issubclass(named, dict | tuple)):
+        with suppress(NameError):  # a name that only pydantic can resolve
+            return list(get_type_hints(named, include_extras=True).values())
+    return [getattr(named, name) for name in ("__supertype__", "__value__") if hasattr(named, name)]
 
 
 def holds_secret(annotation: Any) -> bool:
@@ -30,6 +44,8 @@ def holds_secret(annotation: Any) -> bool:
 
 def problems(error: ValidationError) -> str:
     """What failed validation and why, without the values."""
+    if error.error_count() > _COUNTLESS:
+        return f"{error.error_count()} values are wrong"
     found = error.errors(include_url=False, include_input=False, include_context=False)
     lines = [f"{'.'.join(map(str, each['loc']))[:100] or 'value'}: {each['msg'][:300]}" for each in found[:10]]
     return "; ".join(lines) + (f"; and {len(found) - 10} more" if len(found) > 10 else "")

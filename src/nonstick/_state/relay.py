@@ -51,7 +51,8 @@ async def ask(state: State, caller: Caller, send: Callable[[str], Awaitable[None
     """
     id = random_id()
     key = state.key("question", caller.issuer, caller.subject, id)
-    await state.store.write(Write(key, ABSENT, b"", state.limits.question_ttl))
+    # The row outlives the wait: some clients close their whole session when a late answer is refused.
+    await state.store.write(Write(key, ABSENT, b"", state.limits.question_ttl + state.limits.retention))
     await send(id)
     with suppress(TimeoutError):
         async with asyncio.timeout(state.limits.question_ttl):

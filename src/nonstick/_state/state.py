@@ -6,11 +6,11 @@ import inspect
 import logging
 import secrets
 import time
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from .._limits import Limits
@@ -99,11 +99,18 @@ class State:
 
     async def invoke(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         """Call an author's function: on a thread unless it is `async def`, so that it may block."""
-        if inspect.iscoroutinefunction(function):
-            return await function(*args, **kwargs)
-        call = partial(contextvars.copy_context().run, function, *args, **kwargs)
-        value = await asyncio.get_running_loop().run_in_executor(self._threads, call)
-        return await value if inspect.isawaitable(value) else value
+
+        def call() -> Any:
+            with _contained():
+                return function(*args, **kwargs)
+
+        with _contained():
+            if inspect.iscoroutinefunction(function):
+                return await function(*args, **kwargs)
+            value = await asyncio.get_running_loop().run_in_executor(
+                self._threads, contextvars.copy_context().run, call
+            )
+            return await value if inspect.isawaitable(value) else value
 
     def spawn(self, work: Coroutine[Any, Any, T], *, daemon: bool = False) -> asyncio.Task[T]:
         """Start work that no request can cancel. Shutdown waits for it, unless it is a daemon."""
@@ -143,6 +150,19 @@ class State:
                 await self.store.close()
             if "_threads" in vars(self):
                 self._threads.shutdown(wait=False, cancel_futures=True)
+
+
+class _EscapeError(Exception):
+    """Not a `RuntimeError`, which `contextmanager` would take for the `StopIteration` that caused it."""
+
+
+@contextmanager
+def _contained() -> Iterator[None]:
+    """A future cannot hold `StopIteration`, and `SystemExit` would end the event loop."""
+    try:
+        yield
+    except (StopIteration, SystemExit) as error:
+        raise _EscapeError(f"The function raised {type(error).__name__}.") from error
 
 
 async def _sweep(store: Store) -> None:
