@@ -182,6 +182,7 @@ async def test_a_cut_connection_does_not_stop_a_script_halfway(shop):
 async def test_a_replica_killed_during_a_call_leaves_doubt_not_a_second_charge(tmp_path):
     shop, code = Replicas("code", f"sqlite:///{tmp_path}/store.db", tmp_path), "await fee(cents=13)"
     with shop.start(SHOP_CHARGE_SECONDS=60) as doomed:
+        await run(doomed, "1")  # by now its ledger exists
         lost = asyncio.create_task(run(doomed, code))
         await eventually(lambda: shop.charges(13))
     with suppress(aiohttp.ClientError):

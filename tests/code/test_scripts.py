@@ -197,6 +197,12 @@ async def test_wall_time_ends_a_script_whose_tool_hangs(tmp_path, read_only, rea
     assert server.notes == []
 
 
+async def test_a_result_that_cannot_fit_is_refused(tmp_path):
+    server = workshop(tmp_path, memory_bytes=20_000_000)
+    server.tool(lambda: "x" * 21_000_000, name="dump", read_only=True)
+    assert "Ask for less" in (await run(server, "await dump()")).text
+
+
 async def test_a_failure_says_what_has_already_been_done(tmp_path):
     result = await run(workshop(tmp_path), "for t in 'ab':\n  await note(text=t)\nprint('so far')\nawait refuse()")
     assert result.is_error

@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from .._client.retries import KEY, Safety, safety_of
+from .._protocol.envelope import encode
 from .._protocol.errors import ERROR_KEY, INVALID_PARAMS, ProtocolError, ToolError, error_result
 from .._protocol.messages import CAPABILITIES_KEY, TASKS, Channel, Handler, Json, Request
 from .._search.view import read_only
@@ -120,6 +121,10 @@ class Calls:
             lapsed = result.code == INVALID_PARAMS and "requestState" in params
             return _failure(result.message, result.data) | {_LAPSED: lapsed}
         assert result is not None
+        if "structuredContent" in result and not result.get("isError"):
+            result = result | {"content": []}  # it says the same again, and would be stored for nothing
+        if read_only(tool) and len(encode(result)) > self._bounds.memory_bytes:
+            return error_result("The result is larger than a script's memory limit. Ask for less.")
         return result
 
     async def _exchange(self, request: Request) -> Json | ProtocolError:
