@@ -33,7 +33,8 @@ class Pair:
         return await asyncio.to_thread(run_checks, *(urls or self.urls), only=only, **options)
 
     def workflow(self, old, new):
-        assert old in (text := WORKFLOW.read_text())
+        text = WORKFLOW.read_text()
+        assert old in text
         (edited := self.folder / "edited.toml").write_text(text.replace(old, new))
         return edited
 

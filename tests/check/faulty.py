@@ -245,7 +245,7 @@ class Shop:
             raise Refusal(-32602, "Bad state")
         if state["until"] < time.time() and "state-lasts" not in self.faults:
             raise Refusal(-32602, "Bad state")
-        return await self.charge(basket)
+        return await asyncio.shield(self.charge(basket))
 
     async def charge(self, basket):
         claimed = self.put("claim", basket, time.time(), "INSERT OR IGNORE")

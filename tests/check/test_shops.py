@@ -11,7 +11,7 @@ DOUBLE_CHARGES = ["cut-retry", "double-confirmation"]
 def test_the_shop_survives_the_whole_migration():
     report = check("Nonstick", wait=PATIENCE)
     report.assert_ok()
-    assert {each.id for each in report.results if each.status == "not run"} <= {"marker-in-logs"}
+    assert [each for each in report.results if each.status == "not run"] == []
     assert {each.id for each in report.results if each.status == "warned"} <= {"auth-challenge", "deprecated"}
 
 

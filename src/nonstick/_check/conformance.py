@@ -14,7 +14,7 @@ from pathlib import Path
 
 from .._protocol.headers import NAMED_BY
 from .._protocol.messages import REVISION, Json
-from .._upstream.link import parse
+from .._upstream.link import member, parse
 from .baseline import SUITE
 from .clients import owner
 from .lists import items, offered, pages
@@ -25,9 +25,8 @@ from .scene import Deployment, Scene
 _PACKAGE = "@modelcontextprotocol/conformance@0.2.0-alpha.12"
 _GROUP = "Official conformance suite"
 _FOLDER = re.compile(r"server-(.+)-(\d{4}-\d\d-\d\dT[\d-]+Z)")
-_FIXTURE = re.compile(
-    r"test[_:]|json_schema_2020_12_tool|greet$|slow_compute|failing_job|protocol_error_job|confirm_delete|multi_input"
-)
+_FIXTURE = re.compile(r"test_|test://(?!nonexistent)|(greet|slow_compute|\w+_job|confirm_delete|multi_input)$")
+_UNTESTABLE = ("Not testable", "not found. Available tools")
 _SECONDS = 900
 
 
@@ -39,9 +38,7 @@ async def run_suite(deployment: Deployment) -> list[Result]:
     def seen(body: bytes) -> None:
         message = parse(body) or {}
         params = message.get("params", {})
-        name = params.get(NAMED_BY.get(message.get("method", ""), "")) or (
-            params.get("ref") and "test_prompt_with_arguments"
-        )
+        name = params.get(NAMED_BY.get(message.get("method", ""), "")) or member(params, "ref").get("name")
         if isinstance(name, str) and _FIXTURE.match(name) and name not in present:
             missed.append((datetime.now(UTC).strftime("%Y-%m-%dT%H-%M-%S-%f")[:-3] + "Z", name))
 
@@ -88,26 +85,28 @@ async def _run(*command: str) -> str:
 
 
 def _fold(deployment: Deployment, scenario: str, file: Path, missing: set[str]) -> Result:
+    """The suite is written for a server with its own fixtures and every capability. Lacking those is no fault."""
     checks: list[Json] = json.loads(file.read_bytes()) if file.exists() else []
-    having = {
-        status: [each for each in checks if each["status"] == status] for status in ("FAILURE", "WARNING", "SUCCESS")
+    passed = sum(each["status"] == "SUCCESS" for each in checks)
+    problems = {
+        f"{each['id']}: {each.get('errorMessage') or each['description']}": each["status"]
+        for each in checks
+        if each["status"] in ("FAILURE", "WARNING")
     }
-    problems = [
-        f"{each['id']}: {each.get('errorMessage') or each['description']}"
-        for each in having["FAILURE"] + having["WARNING"]
-    ]
+    absent = [f"{kind}-list" for kind in ("tools", "prompts", "resources") if kind not in deployment.capabilities]
+    moot = [text for text in problems if any(sign in text for sign in (*_UNTESTABLE, *absent))]
+    real = [text for text in problems if text not in moot]
     status: Status
-    if missing:
-        status, evidence = "not run", [f"It needs the suite's own fixtures: {', '.join(sorted(missing))}.", *problems]
-    elif problems:
-        status, evidence = "failed" if having["FAILURE"] else "warned", problems
-    elif having["SUCCESS"]:
-        status, evidence = "passed", [f"{plural(len(having['SUCCESS']), 'check')} passed."]
+    # A scenario that says which of its checks it could not make is believed about the rest.
+    if missing and not moot:
+        status, evidence = "not run", [f"It needs the suite's own fixtures: {', '.join(sorted(missing))}."]
+    elif real:
+        status, evidence = "failed" if any(problems[text] == "FAILURE" for text in real) else "warned", real
+    elif moot or not passed:
+        status, evidence = "not run", [f"{plural(passed, 'check')} passed, and the rest do not apply.", *moot]
     else:
-        status, evidence = "not run", ["The suite reached no conclusion."]
-    fix = (
-        f"For details: npx {_PACKAGE} server --url URL --scenario {scenario}" if status in ("failed", "warned") else ""
-    )
+        status, evidence = "passed", [f"{plural(passed, 'check')} passed."]
+    fix = "" if status in ("passed", "not run") else f"See: npx {_PACKAGE} server --url URL --scenario {scenario}"
     return Result(SUITE + scenario, _GROUP, scenario, status, tuple(map(deployment.scrub.line, evidence)), fix)
 
 
