@@ -14,7 +14,7 @@ BARE = "Bare aiohttp proxy"
 HEADERS = "Gateway, unprefixed"
 PREFIXED = "Gateway, prefixed"
 MANY = f"Gateway, prefixed, {UPSTREAMS} upstreams and 5,000 tools"
-PEER = f"{FASTMCP} proxy, prefixed"
+PEER = f"{FASTMCP} proxy, prefixed, 2 connections"
 
 
 def run(bench):
@@ -34,9 +34,9 @@ def run(bench):
     many = gateway("many", {f"other{n}": up["up"] for n in range(UPSTREAMS - 1)} | up)
     _load_every_list(many)
     loads = {BARE: plain_call(bare), HEADERS: plain_call(unprefixed)}
-    loads |= {
-        name: _prefixed(plain_call(s)) for name, s in [(PREFIXED, prefixed), (MANY, many), (PEER, proxy("fast_proxy"))]
-    }
+    loads |= {PREFIXED: _prefixed(plain_call(prefixed)), MANY: _prefixed(plain_call(many))}
+    # With the usual number of connections, it finishes no call within a short round. Two keep its core busy.
+    loads[PEER] = _prefixed(plain_call(proxy("fast_proxy"), connections=2))
     calls = bench.race(loads)
     report.rates("`tools/call`", calls)
 

@@ -1,6 +1,7 @@
 """An unmodified server stops repeating side effects."""
 
 import asyncio
+import subprocess
 import sys
 
 import pytest
@@ -35,7 +36,7 @@ def site(tmp_path_factory):
             "wrong": {"url": recorder.url, "once": {"send": "nothing"}},
         }
         with cluster(folder, {"mcpServers": servers, "auth": AUTH}) as site:
-            site.shop, site.recorder = shop, recorder
+            site.shop, site.recorder, site.folder = shop, recorder, folder
             yield site
 
 
@@ -96,6 +97,10 @@ async def test_a_lost_reply_is_reported_as_doubt_and_not_sent_again(site):
     for _ in range(2):
         reply = await Wire(site.url, "alice").call("all_cut", **keyed("k"))
         assert reply.result["_meta"]["nonstick/error"] == "outcome_unknown"
+    store, operation = f"sqlite:///{site.folder}/gateway.db", reply.result["_meta"]["nonstick/operation"]
+    command = [sys.executable, "-m", "nonstick", "ops", "resolve", operation, "--store", store, "--happened", "Sent."]
+    subprocess.run(command, check=True, timeout=60)
+    assert (await Wire(site.url, "alice").call("all_cut", **keyed("k"))).text == "Sent."
     assert len(site.recorder.calls("cut")) == 1
 
 

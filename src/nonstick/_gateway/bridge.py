@@ -11,7 +11,7 @@ from dataclasses import replace
 
 from .._oauth.credentials import AuthError
 from .._protocol.envelope import mapping
-from .._protocol.errors import INVALID_PARAMS, METHOD_NOT_FOUND, ProtocolError
+from .._protocol.errors import INTERNAL_ERROR, INVALID_PARAMS, METHOD_NOT_FOUND, ProtocolError
 from .._protocol.headers import NAMED_BY
 from .._protocol.messages import REVISION, Channel, Json, Request, declares
 from .._state.digest import canonical, random_id
@@ -48,7 +48,7 @@ class _Call:
         self.round = request
         self.questions: dict[str, tuple[Json, asyncio.Future[Json]]] = {}
         self.outcome: Json | Exception = ProtocolError(
-            INVALID_PARAMS, "The call was cancelled. It may have had effects."
+            INTERNAL_ERROR, "The call was cancelled. It may have had effects."
         )
         self.changed = asyncio.Event()
         self.waiters = 0

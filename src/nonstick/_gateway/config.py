@@ -29,7 +29,7 @@ S = TypeVar("S", bound=schema.Section)
 _HOLDERS = ("mcpServers", "servers", "mcp_servers", "context_servers", "mcp", "mcp.servers")
 _ALIASES = {
     **dict.fromkeys(["urls", "serverUrl", "httpUrl"], "url"),
-    **dict.fromkeys(["includeTools", "enabled_tools"], "allow"),
+    **dict.fromkeys(["includeTools", "enabled_tools", "tools"], "allow"),
     **dict.fromkeys(["excludeTools", "disabledTools", "disabled_tools"], "deny"),
     "environment": "env",
     "http_headers": "headers",
@@ -95,7 +95,8 @@ def _section(kind: type[S], given: Json, where: str, path: Path) -> S:
     fields = {field.encode_name: field for field in msgspec.structs.fields(kind)}
     values: Json = {}
     for name, value in given.items():
-        key, known = f"{where}.{name}".lstrip("."), _ALIASES.get(name, name)
+        key, known = f"{where}.{name}".lstrip("."), _ALIASES.get(name, name) if where else name
+        known = name if name == "tools" and not isinstance(value, list) else known
         if value is None or name in _FOREIGN:
             continue
         if (field := fields.get(known)) is None:

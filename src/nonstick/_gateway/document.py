@@ -45,7 +45,9 @@ def read_document(path: Path) -> Json:
     except tomllib.TOMLDecodeError as error:
         raise ConfigError("", f"this is not TOML: {error}.") from None
     except json.JSONDecodeError as error:
-        advice = "Write each backslash twice." if "escape" in error.msg else "A TOML file's name must end in .toml."
+        advice = (
+            "Write each backslash twice." if "escape" in error.msg else "Correct it, or if it is TOML, name it .toml."
+        )
         where = f"line {error.lineno}, column {error.colno}"
         raise ConfigError(where, f"this is not JSON: {error.msg.removesuffix(' at')}. {advice}") from None
     except RecursionError:
@@ -63,7 +65,7 @@ def _blank(found: re.Match[str]) -> str:
 def _distinct(pairs: list[tuple[str, Any]]) -> Json:
     members: Json = {}
     for name, value in pairs:
-        if members.setdefault(name, value) != value:
+        if members.setdefault(name, value) is not value and members[name] != value:
             raise ConfigError(name, "this key is given twice in one object. Remove or rename one.")
     return members
 

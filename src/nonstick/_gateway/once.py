@@ -6,9 +6,9 @@ So a duplicate is asked the recorded question, and only one answer to it ever re
 import asyncio
 from dataclasses import replace
 
-from .._protocol.envelope import mapping
+from .._protocol.envelope import encode, mapping
 from .._protocol.errors import INTERNAL_ERROR, ProtocolError, ToolError, quoted
-from .._protocol.messages import Json
+from .._protocol.messages import Json, structured_result, text_result
 from .._server.once import identify
 from .._state.answers import Question
 from .._state.rounds import execute
@@ -70,7 +70,7 @@ class _Attempt:
         going_on: Json = {}
         try:
             while True:
-                result: Json = await steps.step(self.run.terms.name, self._round, (going_on,), {}, False)
+                result = _as_result(await steps.step(self.run.terms.name, self._round, (going_on,), {}, False))
                 if result.get("resultType") != "input_required":
                     return {"content": []} | result
                 questions, rounds = member(result, "inputRequests"), rounds + 1
@@ -88,7 +88,7 @@ class _Attempt:
         method, params = str(question.get("method")), member(question, "params")
         return await self.run.ask(Question(method, params, [needs(method, params)], dict, f"{key}@{round}"))
 
-    async def _round(self, going_on: Json) -> Json:
+    async def _round(self, going_on: Json) -> object:
         params = {name: value for name, value in self._request.params.items() if name not in ROUNDS}
         try:
             result = await self._call_next(replace(self._request, params=params | going_on))
@@ -106,8 +106,15 @@ class _Attempt:
         if result.get("isError") and self._retry_errors:
             self._start_over = True
             raise self._without_effect(result, "The same call has just failed. It is safe to try again.")
-        return result
+        return {"resultType": "complete"} | result
 
     def _without_effect(self, reply: Json | Exception, text: str) -> ToolError:
         self.reply, self.ended_by = reply, ToolError(text)
         return self.ended_by
+
+
+def _as_result(value: object) -> Json:
+    """A step holds the upstream's result, or else whatever an operator said that the tool returned."""
+    if isinstance(value, dict) and "resultType" in value:
+        return value
+    return text_result(value) if isinstance(value, str) else structured_result(encode(value))

@@ -20,7 +20,7 @@ from .._upstream.errors import ConnectError
 from .._upstream.link import Target
 from . import schema
 from .bridge import Bridge, Parking
-from .relay import Job, Moved, Relay
+from .relay import Job, Moved, Refused, Relay
 from .routed import Routed, identity
 
 
@@ -63,8 +63,9 @@ class Sessions:
             raise Moved(self._name, "its session is changing hands.")
         try:
             return await held.bridge(request, headers)
-        except ConnectError:
-            if self._spec.url and self.held.get(key) is held:  # so that the next one can be made at another URL
+        except ConnectError as error:
+            elsewhere = self._spec.route or len(schema.words(self._spec.url)) > 1  # the next one can be made there
+            if elsewhere and not isinstance(error, Refused) and self.held.get(key) is held:
                 await asyncio.shield(self._end(key))
             raise
 
