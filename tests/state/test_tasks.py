@@ -226,11 +226,11 @@ async def test_a_task_expires(pair, buy):
     assert await start(pair.task_b, "buy", ORDER) != id
 
 
-@pytest.mark.parametrize("limits", [{"retention": 0.01, "question_ttl": 0.01}])
+@pytest.mark.parametrize("limits", [{"retention": 0.01, "question_ttl": 0.01, "lease": 2}])
 async def test_a_waiting_task_keeps_its_finished_steps_however_short_the_retention(pair, buy, provider):
     id = await start(pair.task_a, "buy", ORDER)
     await polled(pair.task_b, id, "input_required")
-    await asyncio.sleep(0.05)
+    await asyncio.sleep(2.1)  # past every limit but the task's own
     await answer(pair.task_b, id, YES)
     assert text(await polled(pair.task_b, id)) == "receipt-2"
     assert provider.calls == ["reserve", "charge"]

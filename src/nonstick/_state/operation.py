@@ -50,8 +50,9 @@ def retention(record: Record, limits: Limits) -> tuple[float | None, str | None]
         return None, BEGUN_TAG
     if record.result is not None:
         return record.keep, None
-    # An open record must outlive any state or task that refers to it.
-    return max(record.keep, limits.retention, limits.task_ttl if record.task else 0) + limits.question_ttl, None
+    # An open record must outlive its lease, and any state or task that refers to it.
+    longest = max(record.keep, limits.retention, limits.lease, limits.task_ttl if record.task else 0)
+    return longest + limits.question_ttl, None
 
 
 class Operation:
