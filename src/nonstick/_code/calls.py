@@ -1,8 +1,10 @@
 """A script's tool calls. Each request to a tool is a step, so a replay of the script sends none of them again."""
 
 import asyncio
+import re
 from collections import Counter
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 from .._client.retries import KEY, Safety, safety_of
@@ -12,6 +14,7 @@ from .._protocol.messages import CAPABILITIES_KEY, TASKS, Channel, Handler, Json
 from .._search.view import read_only
 from .._state.answers import Question
 from .._state.digest import digest
+from .._state.record import Refusal
 from .._state.run import Run
 from .._state.steps import Steps
 from .._upstream.link import member
@@ -22,10 +25,13 @@ _ROUNDS = 20
 _IN_DOUBT = ("outcome_unknown", "idempotency_key_in_progress")
 # Refusals that come before any effect, and that a client answers by sending the request again.
 _TRY_AGAIN = (401, 403, 429, 503)
-_DONE, _FAILED, _OPEN = "succeeded", "failed", "did not finish"
+_DONE, _FAILED, _BROKE, _OPEN = "succeeded", "failed", "failed, perhaps midway", "did not finish"
 _LISTED = 20
 # Marks the refusal of a tool's own state, as when a script is taken up long after it paused.
 _LAPSED = "nonstick/lapsed"
+# Marks a failure that, unlike a ToolError of this server, does not say that nothing happened.
+_UNSURE = "nonstick/unsure"
+_SLOT = re.compile(r"(.*) \(call (\d+)\)#\d+", re.DOTALL)
 
 
 class Calls:
@@ -39,6 +45,34 @@ class Calls:
         self._deadline = deadline
         self._writes: dict[int, tuple[str, str]] = {}
         self._doubt: ScriptError | None = None
+        self._made = 0
+
+    @cached_property
+    def _earlier(self) -> dict[int, str]:
+        """The calls of earlier requests, by number."""
+        return {int(found[2]): found[1] for found in map(_SLOT.fullmatch, self._run.operation.record.steps) if found}
+
+    def count(self, name: str) -> int:
+        """Number the next call. Under another number than before, it would be made again."""
+        self._made += 1
+        if self._made > self._bounds.calls:
+            raise self._bounds.out_of_calls()
+        if self._earlier.get(self._made, name) != name:
+            raise self._astray(f"Call {self._made} is now of {name}.")
+        return self._made
+
+    def check_replayed(self, ending: str) -> None:
+        """An ending that comes before the recorded calls would hide them, so it must not be the script's result."""
+        if max(self._earlier, default=0) > self._made:
+            raise self._astray(ending)
+
+    def _astray(self, cause: str) -> Refusal:
+        names = ", ".join(list(dict.fromkeys(self._earlier.values()))[:_LISTED])
+        message = (
+            f"An earlier request ran part of this script, and its calls are not undone: {names}. It cannot go on now, "
+            "perhaps because the tools have changed. Send the very same script later, or write one for the rest alone."
+        )
+        return Refusal("idempotency_key_conflict", f"{message}\n{cause}", operation=self._run.operation.id)
 
     @property
     def wrote(self) -> bool:
@@ -113,19 +147,22 @@ class Calls:
             request._channel.abandon()
             return error_result(str(self._bounds.out_of_wall_time()))
         result = work.result()
+        # After a question it does not matter: the same script would ask the user again.
+        crashed_or_foreign = request._channel.tags.keys() & {"error.type", "nonstick.upstream"}
+        unsure = {_UNSURE: bool(crashed_or_foreign) and "inputResponses" not in params}
         if isinstance(result, ProtocolError):
             if result.status in _TRY_AGAIN:
                 self.refusal = result
                 self._writes.pop(number, None)
                 raise ToolError(result.message)
             lapsed = result.code == INVALID_PARAMS and "requestState" in params
-            return _failure(result.message, result.data) | {_LAPSED: lapsed}
+            return _failure(result.message, result.data) | {_LAPSED: lapsed} | unsure
         assert result is not None
         if "structuredContent" in result and not result.get("isError"):
             result = result | {"content": []}  # it says the same again, and would be stored for nothing
         if read_only(tool) and len(encode(result)) > self._bounds.memory_bytes:
             return error_result("The result is larger than a script's memory limit. Ask for less.")
-        return result
+        return result | unsure if result.get("isError") else result
 
     async def _exchange(self, request: Request) -> Json | ProtocolError:
         try:
@@ -166,7 +203,8 @@ class Calls:
             await asyncio.sleep(pause := min(pause * 1.5, 1))
         if task["status"] == "completed":
             return member(task, "result")
-        return _failure(task.get("statusMessage") or f"The task {task['status']}.", member(task, "error").get("data"))
+        message = task.get("statusMessage") or f"The task {task['status']}."
+        return _failure(message, member(task, "error").get("data")) | {_UNSURE: True}
 
     async def _about(self, method: str, params: Json) -> Json:
         try:
@@ -184,7 +222,7 @@ class Calls:
             message = f"The script was stopped at {tool['name']}. {text_of(result)}"
             self._doubt = ScriptError(message, meta | {ERROR_KEY: "outcome_unknown"})
         else:
-            status = _FAILED if result.get("isError") else _DONE
+            status = _BROKE if result.get(_UNSURE) else _FAILED if result.get("isError") else _DONE
         if not read_only(tool):
             self._writes[number] = tool["name"], status
 

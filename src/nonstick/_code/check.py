@@ -7,6 +7,7 @@ and each false alarm would cost the model a turn.
 import ast
 import builtins
 import re
+import sys
 from collections.abc import Sequence
 
 from .._search.view import suggestion
@@ -38,7 +39,10 @@ def mistakes(report: str, code: str, tools: Sequence[str]) -> list[str]:
             # The checker does not know all of the sandbox's built-in functions: `map`, for one.
             if (int(line), subject) in guarded or hasattr(builtins, subject):
                 continue
-            message += f", and no tool has that name. {suggestion(subject, tools)}"
+            if subject in sys.stdlib_module_names:
+                message += ". If it is a module, import it."
+            else:
+                message += f", and no tool has that name. {suggestion(subject, tools)}"
         elif rule == "import-not-found":
             message += ". Tools need no import, and run_code's description lists the modules."
         elif rule == "too-many-positional-arguments" and subject in tools:

@@ -62,8 +62,12 @@ class Function:
         return name in self._required or "None" in options or "Any" in options
 
 
-def stubs(functions: Iterable[Function]) -> str:
-    return "\n".join(["from typing import Any, Literal", *(f"{each.signature}: ..." for each in functions)])
+def stubs(functions: Iterable[Function], offered: Container[str]) -> str:
+    """A tool whose scope the caller lacks shows nothing of itself, but a call must get as far as the challenge."""
+    heads = [
+        each.signature if each.name in offered else f"async def {each.name}(**_: Any) -> Any" for each in functions
+    ]
+    return "\n".join(["from typing import Any, Literal", *(f"{head}: ..." for head in heads)])
 
 
 def _annotation(schema: Any, depth: int = _DEPTH) -> str:

@@ -26,7 +26,8 @@ Each tool is an async function, already defined, with the signature that search_
 gives the tool's structured content, or else its text, and raises RuntimeError if the tool fails. If a tool asks the \
 user something, the script waits. Nothing is kept between scripts.
 It is a subset of Python: functions, simple classes, comprehensions, f-strings and try work; yield, del, subclasses of \
-built-in types and gather's return_exceptions do not. Modules: asyncio, base64, bisect, collections, copy, csv, \
+built-in types, gather's return_exceptions and methods as values (for key=d.get, write a lambda) do not. \
+Modules: asyncio, base64, bisect, collections, copy, csv, \
 dataclasses, datetime, decimal, functools, hashlib, itertools, json, math, random, re, statistics, time, typing. No \
 files, network or environment. The clock moves only by sleeping.
 Limits: {0.calls} calls, {0.run_time:g} s of computing, {0.wall_time:g} s in all, {0.output_bytes} bytes of output."""
@@ -38,6 +39,7 @@ def _run_parameters(code: Annotated[str, Field(max_length=100_000)]) -> None: ..
 class _Names(NamedTuple):
     tools: dict[str, Json]  # by function name
     functions: dict[str, str]  # by tool name
+    offered: list[str]  # the functions that the caller has the scopes for
 
 
 class CodeMode(Front):
@@ -45,6 +47,8 @@ class CodeMode(Front):
 
     Add it first, so that other middleware sees each call that a script makes.
     """
+
+    _keeps_state = True
 
     def __init__(
         self,
@@ -70,8 +74,9 @@ class CodeMode(Front):
 
     def _named(self, view: View) -> _Names:
         if view not in self._names:
-            names = identifiers(view.tools).items()
-            self._names[view] = _Names({f: view.tools[tool] for f, tool in names}, {tool: f for f, tool in names})
+            functions = {tool: function for function, tool in identifiers(view.tools).items()}
+            tools = {function: view.tools[tool] for tool, function in functions.items()}
+            self._names[view] = _Names(tools, functions, [functions[tool] for tool in view.offered])
         return self._names[view]
 
     def _entry(self, view: View, tool: Json, brief: bool) -> Json:
@@ -84,7 +89,8 @@ class CodeMode(Front):
 
         slots = self._slots.setdefault(state, asyncio.Semaphore(self._bounds.scripts))
         async with sandbox(state, slots, self._bounds) as opened:
-            round = Round(opened, self._bounds, _unwrapped(arguments["code"]), self._named(view).tools)
+            names = self._named(view)
+            round = Round(opened, self._bounds, _unwrapped(arguments["code"]), names.tools, names.offered)
             return await round.run(state, request, call_next)
 
 

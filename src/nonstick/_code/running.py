@@ -3,8 +3,10 @@
 import asyncio
 import re
 import secrets
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager
+from dataclasses import replace
+from typing import NoReturn
 
 import pydantic_monty as monty
 
@@ -14,7 +16,6 @@ from .._protocol.messages import Handler, Json, Request, structured_result, text
 from .._search.view import read_only
 from .._server.once import identify
 from .._server.tools import failure
-from .._state.operation import Identity
 from .._state.rounds import execute
 from .._state.run import Run, Terms
 from .._state.state import State
@@ -23,9 +24,10 @@ from .calls import Calls
 from .functions import Function, stubs
 from .sandbox import Sandbox
 from .script import Script
-from .values import Exporter
+from .values import Exporter, text_of
 
 _AT_ONCE = 0.001
+_UNAWAITED = "<coroutine external_future("
 
 
 @asynccontextmanager
@@ -50,27 +52,33 @@ async def _release(closed: asyncio.Future[None], slots: asyncio.Semaphore) -> No
 
 
 class Round:
-    def __init__(self, sandbox: Sandbox, bounds: Bounds, code: str, tools: Mapping[str, Json]) -> None:
+    def __init__(
+        self, sandbox: Sandbox, bounds: Bounds, code: str, tools: Mapping[str, Json], known: Sequence[str]
+    ) -> None:
         self._sandbox = sandbox
         self._bounds = bounds
         self._code = code
-        self._known = list(tools)
+        self._known = known
         mentioned = sorted(tools.keys() & set(re.findall(r"\w+", code)))
         self._functions = {name: Function(name, tools[name]) for name in mentioned}
         self._deadline = asyncio.get_running_loop().time() + bounds.wall_time
 
     async def run(self, state: State, request: Request, call_next: Handler) -> Json:
-        """The store is not touched until the script has passed its check and needs something."""
+        """Nothing is stored until the script has passed its check and needs something."""
+        stop: monty.SyncSnapshot | ScriptError
         try:
             async with self._in_time():
-                stop = await self._sandbox.start(self._code, stubs(self._functions.values()), self._known)
+                stop = await self._sandbox.start(self._code, stubs(self._functions.values(), self._known), self._known)
                 if isinstance(stop, monty.MontyComplete):
-                    return await self._sandbox.turn(self._result, stop)
+                    return await self._sandbox.turn(self._result, stop, "")
         except ScriptError as error:
-            return self._failed(error, "")
-        run = Run(state, request, self._terms(state, request))
+            stop = error
+        reads = not isinstance(stop, ScriptError) and all(read_only(each.tool) for each in self._functions.values())
+        run = Run(state, request, self._terms(state, request, reads=reads))
         calls = Calls(run, call_next, self._bounds, self._deadline)
         try:
+            if isinstance(stop, ScriptError):
+                return await self._unstarted(run, calls, stop)
             return await execute(run, lambda: self._body(run, calls, stop), [])
         except ToolError as error:
             if (refusal := calls.refusal) is not None and refusal.message == str(error):
@@ -81,13 +89,24 @@ class Round:
             notes = [str(self._bounds.out_of_wall_time()) if calls.late else "", calls.report()]
             return result | text_result("\n".join(filter(None, [str(error), *notes])))
 
-    def _terms(self, state: State, request: Request) -> Terms:
+    async def _unstarted(self, run: Run, calls: Calls, error: ScriptError) -> Json:
+        """An earlier request may have started it all the same, if a tool has gone since."""
+
+        async def refuse() -> NoReturn:
+            raise error
+
+        try:
+            return await execute(run, refuse, [refuse])  # this reads the record, and stops short of claiming it
+        except ScriptError:
+            calls.check_replayed(str(error))
+            return self._failed(error, "")
+
+    def _terms(self, state: State, request: Request, *, reads: bool) -> Terms:
         """A script that may write is a `once=True` tool. One that only reads is never taken for a repeat."""
         name = request.params["name"]
-        if all(read_only(function.tool) for function in self._functions.values()):
-            identity = Identity(secrets.token_hex(16), state.limits.question_ttl)
-        else:
-            identity = identify(state, request, name, "caller", (), {"code": self._code})
+        identity = identify(state, request, name, "caller", (), {"code": self._code})
+        if reads:
+            identity = replace(identity, id=secrets.token_hex(16), keep=state.limits.question_ttl, inferred=False)
         return Terms(name, identity=identity, keyed=True)
 
     async def _body(self, run: Run, calls: Calls, stop: monty.SyncSnapshot) -> Json:
@@ -96,10 +115,11 @@ class Round:
         script = Script(self._sandbox, calls, self._functions, self._known, self._bounds)
         try:
             async with self._in_time():
-                result = await self._sandbox.turn(self._result, await script.finish(stop))
+                result = await self._sandbox.turn(self._result, await script.finish(stop), calls.report())
         except ScriptError as error:
             await run.halter.settle()
             result = self._failed(error, calls.report())
+        calls.check_replayed(text_of(result))
         if run.operation.identity.inferred and not calls.wrote:
             record.keep = _AT_ONCE  # there is nothing to protect, and the same script may now fare better
         return result
@@ -112,7 +132,7 @@ class Round:
         except TimeoutError:
             raise self._bounds.out_of_wall_time() from None
 
-    def _result(self, end: monty.MontyComplete) -> Json:
+    def _result(self, end: monty.MontyComplete, report: str) -> Json:
         bounds, printed = self._bounds, self._sandbox.printed
         try:
             value = Exporter(bounds.output_bytes, 1, bounds.out_of_output).plain(end.output)
@@ -121,8 +141,12 @@ class Round:
         encoded = value.encode() if isinstance(value, str) else encode(value)
         if len(encoded) + len(printed.encode()) > bounds.output_bytes:
             raise bounds.out_of_output()
+        if _UNAWAITED in printed or _UNAWAITED.encode() in encoded:
+            raise ScriptError(
+                "The script ran to its end, but gave a call in place of its result. Put `await` before it."
+            )
         if value is None:
-            return text_result(printed or "The script ran to its end. Its last line gave no value.")
+            return text_result(printed or f"The script ran to its end. Its last line gave no value. {report}".rstrip())
         if printed:  # some hosts show a model only the structured content, if there is any
             return {"content": [{"type": "text", "text": text} for text in (encoded.decode(), f"Printed:\n{printed}")]}
         return text_result(value) if isinstance(value, str) else structured_result(encoded)

@@ -2,7 +2,7 @@
 
 Invariant: a script's course depends only on its text and on recorded steps, so that a replay on any replica reaches
 the same calls with the same arguments. The clock and the random seed are steps, and although calls run side by side,
-their results are handed over in the order in which the calls were made.
+their results are handed over in the order in which the calls were made. No call starts until the script waits for one.
 """
 
 import asyncio
@@ -10,8 +10,9 @@ import builtins
 import hashlib
 import secrets
 import time
-from collections.abc import Coroutine, Mapping, Sequence
+from collections.abc import Callable, Coroutine, Mapping, Sequence
 from datetime import UTC, datetime
+from functools import partial
 from typing import Any
 
 import pydantic_monty as monty
@@ -19,7 +20,7 @@ import pydantic_monty as monty
 from .._protocol.errors import quoted
 from .._protocol.messages import Json
 from .._search.view import suggestion
-from .bounds import Bounds
+from .bounds import Bounds, ScriptError
 from .calls import Calls
 from .functions import Function
 from .sandbox import Sandbox
@@ -29,6 +30,8 @@ _CLOCKS = ("time.time", "datetime.now", "date.today")
 _RANDOM_BYTES = 4096
 _VALUE_BYTES = 64  # about what the server needs to hold one small value
 _NO_ACCESS = "A script has no files, network or environment. Use a tool for that."
+
+_Work = Callable[[], Coroutine[Any, Any, monty.ExternalSettledResult]]
 
 
 class Script:
@@ -42,7 +45,7 @@ class Script:
         self._bounds = bounds
         self._exporter = Exporter(bounds.memory_bytes, _VALUE_BYTES, bounds.out_of_memory)
         self._pending: dict[int, asyncio.Task[monty.ExternalSettledResult]] = {}
-        self._made = 0
+        self._unstarted: dict[int, tuple[str, _Work]] = {}
         self._origin: tuple[float, str] | None = None
         self._slept = 0.0
         self._draws = 0
@@ -53,6 +56,10 @@ class Script:
                 stop = await self._advance(stop)
             for unawaited in self._pending.values():
                 await unawaited
+            if names := ", ".join(dict.fromkeys(name for name, _ in self._unstarted.values())):
+                raise ScriptError(
+                    f"The script ended without waiting for its last calls, so they were not made: {names}."
+                )
             return stop
         finally:
             for task in self._pending.values():
@@ -67,6 +74,8 @@ class Script:
             known = stop.variable_name in self._functions
             return await turn(stop.resume, **({"value": _named(stop.variable_name)} if known else {}))
         if isinstance(stop, monty.FutureSnapshot):
+            self._pending |= {id: asyncio.create_task(work()) for id, (_, work) in self._unstarted.items()}
+            self._unstarted.clear()
             first = min(stop.pending_call_ids)
             settled = await self._pending[first]
             del self._pending[first]
@@ -89,7 +98,7 @@ class Script:
             arguments = function.arguments(await self._sandbox.turn(self._keywords, stop))
         except TypeError as error:
             return {"exception": TypeError(f"{name}: {error}")}
-        return self._start(stop, self._result(self._count(), function, arguments))
+        return self._defer(stop, partial(self._result, self._calls.count(function.tool["name"]), function, arguments))
 
     def _keywords(self, stop: monty.FunctionSnapshot) -> Json:
         if stop.args:
@@ -102,16 +111,8 @@ class Script:
             return {"exception": RuntimeError(f"{function.name}: {text_of(result)}")}
         return {"return_value": value_of(result)}
 
-    def _count(self) -> int:
-        self._made += 1
-        if self._made > self._bounds.calls:
-            raise self._bounds.out_of_calls()
-        return self._made
-
-    def _start(
-        self, stop: monty.FunctionSnapshot, work: Coroutine[Any, Any, monty.ExternalSettledResult]
-    ) -> monty.ExternalFuture:
-        self._pending[stop.call_id] = asyncio.create_task(work)
+    def _defer(self, stop: monty.FunctionSnapshot, work: _Work) -> monty.ExternalFuture:
+        self._unstarted[stop.call_id] = str(stop.function_name), work
         return {"future": ...}
 
     async def _system(self, stop: monty.FunctionSnapshot) -> monty.ExternalResult:
@@ -120,8 +121,8 @@ class Script:
             self._slept += (seconds := stop.args[0])
             if seconds >= self._bounds.wall_time:
                 raise self._bounds.out_of_wall_time()
-            sleep = self._sleep(self._count(), seconds)
-            return await sleep if name == "time.sleep" else self._start(stop, sleep)
+            sleep = partial(self._sleep, self._calls.count("sleep"), seconds)
+            return await sleep() if name == "time.sleep" else self._defer(stop, sleep)
         if name not in _CLOCKS and not (name == "os.urandom" and stop.args[0] <= _RANDOM_BYTES):
             return {"exception": PermissionError(_NO_ACCESS)}
         self._origin = self._origin or await self._calls.steps.step("clock", _origin, (), {}, True)

@@ -46,7 +46,7 @@ class Exporter:
             return [self.plain(item, depth - 1) for item in value]
         if isinstance(value, MontyClassProxy):
             return self.plain(value.attributes, depth)
-        if isinstance(value, date | time | Decimal | PurePath):
+        if isinstance(value, date | time | Decimal | PurePath | Exception):
             return self.plain(value.isoformat() if isinstance(value, date | time) else str(value))
         raise TypeError(f"a value of type {type(value).__name__} has no JSON form; use lists, dicts, text and numbers")
 

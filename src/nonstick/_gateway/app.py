@@ -98,6 +98,7 @@ class Gateway:
     def _state_reason(self) -> str | None:
         specs = self._config.upstreams.items()
         reasons = [f"The upstream {n}" for n, s in specs if s.once or s.shared is False or (s.command and not s.shared)]
+        reasons += ["Code mode"] if self._config.policy.expose == "code" else []
         return next(iter(reasons), "A rate limit" if self._config.policy.rate_limits else None)
 
     def _shows_pages(self, scope: Scope) -> bool:

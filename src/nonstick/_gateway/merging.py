@@ -85,6 +85,8 @@ class Merger:
                 elif tool is None:
                     yield listing.items[own] | {key: name}
                 elif shows(tool):
+                    if request._channel.locked is not None and not tool.scopes <= request.caller.scopes:
+                        request._channel.locked.add(name)
                     yield tool.prefixed if prefix else tool.listing
 
 

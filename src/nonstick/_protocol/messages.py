@@ -52,6 +52,8 @@ class Channel:
     progress = float("-inf")
     # For a listen request: also deliver the events that came after this position in the store's log.
     since: int | None = None
+    # For a list that is searched: it collects the names for which the caller lacks a scope.
+    locked: set[str] | None = None
     _task: asyncio.Task[Any] | None = None
 
     def __init__(self, send: Send) -> None:

@@ -91,7 +91,7 @@ class Front(Builtin):
 
     async def _search(self, view: View, query: str, limit: int, detail: str) -> Json:
         tools = [self._entry(view, tool, detail == "brief") for tool in await view.search(query, limit)]
-        advice = {} if tools else {"advice": f"None of the {len(view.tools)} tools matches. Try other words."}
+        advice = {} if tools else {"advice": f"None of the {len(view.offered)} tools matches. Try other words."}
         return structured_result(encode({"tools": tools} | advice))
 
     def _entry(self, view: View, tool: Json, brief: bool) -> Json:

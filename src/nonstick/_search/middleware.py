@@ -42,7 +42,7 @@ class ToolSearch(Front):
     async def _act(self, state: State, view: View, request: Request, arguments: Json, call_next: Handler) -> Json:
         name = arguments["name"]
         if name not in view.tools:
-            return error_result(f"There is no tool {quoted(name)}. {suggestion(name, list(view.tools))}")
+            return error_result(f"There is no tool {quoted(name)}. {suggestion(name, list(view.offered))}")
         if request.params["name"] == _READ and not read_only(view.tools[name]):
             return error_result(f"{quoted(name)} is not read-only, so it was not called. Call it with {_WRITE}.")
         # The state, answers and idempotency key go along, so the tool cannot tell this from a direct call.

@@ -32,25 +32,35 @@ def suggestion(name: str, names: Sequence[str]) -> str:
 
 
 class View:
-    def __init__(self, listed: list[Json], pinned: Sequence[str], model: "Model | None", state: State) -> None:
+    def __init__(
+        self, listed: list[Json], locked: set[str], pinned: Sequence[str], model: "Model | None", state: State
+    ) -> None:
         self.listed = listed
+        self.locked = locked  # the caller lacks a scope for these
         self._pinned = pinned
         self._model = model
         self._state = state
 
     @cached_property
     def tools(self) -> dict[str, Json]:
-        """Those that a model may call, which leaves out the ones that are only for an app's view."""
-        return {tool["name"]: tool for tool in self.listed if "model" in (_ui(tool).get("visibility") or ["model"])}
+        """Those that a model may name, which leaves out the ones that are only for an app's view."""
+        return {tool["name"]: tool for tool in self.listed if _for_model(tool)}
+
+    @cached_property
+    def offered(self) -> dict[str, Json]:
+        """Those that it is told of. Naming one of the others gives the challenge that asks for its scope."""
+        return {name: tool for name, tool in self.tools.items() if name not in self.locked}
 
     @cached_property
     def kept(self) -> list[Json]:
         """Those that stay in the list. A host can show a tool's view, or let a view call it, only if it is listed."""
-        return [tool for tool in self.listed if _ui(tool) or any(fnmatchcase(tool["name"], p) for p in self._pinned)]
+        return [
+            tool for tool in self.listed if _in_app(tool) or any(fnmatchcase(tool["name"], p) for p in self._pinned)
+        ]
 
     @cached_property
     def _rows(self) -> list[Json]:
-        return list(self.tools.values())
+        return list(self.offered.values())
 
     @cached_property
     def index(self) -> Index:
@@ -58,7 +68,7 @@ class View:
 
     async def search(self, query: str, limit: int) -> list[Json]:
         names = dict.fromkeys(query.replace(",", " ").split())
-        exact = [self.tools[name] for name in names] if all(name in self.tools for name in names) else []
+        exact = [self.offered[name] for name in names] if all(name in self.offered for name in names) else []
         ranked = [self._rows[row] for row in await self.index.best(query, limit)]
         return [*exact, *(tool for tool in ranked if tool not in exact)][:limit]
 
@@ -73,6 +83,7 @@ class Views:
     async def of(self, request: Request, call_next: Handler) -> tuple[View, Json]:
         """The caller's view, and the cache hints that hold for it."""
         channel = Channel(request._channel.send)
+        locked = channel.locked = set[str]()
 
         async def fetch(params: Json) -> Json:
             return await call_next(replace(request, method="tools/list", params=params, _channel=channel))
@@ -82,12 +93,18 @@ class Views:
         for page in found:
             listed += page["tools"]
         # Equal lists nearly always hold the very same objects, which makes comparing them quick.
-        view = next((each for each in self._recent if each.listed == listed), None) or View(listed, *self._settings)
+        same = (each for each in self._recent if each.locked == locked and each.listed == listed)
+        view = next(same, None) or View(listed, locked, *self._settings)
         self._recent = [view, *(each for each in self._recent if each is not view)][:_VIEWS]
         public = all(page.get("cacheScope") == "public" for page in found)
         ttl = min(page.get("ttlMs", 0) for page in found)
         return view, {"ttlMs": ttl, "cacheScope": "public" if public else "private"}
 
 
-def _ui(tool: Json) -> Json:
-    return member(member(tool, "_meta"), "ui")
+def _in_app(tool: Json) -> bool:
+    return not member(tool, "_meta").keys().isdisjoint(("ui", "ui/resourceUri"))
+
+
+def _for_model(tool: Json) -> bool:
+    visibility = member(member(tool, "_meta"), "ui").get("visibility")
+    return not isinstance(visibility, list) or "model" in visibility

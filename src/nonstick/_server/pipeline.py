@@ -18,6 +18,8 @@ log = logging.getLogger("nonstick")
 class Builtin:
     """Our own middleware. Its `call_next` may give a shared `Prebuilt` result, which it must not change."""
 
+    _keeps_state = False
+
     async def __call__(self, request: Request, call_next: Handler) -> Json:
         raise TypeError(f"{type(self).__name__} works only inside a server: server.middleware(...).")
 

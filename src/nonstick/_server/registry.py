@@ -9,6 +9,7 @@ from .._state.handles import Kind
 from . import apps
 from .catalogue import Shelf
 from .entries import Entry
+from .pipeline import Builtin
 from .prompts import Prompt
 from .resources import CacheScope, Resource, cache_hints
 from .settings import SettingError
@@ -71,4 +72,5 @@ class Registry:
         """Why replicas of this server need a shared store, if that can be known before it runs."""
         reasons = [f"the handle type {kind.name}" for kind in self.kinds.values()]
         reasons += [f"the tool {tool.name}" for tool in self.tools.entries.values() if tool.once or tool.task]
+        reasons += [type(each).__name__ for each in self.middleware if isinstance(each, Builtin) and each._keeps_state]
         return reasons[0] if reasons else None

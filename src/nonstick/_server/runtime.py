@@ -83,6 +83,8 @@ class _Runtime:
     async def _list(self, shelf: Shelf[Any], family: Sequence[Shelf[Any]], request: Request) -> Json:
         if not shelf.entries and not any(each.entries for each in family):
             return await _unknown(request)
+        if (locked := request._channel.locked) is not None and "cursor" not in request.params:
+            locked.update(key for key, entry in shelf.entries.items() if not entry.scopes <= request.caller.scopes)
         return shelf.page(request.params.get("cursor"), request.caller, self._completed)
 
     def _completed(self, page: Json, varies: bool) -> Json:

@@ -9,6 +9,7 @@ from pathlib import Path
 from .._protocol.envelope import string
 from .._protocol.errors import INVALID_PARAMS, METHOD_NOT_FOUND, NotFoundError, ProtocolError
 from .._protocol.messages import Handler, Json, Prebuilt, Request
+from .._server.pipeline import Builtin
 from .._server.settings import SettingError
 from .folder import Folder, canonical
 from .manifest import EXTENSION
@@ -22,7 +23,7 @@ _OURS, _BEHIND = "after:", "behind:"
 _uri = itemgetter("uri")
 
 
-class Skills:
+class Skills(Builtin):
     """Middleware that serves every `SKILL.md` directory under a folder. The files are read once, here."""
 
     def __init__(self, folder: str | os.PathLike[str]) -> None:
