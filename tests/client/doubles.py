@@ -56,7 +56,8 @@ class Seen:
 class Scripted:
     """`script` maps a method to a result, CUT, a function of a `Seen`, or a list of those whose last one repeats."""
 
-    def __init__(self):
+    def __init__(self, tls=None):
+        self._tls = tls
         self.script = {"server/discover": DISCOVERY}
         self.seen = []
 
@@ -65,8 +66,8 @@ class Scripted:
         app.router.add_route("*", "/{path:.*}", self._serve)
         self._runner = web.AppRunner(app, shutdown_timeout=0.1, handler_cancellation=True)
         await self._runner.setup()
-        await web.TCPSite(self._runner, "127.0.0.1", 0).start()
-        self.url = f"http://127.0.0.1:{self._runner.addresses[0][1]}/mcp"
+        await web.TCPSite(self._runner, "127.0.0.1", 0, ssl_context=self._tls).start()
+        self.url = f"{'https' if self._tls else 'http'}://127.0.0.1:{self._runner.addresses[0][1]}/mcp"
         return self
 
     async def __aexit__(self, *_):

@@ -95,6 +95,8 @@ async def test_a_model_is_an_argument(client):
 
 
 async def test_errors(client):
+    with pytest.raises(TypeError, match="as a dict"):
+        await client.call("add", '{"a": 1}')
     with pytest.raises(ToolFailed, match="Not today"):
         await client.call("refuse")
     assert (await client.call("refuse", check=False)).is_error
@@ -108,6 +110,11 @@ async def test_the_servers_doubt_is_raised_without_a_key_that_it_would_not_honou
         await client.call("crash")
     assert doubt.value.result.reason == "outcome_unknown"
     assert doubt.value.key is None
+
+
+async def test_a_tasks_doubt_is_raised_as_doubt(client):
+    with pytest.raises(OutcomeUnknown, match="divide"):
+        await client.call("crash", {"detach": True})
 
 
 @pytest.mark.parametrize("zone", ["north", " padded ", "two\r\nlines", "世界", "=?base64?x?=", ""])

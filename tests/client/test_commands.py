@@ -92,6 +92,15 @@ def test_questions(desk):
     assert nonstick("call", desk.url, "agree", "--revision", "2025-11-25", typed=b"\n").out == "declined\n"
 
 
+@pytest.mark.parametrize(("last", "status"), [(b"\ny\n", 0), (b"n\n", 1)])
+def test_a_form_at_a_terminal_is_sent_or_declined(desk, last, status):
+    ours, theirs = pty.openpty()
+    with open(ours, "wb", buffering=0) as keyboard, open(theirs, "rb") as terminal:
+        keyboard.write(b"Ada\n\n\n" + last)
+        run = subprocess.run([*COMMAND, "call", desk.url, "book"], stdin=terminal, capture_output=True, timeout=60)
+    assert (run.returncode, b"Send this?" in run.stderr) == (status, True)
+
+
 def test_an_interrupt_at_a_question_exits_quietly(desk):
     pipe = subprocess.PIPE
     with subprocess.Popen([*COMMAND, "call", desk.url, "agree"], stdin=pipe, stderr=pipe) as process:
@@ -133,16 +142,52 @@ async def test_headers_tokens_and_doubt(scripted):
     assert "secret" not in (await run("-H", "Authorization: Bearer secret", status=4)).err
 
 
-async def test_a_login_is_saved_used_and_forgotten():
+async def log_in(url, *flags, **env):
+    words, pipe = [*COMMAND, "login", url, "--no-browser", *flags], subprocess.PIPE
+    with subprocess.Popen(words, stdout=pipe, stderr=pipe, text=True, env=os.environ | env) as login:
+        try:
+            page = await asyncio.to_thread(next, (line for line in login.stderr if line.startswith("http")))
+            await browse(page.strip())
+            return "".join(await asyncio.to_thread(login.communicate, timeout=PATIENCE)), login.returncode
+        finally:
+            login.kill()
+
+
+@pytest.fixture
+def guarded():
     with Provider() as provider, serving(lambda origin: notes(JWTAuth(provider.issuer, f"{origin}/mcp"))) as origin:
-        url, pipe = f"{origin}/mcp", subprocess.PIPE
-        assert "nonstick login" in nonstick("call", url, "whoami", status=4).err
-        with subprocess.Popen([*COMMAND, "login", url, "--no-browser"], stdout=pipe, stderr=pipe, text=True) as login:
-            try:
-                await browse(next(line for line in login.stderr if line.startswith("http")).strip())
-                assert login.communicate(timeout=PATIENCE)[0] == "Signed in.\n"
-            finally:
-                login.kill()
-        assert nonstick("call", url, "whoami").out.startswith("alice")
-        assert "deleted" in nonstick("login", url, "--forget").out
-        nonstick("call", url, "whoami", status=4)
+        yield provider, f"{origin}/mcp"
+
+
+async def test_a_login_is_saved_used_and_forgotten(guarded):
+    _, url = guarded
+    assert "nonstick login" in nonstick("call", url, "whoami", status=4).err
+    assert await log_in(url) == ("Signed in.\n", 0)
+    assert nonstick("call", url, "whoami").out.startswith("alice")
+    assert "deleted" in nonstick("login", url, "--forget").out
+    nonstick("call", url, "whoami", status=4)
+
+
+async def test_a_login_as_a_registered_client_with_more_scopes(guarded):
+    (provider, url), port = guarded, free_port()
+    provider.clients["desk"] = {"secret": "hush", "redirect_uris": [f"http://127.0.0.1:{port}/callback"]}
+    flags = ["--client-id", "desk", "--issuer", provider.issuer, "--port", str(port), "--scope", "delete write"]
+    said, status = await log_in(url, *flags, NONSTICK_CLIENT_SECRET="wrong")
+    assert (status, "invalid_client" in said, "wrong" in said) == (4, True, False)
+    assert await log_in(url, *flags, NONSTICK_CLIENT_SECRET="hush") == ("Signed in.\n", 0)
+    assert (nonstick("call", url, "erase").out, provider.requests("/register")) == ("erased\n", [])
+
+
+async def test_a_login_to_a_server_that_lets_anybody_list(scripted):
+    with Provider() as provider:
+        metadata = {"resource": scripted.url, "authorization_servers": [provider.issuer]}
+        scripted.script["GET"] = http(200, json.dumps(metadata), "application/json")
+        assert await log_in(scripted.url) == ("Signed in.\n", 0)
+        await asyncio.to_thread(nonstick, "list", scripted.url)
+    assert scripted.seen[-1].headers["Authorization"].removeprefix("Bearer ") in provider.active
+
+
+async def test_a_server_without_oauth_gets_advice_that_shows_no_query(scripted):
+    scripted.script["server/discover"] = http(401)
+    said = (await asyncio.to_thread(nonstick, "login", f"{scripted.url}?key=hush", status=4)).err
+    assert ("NONSTICK_TOKEN" in said, "hush" in said) == (True, False)

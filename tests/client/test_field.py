@@ -162,6 +162,16 @@ async def test_a_child_with_bad_manners(manner):
         os.kill(pid, 0)
 
 
+async def test_a_childs_unreadable_reply_ends_its_request_at_once():
+    results = ["[" * 200 + "]" * 200, "[" * 20_000 + "]" * 20_000, '{"id": 1, "cut": "sho']
+    frames = ['{"jsonrpc": "2.0", "id": ID, "result": %s}', '{"result":%s,"jsonrpc":"2.0","id":ID}']
+    async with asyncio.timeout(PATIENCE), Client(odd("exits")) as client:
+        for reply in [frame % result for frame in frames for result in results]:
+            with pytest.raises(InvalidReply, match="nested more than 128"):
+                await client.prompt("any", {"reply": reply})
+        assert (await client.call("half")).text == "?"
+
+
 async def test_a_child_given_an_environment_gets_little_else(monkeypatch):
     monkeypatch.setenv("CLOUD_SECRET", "hidden")
     async with Client(odd("exits"), env={"MODE": "test"}) as client:
@@ -178,7 +188,11 @@ async def test_a_childs_long_line_is_refused_and_the_client_goes_on():
 
 @pytest.mark.parametrize(
     ("command", "words"),
-    [(["no-such-program"], "cannot start it"), ([sys.executable, "-c", "exit('No key' + ' set.')"], "No key set.")],
+    [
+        (["no-such-program"], "cannot start it"),
+        ([sys.executable, "-c", "exit('No key' + ' set.')"], "No key set."),
+        ([sys.executable, "-c", "pass"], "serve MCP on stdio"),
+    ],
 )
 async def test_a_child_that_cannot_start_says_why(command, words):
     with pytest.raises(TransportError, match=words) as failure:
@@ -217,6 +231,16 @@ async def test_a_broken_reply_fails_only_its_own_request(scripted, reply, failur
         assert (await client.prompt("any")).messages == []
 
 
+@pytest.mark.parametrize("framing", [("application/json", "%s"), ("text/event-stream", "data: %s\n\n")])
+async def test_a_reply_nested_too_deep_is_named_and_not_asked_for_again(scripted, framing):
+    deep = {"messages": json.loads("[" * 200 + "]" * 200)}
+    scripted.script["prompts/get"] = lambda seen: http(200, framing[1] % seen.reply(deep), framing[0])(seen)
+    async with Client(scripted.url) as client:
+        with pytest.raises(InvalidReply, match="nested more than 128"):
+            await client.prompt("any")
+    assert len(scripted.requests("prompts/get")) == 1
+
+
 async def test_cursors_are_opaque_and_a_repeat_ends_the_list(scripted):
     following = {None: "", "": "0", "0": "null", "null": "0"}
 
@@ -227,6 +251,14 @@ async def test_cursors_are_opaque_and_a_repeat_ends_the_list(scripted):
     scripted.script["tools/list"] = page
     async with Client(scripted.url) as client:
         assert names(await client.list_tools()) == ["after None", "after ", "after 0", "after null"]
+
+
+async def test_an_endless_list_is_given_up(scripted):
+    scripted.script["prompts/list"] = lambda seen: {"prompts": [{"name": "x" * 2**23}], "nextCursor": str(seen.id)}
+    async with Client(scripted.url) as client:
+        with pytest.raises(InvalidReply, match="goes on"):
+            await client.list_prompts()
+    assert len(scripted.requests("prompts/list")) == 8
 
 
 async def test_invalid_tools_are_left_out(scripted, caplog):
@@ -330,6 +362,8 @@ async def test_the_clock_stops_while_the_user_signs_in(scripted):
     ("target", "options", "words"),
     [
         ("localhost:8000/mcp", {}, "needs its scheme"),
+        ("mcp.example.com/mcp", {}, "Write https://mcp"),
+        ("app.py", {}, "nonstick serve app.py --stdio"),
         ("ftp://127.0.0.1/mcp", {}, "not a server's URL"),
         ("http://127.0.0.1:port/mcp", {}, "not a server's URL"),
         ("python 'app.py", {}, "cannot be split"),

@@ -28,6 +28,7 @@ LOSSES = {
     "short stream": events(": nothing\n\n"),
     "bad gateway": http(502, "<h1>Bad gateway</h1>"),
     "unavailable": http(503, "<h1>Unavailable</h1>"),
+    "proxy's idle timeout": http(408, "stream timeout"),
 }
 QUESTION = {"method": "elicitation/create", "params": {"message": "Pay?", "requestedSchema": {"type": "object"}}}
 ASKS = {"resultType": "input_required", "inputRequests": {"q": QUESTION}, "requestState": "sealed"}
@@ -101,6 +102,75 @@ async def test_doubt_outlasts_later_failures(scripted, client, later):
     assert doubt.value.key == scripted.requests("tools/call")[0].params["_meta"][KEY]
 
 
+RUNNING = text("Still running.", isError=True, _meta={"nonstick/error": "idempotency_key_in_progress"})
+NAMELESS = '{"jsonrpc": "2.0", "id": null, "error": {"code": -32603, "message": "Internal server error"}}'
+
+
+@pytest.mark.parametrize(
+    ("name", "replies"),
+    [
+        ("pay", [CUT, ASKS, error(-32602)]),
+        ("pay", [RUNNING, http(401)]),
+        ("pay", [ASKS, http(404)]),
+        ("pay", [ASKS, error(-32603, data={"retryable": True}, status=503)]),
+        ("set", [CUT, http(401)]),
+        ("write", [{"resultType": "novel"}]),
+        ("write", [error(-32603, "The upstream timed out.", status=504)]),
+        ("write", [error(-32603, data={"nonstick/error": "outcome_unknown"}, status=502)]),
+        ("write", [http(500, NAMELESS, "application/json")]),
+    ],
+)
+async def test_no_lost_outcome_passes_for_a_plain_failure(scripted, client, name, replies):
+    scripted.script["tools/call"] = list(replies)
+    with pytest.raises(OutcomeUnknown) as doubt:
+        await client.call(name)
+    assert bool(doubt.value.key) == (name == "pay")
+    assert name != "write" or len(scripted.requests("tools/call")) == 1
+
+
+@pytest.mark.parametrize("ending", [{"status": "completed"}, {"status": "failed"}, {"status": "novel"}])
+async def test_a_task_that_ends_without_saying_how_is_doubt(scripted, client, ending):
+    task = {"taskId": "t1"} | ending
+    scripted.script |= {"tools/call": task | {"resultType": "task"}, "tasks/get": task}
+    with pytest.raises(OutcomeUnknown, match="no result or error"):
+        await client.call("write")
+
+
+async def test_the_servers_verdict_on_a_later_round_is_no_doubt(scripted, client):
+    scripted.script["tools/call"] = [ASKS, error(-32602)]
+    with pytest.raises(RemoteError):
+        await client.call("pay")
+
+
+@pytest.mark.parametrize(("name", "redeployed"), [("pay", {}), ("write", {"_meta": {"nonstick/retrySafe": True}})])
+async def test_a_mark_that_changed_with_a_deployment_allows_no_repeat(scripted, client, name, redeployed):
+    await client.list_tools()
+    scripted.script |= {"tools/call": [CUT, text("twice")], "tools/list": {"tools": [tool(name, **redeployed)]}}
+    with pytest.raises(OutcomeUnknown):
+        await client.call(name)
+    assert len(scripted.requests("tools/call")) == 1
+
+
+def unreachable(_):
+    raise ConnectError("another server", "cannot connect.")
+
+
+async def test_a_failing_progress_callback_neither_repeats_nor_loses_a_write(scripted, client, caplog):
+    notice = '{"jsonrpc": "2.0", "method": "notifications/progress", "params": {"progress": 1}}'
+    scripted.script["tools/call"] = lambda seen: events(f"data: {notice}\n\ndata: {seen.reply(text('ok'))}\n\n")(seen)
+    assert (await client.call("write", on_progress=unreachable)).text == "ok"
+    assert (len(scripted.requests("tools/call")), "another server" in caplog.text) == (1, True)
+
+
+@pytest.mark.parametrize("revision", ["2026-07-28", "2025-11-25"])
+async def test_another_clients_failure_in_a_callback_is_not_retried(desk, revision):
+    asked = []
+    async with Client(desk.url, revision=revision, on_question=lambda each: unreachable(asked.append(each))) as client:
+        with pytest.raises(ConnectError, match="another server"):
+            await client.call("agree")
+    assert len(asked) == 1
+
+
 async def test_a_tool_that_cannot_be_looked_up_counts_as_a_write(scripted, client):
     scripted.script |= {"tools/call": CUT, "tools/list": error(-32603)}
     with pytest.raises(OutcomeUnknown):
@@ -163,8 +233,7 @@ async def test_a_wrong_address_names_the_server_but_not_its_query():
 
 
 async def test_a_call_waits_for_its_earlier_attempt(scripted, client):
-    running = text("Still running.", isError=True, _meta={"nonstick/error": "idempotency_key_in_progress"})
-    scripted.script["tools/call"] = [running, text("paid"), running]
+    scripted.script["tools/call"] = [RUNNING, text("paid"), RUNNING]
     assert (await client.call("pay")).text == "paid"
     with pytest.raises(OutcomeUnknown, match="Still running") as doubt:
         await client.call("pay", key="mine")
@@ -176,7 +245,7 @@ async def test_rounds_are_capped(scripted, client):
     scripted.script["tools/call"] = [idle, idle, text("fine"), ASKS]
     assert (await client.call("write")).text == "fine"
     with pytest.raises(InvalidReply, match="after 50 rounds"):
-        await client.call("write")
+        await client.call("read")
 
 
 async def test_a_task_that_is_lost_from_sight_can_be_waited_for_later(scripted, client):
@@ -206,7 +275,7 @@ with BlockingClient(sys.argv[1], on_question=lambda _: True) as client:
     exporter.clear()
     with trace.get_tracer("test").start_as_current_span("outer"):
         client.call("pay", {"card": "secret"})
-*attempts, call, outer = spans = exporter.get_finished_spans()
+*attempts, call, outer = spans = [span for span in exporter.get_finished_spans() if span.name != "tools/list"]
 assert call.parent.span_id == outer.context.span_id and call.name == "tools/call pay"
 assert all(span.parent.span_id == call.context.span_id for span in attempts)
 assert not any("secret" in span.to_json() for span in spans)

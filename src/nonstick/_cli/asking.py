@@ -27,6 +27,8 @@ class Asker:
             try:
                 if fields := fields_of(question.schema):
                     filled = {name: await self._field(name, fields[name], question.schema) for name in fields}
+                    if not self._yes and os.isatty(0) and (await _read("Send this? [Y/n] ")).lower() in ("n", "no"):
+                        return False
                     return {name: value for name, value in filled.items() if value is not None}
                 return self._yes or (await _read("Continue? [y/N] ")).lower() in ("y", "yes")
             except EOFError:

@@ -36,9 +36,11 @@ def run(arguments: argparse.Namespace) -> int:
         return 0
 
     async def sign_in(client: Client) -> int:
-        # Some servers let anybody discover them.
+        # Some servers let anybody discover them, and some ask for a token only when a tool is called.
         await client.list_tools()
-        print("Signed in." if await auth.headers(url) else "The server did not ask for a login.")
+        if not await auth.headers(url):
+            await auth.challenged(url, 401, "", {})
+        print("Signed in.")
         return 0
 
     return run_client(url, sign_in, auth=auth)

@@ -10,7 +10,7 @@ from typing import Any
 
 from .._protocol.errors import METHOD_NOT_FOUND, ProtocolError, quoted
 from .._protocol.messages import TASKS, Json
-from .._upstream.link import member
+from .._upstream.link import log, member
 from .results import Progress, Question
 
 Reply = Mapping[str, Any] | bool | None
@@ -49,9 +49,20 @@ class Callbacks:
         raise ProtocolError(METHOD_NOT_FOUND, f"The server asked {quoted(method)}, and nothing answers it. {advice}")
 
 
+class CallbackFailed(Exception):
+    """Carries a callback's exception past the retries. It may be another client's, and says nothing of this call."""
+
+    def __init__(self, error: Exception) -> None:
+        self.error = error
+
+
 async def tell(callback: Callable[[Any], object], news: object) -> None:
-    if inspect.isawaitable(outcome := callback(news)):
-        await outcome
+    """The call goes on whatever the callback raises, since its result would otherwise be lost."""
+    try:
+        if inspect.isawaitable(outcome := callback(news)):
+            await outcome
+    except Exception:
+        log.exception("The callback for progress or log messages failed")
 
 
 async def _consult(callback: Callable[[Any], Any], subject: object) -> Any:

@@ -1,7 +1,7 @@
 """One logical call, through every retry, round of questions and poll of a task."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
@@ -10,10 +10,10 @@ from .._protocol.errors import quoted
 from .._protocol.messages import Json, text_result
 from .._upstream.errors import InvalidReply, RemoteError
 from .._upstream.link import FAILURES, is_error, member
-from .callbacks import OnProgress, tell
+from .callbacks import CallbackFailed, OnProgress, tell
 from .exchange import Exchange, progress_to
 from .results import OutcomeUnknown, Progress, Task
-from .retries import KEY, Safety, backoff, careful, harmless
+from .retries import Care, backoff, harmless
 
 _ROUNDS = 50
 _IDLE_ROUNDS = 10
@@ -28,7 +28,7 @@ class Call:
     meta: Json = field(default_factory=dict)
     on_progress: OnProgress | None = None
     # Set for a request that may have an effect.
-    look_up: Callable[[Exception], Awaitable[Safety]] | None = None
+    care: Care | None = None
     asked: bool = False
 
     @property
@@ -37,6 +37,16 @@ class Call:
 
     async def rounds(self, method: str, params: Json) -> Json:
         """The first result that is not a request for input."""
+        try:
+            return await self._rounds(method, params)
+        except CallbackFailed as failed:
+            raise failed.error from failed.error.__cause__
+        except FAILURES as error:
+            if self.care:
+                await self.care.raise_doubt(self._server, error, begun=self.asked)
+            raise
+
+    async def _rounds(self, method: str, params: Json) -> Json:
         idle = 0
         continuation: Json = {}
         for _ in range(_ROUNDS):
@@ -49,7 +59,10 @@ class Call:
             self.asked = True
             continuation = {} if result.get("requestState") is None else {"requestState": result["requestState"]}
             if questions := member(result, "inputRequests"):
-                continuation["inputResponses"], idle = await self._answers(questions), 0
+                try:
+                    continuation["inputResponses"], idle = await self._answers(questions), 0
+                except FAILURES as error:
+                    raise CallbackFailed(error) from None
             elif (idle := idle + 1) > _IDLE_ROUNDS:
                 raise InvalidReply(self._server, f"it put the request off {_IDLE_ROUNDS} times, asking nothing.")
             else:
@@ -94,13 +107,15 @@ class Call:
             raise OutcomeUnknown(self._server, cause, task=id) from error
 
     def _outcome(self, task: Task) -> Json:
-        if task.status == "completed":
+        if task.status == "completed" and type(task.raw.get("result")) is dict:
             return {"resultType": "complete"} | member(task.raw, "result")
         if task.status == "cancelled":
             return text_result(task.message or "The task was cancelled.") | {"isError": True, "resultType": "complete"}
         if task.status == "failed" and is_error(task.raw):
-            raise RemoteError(self._server, task.raw["error"])
-        raise InvalidReply(self._server, f"its task ended as {quoted(task.status)}, with no result or error.")
+            error = RemoteError(self._server, task.raw["error"])
+            raise OutcomeUnknown(self._server, error.message, task=task.id) if error.in_doubt else error
+        cause = f"the task {quoted(task.id)} ended as {quoted(task.status)}, with no result or error."
+        raise OutcomeUnknown(self._server, cause, task=task.id)
 
     async def _answers(self, questions: Json) -> Json:
         asked = {key: member(questions, key) for key in questions}
@@ -111,9 +126,7 @@ class Call:
         meta = self.meta | {"progressToken": 0} if self.on_progress else self.meta
         heard = progress_to(self.on_progress) if self.on_progress else None
         send = partial(self.exchange.send, method, params, meta, self.timeout, heard)
-        if self.look_up is None:
-            return harmless(send, self.retries)
-        return careful(send, self.retries, self.look_up, self._server, params.get("name", method), self.meta.get(KEY))
+        return self.care.send(send, self.retries) if self.care else harmless(send, self.retries)
 
 
 def _interval(task: Json) -> float:

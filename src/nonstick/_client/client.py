@@ -4,29 +4,36 @@ import asyncio
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import msgspec
 
 from .._oauth.credentials import Credentials
-from .._protocol.errors import INVALID_PARAMS, METHOD_NOT_FOUND
+from .._protocol.envelope import encode
+from .._protocol.errors import INVALID_PARAMS, METHOD_NOT_FOUND, quoted
 from .._protocol.messages import SERVER_INFO_KEY, Json
 from .._upstream.catalogue import objects, pages
 from .._upstream.errors import ConnectError, RemoteError, TimedOut
-from .._upstream.link import FAILURES, MAX_BYTES, member
+from .._upstream.link import FAILURES, MAX_BYTES, log, member
 from .callbacks import Callbacks, OnLog, OnProgress, OnQuestion, OnSample
 from .calls import Call
 from .clocks import Clock, Unhurried
 from .exchange import Exchange
 from .listening import Subscription
+from .outputs import mismatch
 from .results import OutcomeUnknown, PromptResult, ResourceResult, Task, ToolFailed, ToolResult
-from .retries import KEY, Safety, pause, safety_of
+from .retries import KEY, Care, Safety, pause, safety_of
 from .targets import Where, is_url, resolve
 from .tracing import span
 
 Arguments = Mapping[str, Any] | None
 
 _LOOK_UP_SECONDS = 2
+
+
+class _Listed(NamedTuple):
+    safety: Safety
+    output_schema: bytes | None
 
 
 class Client:
@@ -74,7 +81,7 @@ class Client:
         self._timeout = timeout
         self._retries = retries
         self._entered: Exchange | None = None
-        self._safety: dict[str, Safety] = {}
+        self._listed: dict[str, _Listed] = {}
 
     async def __aenter__(self) -> Self:
         if self._entered:
@@ -117,7 +124,7 @@ class Client:
 
     async def list_tools(self, *, fresh: bool = False) -> list[Json]:
         tools = await self._list("tools/list", "tools", fresh)
-        self._safety = {tool["name"]: safety_of(tool) for tool in tools}
+        self._listed = {tool["name"]: _listed(tool) for tool in tools}
         return tools
 
     async def list_resources(self, *, fresh: bool = False) -> list[Json]:
@@ -146,7 +153,9 @@ class Client:
             result = await self._begin(call, params)
             if result["resultType"] == "task":
                 result = await call.finish(result)
-            keyed = check and ToolResult(result).in_doubt and await self._look_up(name, None) is Safety.KEYED
+            if not result.get("isError"):
+                return self._validated(name, result)
+            keyed = check and ToolResult(result).in_doubt and await self._look_up(name, None, None) is Safety.KEYED
             return self._checked(result, call.meta[KEY] if keyed else None) if check else ToolResult(result)
 
     async def start(
@@ -220,7 +229,8 @@ class Client:
     async def request(self, method: str, params: Arguments = None, *, timeout: float | None = None) -> Json:
         """Any other method, such as an extension's. It is never sent again once it may have arrived."""
         plain = _plain(params)
-        call = Call(self._exchange, self._retries, timeout or self._timeout, member(plain, "_meta"), None, _unsafe)
+        care = Care(method, None, _unsafe)
+        call = Call(self._exchange, self._retries, timeout or self._timeout, member(plain, "_meta"), None, care)
         with span(method, plain):
             return await call.rounds(method, plain)
 
@@ -240,8 +250,8 @@ class Client:
         on_progress: OnProgress | None,
     ) -> tuple[Call, Json]:
         meta = {KEY: os.urandom(16).hex()} | (meta or {}) | ({KEY: key} if key else {})
-        look_up = partial(self._look_up, name)
-        call = Call(self._exchange, self._retries, timeout or self._timeout, meta, on_progress, look_up)
+        care = Care(name, meta[KEY], partial(self._look_up, name, self._listed.get(name)))
+        call = Call(self._exchange, self._retries, timeout or self._timeout, meta, on_progress, care)
         return call, {"name": name, "arguments": _plain(arguments)}
 
     async def _begin(self, call: Call, params: Json) -> Json:
@@ -261,16 +271,25 @@ class Client:
             raise OutcomeUnknown(server, result.text, key=key, result=result)
         raise ToolFailed(server, result)
 
-    async def _look_up(self, name: str, failure: Exception | None) -> Safety:
-        """What the server's list of tools says. A tool that cannot be found there is taken to be unsafe."""
+    def _validated(self, name: str, raw: Json) -> ToolResult:
+        """A result that breaks its schema is still returned: the call has had its effect."""
+        listed = self._listed.get(name)
+        problem = mismatch(listed.output_schema, raw) if listed and listed.output_schema else None
+        if problem:
+            log.warning("The result of %s does not match its output schema: %s.", quoted(name), problem)
+        return ToolResult(raw, problem)
+
+    async def _look_up(self, name: str, before: _Listed | None, failure: Exception | None) -> Safety:
+        """What the list of tools says now, if it said no other `before` the call: a deployment may have cut it."""
         try:
             # Whoever set a time limit does not want to wait that long again.
             async with asyncio.timeout(_LOOK_UP_SECONDS if isinstance(failure, TimedOut) else None):
-                if self._entered and name not in self._safety:
+                if self._entered and not (before and before.safety is Safety.UNSAFE):
                     await self.list_tools(fresh=True)
         except (*FAILURES, TimeoutError):
             pass
-        return self._safety.get(name, Safety.UNSAFE)
+        now = self._listed.get(name)
+        return now.safety if now and (before or now).safety is now.safety else Safety.UNSAFE
 
     async def _ask(self, method: str, params: Json) -> Json:
         with span(method, params):
@@ -307,6 +326,8 @@ class Client:
 
 def _plain(arguments: Arguments) -> Json:
     """A copy in JSON's own types, so that every attempt sends the same whatever the caller does with the original."""
+    if not isinstance(arguments, Mapping | None):
+        raise TypeError(f"Give the arguments as a dict of names and values, not a {type(arguments).__name__}.")
     plain: Json = msgspec.to_builtins(dict(arguments or {}), str_keys=True, enc_hook=_dump)
     return plain
 
@@ -317,6 +338,11 @@ def _dump(value: Any) -> Any:
     if isinstance(value, os.PathLike):
         return os.fspath(value)
     raise TypeError(f"An argument is a {type(value).__name__}, which cannot be sent as JSON.")
+
+
+def _listed(tool: Json) -> _Listed:
+    schema = member(tool, "outputSchema")
+    return _Listed(safety_of(tool), encode(schema) if schema else None)
 
 
 def _distinct(items: Iterable[Json]) -> list[Json]:

@@ -8,7 +8,7 @@ from .._protocol.messages import ANONYMOUS, LOG_LEVEL_KEY, LOG_LEVELS, REVISION,
 from .._upstream.connection import Connection
 from .._upstream.link import Target, member
 from .cache import Cache
-from .callbacks import Callbacks, OnLog, OnProgress, tell
+from .callbacks import CallbackFailed, Callbacks, OnLog, OnProgress, tell
 from .clocks import Clock, stopped
 from .results import Progress
 from .tracing import span
@@ -83,9 +83,9 @@ class Exchange:
             except ProtocolError:
                 if channel.failure is None:
                     raise
-                raise channel.failure from None
+                raise CallbackFailed(channel.failure) from None
             if channel.failure and result.get("isError"):
-                raise channel.failure
+                raise CallbackFailed(channel.failure)
             return result
 
     async def notified(self, method: str, params: Json) -> None:

@@ -17,6 +17,8 @@ def _text(blocks: list[Json]) -> str:
 @dataclass(frozen=True, slots=True)
 class ToolResult:
     raw: Json
+    # How `data` breaks the output schema that the tool was last listed with.
+    mismatch: str | None = None
 
     @property
     def content(self) -> list[Json]:

@@ -1,28 +1,28 @@
 """When a request may be sent again.
 
 Invariant: once a call may have reached the server, it is sent again only if the tool says that this is safe; and
-until a result comes, no later failure is reported as if nothing had happened.
+until its last result comes, no failure in any round is reported as if nothing had happened.
 """
 
 import asyncio
 import random
 from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
 from enum import Enum, auto
 
 from .._protocol.errors import quoted
 from .._protocol.messages import Json
 from .._upstream.catalogue import RETRY_SAFE_KEY
 from .._upstream.errors import RemoteError, TransportError
-from .._upstream.link import FAILURES, log, member
+from .._upstream.link import FAILURES, LONGEST_PAUSE, log, member
 from .results import OutcomeUnknown, ToolResult
 
 KEY = "nonstick/idempotencyKey"
 
-_LONGEST_PAUSE = 30
-
 
 class Safety(Enum):
-    HARMLESS = auto()
+    READ_ONLY = auto()
+    IDEMPOTENT = auto()
     KEYED = auto()
     UNSAFE = auto()
 
@@ -31,9 +31,9 @@ def safety_of(tool: Json) -> Safety:
     if member(tool, "_meta").get(RETRY_SAFE_KEY) is True:
         return Safety.KEYED
     hints = member(tool, "annotations")
-    return (
-        Safety.HARMLESS if hints.get("readOnlyHint") is True or hints.get("idempotentHint") is True else Safety.UNSAFE
-    )
+    if hints.get("readOnlyHint") is True:
+        return Safety.READ_ONLY
+    return Safety.IDEMPOTENT if hints.get("idempotentHint") is True else Safety.UNSAFE
 
 
 def backoff(failures: int) -> float:
@@ -45,7 +45,7 @@ async def pause(error: Exception, failures: int, retries: int) -> bool:
     if not isinstance(error, TransportError | RemoteError) or failures >= retries:
         return False
     asked = error.retry_after or 0
-    if not (error.retryable if isinstance(error, RemoteError) else error.transient) or asked > _LONGEST_PAUSE:
+    if not (error.retryable if isinstance(error, RemoteError) else error.transient) or asked > LONGEST_PAUSE:
         return False
     log.info("Trying again after %s from %s", type(error).__name__, error.server)
     await asyncio.sleep(max(asked, backoff(failures)))
@@ -64,39 +64,57 @@ async def harmless(send: Callable[[], Awaitable[Json]], retries: int) -> Json:
         failures += 1
 
 
-async def careful(
-    send: Callable[[], Awaitable[Json]],
-    retries: int,
-    look_up: Callable[[Exception], Awaitable[Safety]],
-    server: str,
-    name: str,
-    key: str | None,
-) -> Json:
-    """Send a request that may have an effect. Its safety is looked up only when a reply has been lost."""
-    failures = 0
-    lost: TransportError | None = None
-    safety = Safety.HARMLESS
-    while True:
-        try:
-            result = await send()
-        except FAILURES as error:
-            if lost is None and isinstance(error, TransportError) and error.sent:
-                lost, safety = error, await look_up(error)
-            if safety is Safety.UNSAFE or not await pause(error, failures, retries):
-                if lost is None or safety is Safety.HARMLESS:
+_ADVICE = {
+    Safety.IDEMPOTENT: "The tool is marked idempotent, so calling it again is safe.",
+    Safety.KEYED: "Calling again with the same key is safe, and will settle it.",
+    Safety.UNSAFE: "It was not sent again, as nothing says that a repeat is safe. Find out whether it took effect.",
+}
+
+
+@dataclass(slots=True)
+class Care:
+    """The rounds of one call that may have an effect. Its safety is looked up only when something goes wrong."""
+
+    name: str
+    key: str | None
+    look_up: Callable[[Exception], Awaitable[Safety]]
+    _safety: Safety | None = None
+    # Why an attempt may have had an effect that no reply has told of.
+    _doubt: str | None = None
+
+    async def send(self, send: Callable[[], Awaitable[Json]], retries: int) -> Json:
+        failures = 0
+        while True:
+            try:
+                result = await send()
+            except FAILURES as error:
+                if cause := _lost(error):
+                    self._doubt = self._doubt or cause
+                    if await self._look_up(error) is Safety.UNSAFE:
+                        raise
+                if not await pause(error, failures, retries):
                     raise
-                raise _unknown(server, name, lost, key if safety is Safety.KEYED else None) from error
-        else:
-            if failures >= retries or ToolResult(result).reason != "idempotency_key_in_progress":
-                return result
-            await asyncio.sleep(backoff(failures))
-        failures += 1
+            else:
+                if failures >= retries or ToolResult(result).reason != "idempotency_key_in_progress":
+                    return result
+                self._doubt = self._doubt or "an earlier attempt was still running."
+                await asyncio.sleep(backoff(failures))
+            failures += 1
+
+    async def raise_doubt(self, server: str, error: Exception, *, begun: bool) -> None:
+        """Called with the failure that ends the call. `begun` means that the server has run an earlier round."""
+        doubt = self._doubt or _lost(error, begun)
+        if doubt and (safety := await self._look_up(error)) is not Safety.READ_ONLY:
+            cause = f"the outcome of {quoted(self.name)} is unknown: {doubt} {_ADVICE[safety]}"
+            raise OutcomeUnknown(server, cause, key=self.key if safety is Safety.KEYED else None) from error
+
+    async def _look_up(self, error: Exception) -> Safety:
+        self._safety = self._safety or await self.look_up(error)
+        return self._safety
 
 
-def _unknown(server: str, name: str, lost: TransportError, key: str | None) -> OutcomeUnknown:
-    advice = (
-        "Calling again with the same key is safe, and will settle it."
-        if key
-        else "It was not sent again, as nothing says that a repeat is safe. Find out whether it took effect."
-    )
-    return OutcomeUnknown(server, f"the outcome of {quoted(name)} is unknown: {lost.cause} {advice}", key=key)
+def _lost(error: Exception, begun: bool = False) -> str | None:
+    """The cause, unless the failure is the server's verdict or shows that nothing was done."""
+    if isinstance(error, RemoteError):
+        return (error.message or "it gave up.") if error.in_doubt or (begun and error.retryable) else None
+    return error.cause if isinstance(error, TransportError) and (error.sent or begun) else None

@@ -3,6 +3,7 @@
 import os
 import re
 import shlex
+import shutil
 from collections.abc import Mapping, Sequence
 
 from .._oauth.credentials import Credentials
@@ -29,6 +30,8 @@ def resolve(
     if isinstance(where, Sequence):
         _refuse("a command", auth=auth, headers=headers)
         argv = _split(where) if isinstance(where, str) else [os.fspath(part) for part in where]
+        if len(argv) == 1 and argv[0].endswith(".py") and cwd is None and not shutil.which(argv[0]):
+            raise ValueError(f'Give the command that serves that file, such as "nonstick serve {argv[0]} --stdio".')
         return Command(argv, env=os.environ if env is None else env, cwd=cwd)
     if not hasattr(where, "_connect"):
         raise TypeError(f"Cannot connect to a {type(where).__name__}. Give a URL, a command or a nonstick.Server.")
@@ -45,6 +48,8 @@ def is_url(text: str) -> bool:
 def _split(command: str) -> list[str]:
     if re.fullmatch(r"[\w.-]+:\d+(/\S*)?", command):
         raise ValueError(f"A URL needs its scheme. Write http://{command}.")
+    if re.fullmatch(r"([\w-]+\.)+[a-z]{2,}/\S*", command) and not os.path.exists(command.partition("/")[0]):
+        raise ValueError(f"A URL needs its scheme. Write https://{command}.")
     try:
         return shlex.split(command.replace("\\", "\\\\") if os.name == "nt" else command)
     except ValueError as error:

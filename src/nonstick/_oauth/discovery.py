@@ -79,7 +79,8 @@ async def _undescribed(url: str, trusted: str | None) -> Authority:
     try:
         metadata = await discover(check_secure(issuer), "token_endpoint")
     except (ProviderError, ValueError) as error:
-        raise AuthError(f"it publishes no OAuth metadata, so it may expect a fixed token ({error})") from None
+        advice = "so it takes a fixed token or none. Give one as auth=, or to a command in NONSTICK_TOKEN"
+        raise AuthError(f"it publishes no OAuth metadata, {advice}. It was sought here: {error}") from None
     return Authority(issuer, metadata, _canonical(url), frozenset())
 
 

@@ -48,7 +48,7 @@ class Flow(Credentials):
             except (AuthError, ProviderError) as error:
                 # After a refusal the old token goes out, and the server's challenge says where to turn now.
                 if grant.token.expired() and not (isinstance(error, ProviderError) and error.final):
-                    raise AuthError(f"Cannot renew the token for {url}: {error}.") from None
+                    raise AuthError(f"Cannot renew the token for {_shown(url)}: {error}.") from None
             grant = self._held(url)
         return grant.token.header() if grant else {}
 
@@ -66,7 +66,7 @@ class Flow(Credentials):
         try:
             await self._changes.join(url, lambda: self._replace(url, sent, hint, wanted, lacks_scope))
         except (AuthError, ProviderError) as error:
-            raise AuthError(f"Cannot sign in to {url}: {error}.") from None
+            raise AuthError(f"Cannot sign in to {_shown(url)}: {error}.") from None
         return True
 
     async def _renewed(self, url: str) -> bool:
@@ -98,3 +98,8 @@ class Flow(Credentials):
         if self._registered:
             self._first_issuer = authority.issuer
         return True
+
+
+def _shown(url: str) -> str:
+    """A query may hold a key."""
+    return url.partition("?")[0]

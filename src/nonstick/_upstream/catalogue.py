@@ -7,7 +7,7 @@ from .._protocol.errors import quoted
 from .._protocol.headers import MARK, Mirror, find_mirrors
 from .._protocol.messages import Json
 from .errors import InvalidReply
-from .link import log, member
+from .link import MAX_BYTES, log, member
 
 RETRY_SAFE_KEY = "nonstick/retrySafe"
 
@@ -18,15 +18,17 @@ async def pages(server: str, fetch: Callable[[Json], Awaitable[Json]]) -> AsyncI
     """Every page of a list. A cursor is any string, even an empty one; one that comes twice ends the list."""
     seen: set[str] = set()
     params: Json = {}
-    while len(seen) < _PAGES:
+    size = 0
+    while len(seen) < _PAGES and size <= MAX_BYTES:
         page = await fetch(params)
         yield page
         cursor = page.get("nextCursor")
         if type(cursor) is not str or cursor in seen:
             return
         seen.add(cursor)
+        size += len(encode(page))
         params = {"cursor": cursor}
-    raise InvalidReply(server, f"its list goes on for more than {_PAGES} pages.")
+    raise InvalidReply(server, f"its list goes on for more than {_PAGES} pages or {MAX_BYTES} bytes.")
 
 
 def objects(holder: Json, name: str) -> list[Json]:

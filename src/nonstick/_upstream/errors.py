@@ -3,7 +3,7 @@
 from typing import Any
 
 from .._oauth.credentials import AuthError
-from .._protocol.errors import ProtocolError
+from .._protocol.errors import ERROR_KEY, ProtocolError
 
 
 class TransportError(Exception):
@@ -55,8 +55,8 @@ class StatusError(TransportError):
         super().__init__(server, cause)
         self.status = status
         self.retry_after = retry_after
-        # A proxy also answers 502, 503 or 504 when the server dies halfway through a call.
-        self.sent = status >= 500 or status in (303, 499)
+        # A proxy also answers 502, 503 or 504 when the server dies halfway through a call, and some say 408 for 504.
+        self.sent = status >= 500 or status in (303, 408, 499)
         self.transient = status in (408, 429, 500, 502, 503, 504)
 
 
@@ -75,11 +75,15 @@ class Unauthorized(AuthError):
 
 
 class RemoteError(ProtocolError):
-    """A JSON-RPC error from a server. `retryable` means that it was refused before any effect."""
+    """A JSON-RPC error from a server.
+
+    `retryable` means that it was refused before any effect, and `in_doubt` that its sender lost sight of the request.
+    """
 
     def __init__(self, server: str, error: Any, *, throttled: bool = False, retry_after: float | None = None) -> None:
         data = error.get("data")
         self.retryable = throttled or (type(data) is dict and data.get("retryable") is True)
+        self.in_doubt = type(data) is dict and data.get(ERROR_KEY) == "outcome_unknown"
         super().__init__(error["code"], str(error.get("message", "")), data, status=503 if self.retryable else None)
         self.server = server
         self.retry_after = retry_after

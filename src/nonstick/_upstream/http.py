@@ -12,11 +12,10 @@ from .._protocol.messages import Json
 from .._protocol.sse import Parser
 from .errors import ConnectionLost, Forgotten, InvalidReply, RemoteError, StatusError, TransportError
 from .http_sse import SseLink
-from .link import FAILURES, Extra, Link, Receive, is_error, parse
+from .link import FAILURES, LONGEST_PAUSE, Extra, Link, Receive, is_error, parse, reply_id
 from .web import EVENTS, JSON_OR_EVENTS, Address, Web, retry_after
 
 _RESUMPTIONS = 3
-_LONGEST_PAUSE = 30
 
 
 class Endpoint(Address):
@@ -47,7 +46,9 @@ class HttpLink(Link):
             if self.old_revision:
                 self.cancel(message, headers)
             raise
-        reply = parse(await self._web.read(response))
+        reply = parse(body := await self._web.read(response))
+        if reply is None and reply_id(body) is not None:
+            raise self.unreadable()
         if reply is None or not _answers(reply, message["id"]):
             found = f"HTTP {response.status}, {quoted(response.content_type)}"
             raise InvalidReply(self.name, f"the reply ({found}) is not a JSON-RPC response. Is this an MCP endpoint?")
@@ -108,7 +109,10 @@ class HttpLink(Link):
             return self._web.refusal(response, body, Forgotten)
         if code is None or (status >= 500 and reply.get("id") not in (id, None)):
             return self._web.refusal(response, body)
-        return RemoteError(self.name, reply["error"], throttled=status == 429, retry_after=retry_after(response))
+        error = RemoteError(self.name, reply["error"], throttled=status == 429, retry_after=retry_after(response))
+        # A proxy's timeout, and an error that names no request, are no verdict on what the request did.
+        error.in_doubt |= not error.retryable and (status == 504 or (status >= 500 and reply.get("id") is None))
+        return error
 
     async def _follow(self, response: ClientResponse, id: object, receive: Receive, headers: Extra) -> Json:
         parser = Parser(self.limit)
@@ -128,6 +132,8 @@ class HttpLink(Link):
                     elif message and id is not None and _answers(message, id):
                         reply = message
                         break
+                    elif not message and id is not None and reply_id(event.data) == id:
+                        raise self.unreadable()
             return reply
         finally:
             if reply is None or response.content.is_eof():
@@ -178,7 +184,7 @@ class HttpLink(Link):
                     return
                 failures = min(failures + 1, 5)
             parser = Parser(self.limit, parser.last_id, parser.retry)
-            await asyncio.sleep(min(_pause(parser) * 2**failures, _LONGEST_PAUSE))
+            await asyncio.sleep(min(_pause(parser) * 2**failures, LONGEST_PAUSE))
 
 
 def _pause(parser: Parser) -> float:

@@ -7,7 +7,7 @@ from .._protocol.envelope import encode
 from .._protocol.messages import Json
 from .._protocol.sse import Event, Parser
 from .errors import ConnectionLost, Forgotten, InvalidReply, StatusError
-from .link import Extra, Receive, SharedLink, parse
+from .link import Extra, Receive, SharedLink
 from .web import EVENTS, JSON_OR_EVENTS, Address, Web, same_origin
 
 _PATIENCE = 10
@@ -62,8 +62,8 @@ class SseLink(SharedLink):
     async def _read(self, events: AsyncIterator[Event]) -> None:
         try:
             async for event in events:
-                if event.name == "message" and (message := parse(event.data)):
-                    await self.route(message)
+                if event.name == "message":
+                    await self.take(event.data)
         except InvalidReply:
             self.fail(self.too_large)
         else:

@@ -4,13 +4,14 @@ import asyncio
 import itertools
 import json
 import logging
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Coroutine, Mapping
 from contextlib import suppress
 from typing import Any, Protocol, TypeVar
 
 from .._oauth.credentials import AuthError
-from .._protocol.envelope import decode
+from .._protocol.envelope import MAX_DEPTH, decode
 from .._protocol.errors import ProtocolError
 from .._protocol.messages import SUBSCRIPTION_KEY, Json, RequestId
 from .errors import ConnectError, ConnectionLost, InvalidReply, RemoteError, TransportError
@@ -24,8 +25,12 @@ FAILURES = (TransportError, ProtocolError, AuthError)
 # The requests during which a server may ask questions.
 ASKING = ("tools/call", "prompts/get", "resources/read", "tasks/result")
 MAX_BYTES = 64 * 1024 * 1024
+LONGEST_PAUSE = 30
 
 _BACKLOG = 10_000
+# How a reply begins and ends, with the spaces taken out. Its id stands on one side of its result.
+_REPLY_HEAD = re.compile(rb'{(?:"jsonrpc":"2.0",|"id":(\d{1,18}),)*"(?:result|error)":')
+_REPLY_TAIL = re.compile(rb'"id":(\d{1,18})(?:,"jsonrpc":"2.0")?}$')
 
 log = logging.getLogger("nonstick.client")
 
@@ -106,6 +111,9 @@ class Link(ABC):
     def too_large(self) -> InvalidReply:
         return InvalidReply(self.name, f"the reply is over {self.limit} bytes. Ask for less, or raise max_bytes.")
 
+    def unreadable(self) -> InvalidReply:
+        return InvalidReply(self.name, f"the reply is not valid JSON, or is nested more than {MAX_DEPTH} levels deep.")
+
 
 class Target(Protocol):
     """Where a server is. `name` is safe to show."""
@@ -145,7 +153,15 @@ class SharedLink(Link):
             if not answered:
                 self.cancel(message, headers)
 
-    async def route(self, message: Json) -> None:
+    async def take(self, data: bytes) -> bool:
+        """Pass on what the server wrote. False if it is junk."""
+        if message := parse(data):
+            await self._route(message)
+        elif (id := reply_id(data)) is not None:
+            self.deliver(id, self.unreadable())
+        return message is not None
+
+    async def _route(self, message: Json) -> None:
         method, params = message.get("method"), message.get("params", {})
         if method is None:
             # An error without an id is about a line that the server could not read.
@@ -201,6 +217,13 @@ def parse(data: bytes) -> Json | None:
         return message if "result" in message or "error" in message else None
     message["params"] = member(message, "params")
     return message if type(message["method"]) is str else None
+
+
+def reply_id(data: bytes) -> int | None:
+    """The id of a reply that cannot be parsed, where that shows."""
+    head = _REPLY_HEAD.match(b"".join(data[:200].split()))
+    found = head and (head if head[1] else _REPLY_TAIL.search(b"".join(data[-200:].split())))
+    return int(found[1]) if found else None
 
 
 def _repaired(data: bytes) -> Any:

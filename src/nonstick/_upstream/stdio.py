@@ -14,7 +14,7 @@ from contextlib import suppress
 from .._protocol.envelope import encode
 from .._protocol.messages import Json
 from .errors import ConnectError, ConnectionLost, TransportError
-from .link import Extra, Link, Receive, SharedLink, log, parse
+from .link import Extra, Link, Receive, SharedLink, log
 
 _INHERITED = (
     *("HOME", "LANG", "LC_ALL", "LOGNAME", "PATH", "SHELL", "TERM", "TMPDIR", "TZ", "USER"),
@@ -105,9 +105,8 @@ class _Child(SharedLink):
     async def _read(self, stdout: asyncio.StreamReader) -> None:
         try:
             while line := await stdout.readline():
-                if message := parse(line):
+                if await self.take(line):
                     self.spoke = True
-                    await self.route(message)
                 elif line.strip():
                     log.info("%s wrote a line that is not JSON-RPC to its standard output", self.name)
         except ValueError:
@@ -125,7 +124,9 @@ class _Child(SharedLink):
                     _stderr.info("%s: %s", self.name, line if line.isprintable() else repr(line))
 
     def _exited(self, kind: type[TransportError]) -> TransportError:
-        error = kind(self.name, f"the process exited with status {self._process.returncode} before it replied.")
+        status = self._process.returncode
+        advice = " Does the command serve MCP on stdio?" if status == 0 and not self.spoke else ""
+        error = kind(self.name, f"the process exited with status {status} before it replied.{advice}")
         error.stderr = self._last_words.decode(errors="replace").strip()
         return error
 

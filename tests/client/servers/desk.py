@@ -99,7 +99,9 @@ async def report(ctx: Context) -> str:
 
 
 @server.tool
-async def crash(ctx: Context) -> str:
+async def crash(ctx: Context, detach: bool = False) -> str:
+    if detach:
+        await ctx.detach()
     return await ctx.step("divide", lambda: 1 / 0)
 
 

@@ -15,6 +15,9 @@ for line in sys.stdin:
         result = {}
     elif method == "tools/list":
         result = {"tools": [{"name": "environment"}]}
+    elif method == "prompts/get":
+        print(params["arguments"]["reply"].replace("ID", str(message["id"])), flush=True)
+        continue
     elif method == "tools/call":
         text = {"environment": json.dumps(dict(os.environ)), "half": "\ud83d", "pid": str(os.getpid())}
         result = {"content": [{"type": "text", "text": text.get(params["name"], "x" * 100_000)}]}
