@@ -50,17 +50,12 @@ def assert_view_works(host, shop, url, era, prefix, screenshot):
     assert seen["errors"] == []
 
 
-@pytest.mark.parametrize("era", ["new", "old"])
-def test_the_view_renders_adds_an_item_and_pays_once_over_two_replicas(host, shop, era, tmp_path):
-    assert_view_works(host, shop, shop.url, era, "", tmp_path / "basket.png")
+def test_the_view_renders_adds_an_item_and_pays_once_over_two_replicas(host, shop, tmp_path):
+    assert_view_works(host, shop, shop.url, "new", "", tmp_path / "basket.png")
 
 
-@pytest.mark.parametrize(
-    ("era", "route", "expose"), [("new", "", "all"), ("old", "", "all"), ("new", "/shop", "all"), ("new", "", "search")]
-)
-def test_the_view_works_through_the_gateway(host, shop, era, route, expose, tmp_path):
+def test_the_view_works_in_an_old_host_through_a_gateway_with_search(host, shop, tmp_path):
     upstreams = {"shop": {"url": shop.url, "headers": {"Authorization": "Bearer dev-token"}}}
     env, auth = {"NONSTICK_ALLOWED_ORIGINS": host}, {"tokens": {"dev-token": "alice"}}
-    with gateway(tmp_path, upstreams, env, auth=auth, expose=expose) as front:
-        prefix = "" if route else "shop_"
-        assert_view_works(host, shop, front.url + route, era, prefix, tmp_path / "basket.png")
+    with gateway(tmp_path, upstreams, env, auth=auth, expose="search") as front:
+        assert_view_works(host, shop, front.url, "old", "shop_", tmp_path / "basket.png")

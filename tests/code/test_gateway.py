@@ -1,16 +1,18 @@
 """Search and scripts through the gateway, over our shop and two of the reference servers."""
 
 import json
-import sys
 from contextlib import ExitStack
 
 import pytest
 
-from nonstick import Client
-from tests.harness.processes import Process, serve
+from nonstick import Client, Server
+from nonstick._gateway.app import Gateway
+from nonstick.extensions import CodeMode, ToolSearch
+from tests.harness.processes import serve
 from tests.harness.programs import PEERS, ROOT, node
 from tests.harness.wire import YES, Wire
 from tests.search.replicas import Replicas
+from tests.skills.gateway import gateway
 
 pytest.importorskip("pydantic_monty", reason="the extra `code` is not installed")
 
@@ -21,12 +23,6 @@ def site(tmp_path_factory):
     site = Replicas("code", f"sqlite:///{folder}/shop.db", folder)
     site.folder = folder
     packages = PEERS / "node_modules" / "@modelcontextprotocol"
-
-    def gateway(expose):
-        config = folder / f"{expose}.json"
-        config.write_text(json.dumps({"mcpServers": servers, "expose": expose}))
-        command = [sys.executable, "-m", "nonstick", "gateway", config, "--port", "{port}"]
-        return stack.enter_context(Process(*command, env={"NONSTICK_STORE": f"sqlite:///{folder}/gateway.db"}))
 
     with ExitStack() as stack:
         shop = stack.enter_context(serve(ROOT / "examples" / "shop.py", env={"SHOP_LEDGER": folder / "ledger.db"}))
@@ -39,7 +35,8 @@ def site(tmp_path_factory):
                 "env": {"MEMORY_FILE_PATH": str(folder / "graph.jsonl")},
             },
         }
-        site.a, site.b, site.search = gateway("code"), gateway("code"), gateway("search")
+        site.shop = servers["shop"]
+        site.a, site.b = [stack.enter_context(gateway(folder, servers, expose="code")) for _ in range(2)]
         yield site
 
 
@@ -69,17 +66,35 @@ await shop_add_item(basket=basket, cents=21)
     assert receipt.startswith("receipt-") and parcel.startswith("parcel-") and site.charges(21) == 1
 
 
-async def test_search_and_dispatch(site):
-    async with Client(site.search.url, on_question=lambda _: True) as client:
+async def test_an_upstreams_error_is_not_taken_to_mean_that_nothing_happened(site):
+    call = {"code": "await files_move_file(source='absent', destination='nowhere')"}
+    first, again = [await Wire(each.url).call("run_code", call) for each in (site.a, site.b)]
+    assert "files_move_file failed, perhaps midway" in first.text and "repeats" in again.result["content"][-1]["text"]
 
-        async def write(name, **arguments):
-            return (await client.call("call_write_tool", {"name": name, "arguments": arguments})).text
 
-        [best] = (await client.call("search_tools", {"query": "rename a file", "limit": 1})).data["tools"]
-        assert (best["name"], best["readOnly"]) == ("files_move_file", False)
-        allowed = await client.call("call_read_tool", {"name": "files_list_allowed_directories"})
-        assert str(site.folder) in allowed.text
-        basket = await write("shop_create_basket")
-        await write("shop_add_item", basket=basket, cents=22)
-        assert (await write("shop_checkout", basket=basket)).startswith("receipt-")
+async def test_search_finds_and_dispatches_by_the_callers_scopes(site, tmp_path):
+    upstreams = {"shop": site.shop | {"toolScopes": {"checkout": ["pay"]}}}
+    tokens = {"less": "alice", "more": {"subject": "alice", "scopes": ["pay"]}}
+    with gateway(tmp_path, upstreams, auth={"tokens": tokens}, expose="search") as front:
+        for token in tokens:
+            found = await Wire(front.url, token).call("search_tools", {"query": "shop_checkout"})
+            assert ('"shop_checkout"' in found.text) == (token == "more")
+        refused = await Wire(front.url, "less").call("call_write_tool", {"name": "shop_checkout"})
+        assert refused.status == 403 and "pay" in refused.headers["WWW-Authenticate"]
+        async with Client(front.url, auth="more", on_question=lambda _: True) as client:
+
+            async def write(name, **arguments):
+                return (await client.call("call_write_tool", {"name": name, "arguments": arguments})).text
+
+            basket = await write("shop_create_basket")
+            await write("shop_add_item", basket=basket, cents=22)
+            assert (await write("shop_checkout", basket=basket)).startswith("receipt-")
     assert site.charges(22) == 1
+
+
+@pytest.mark.parametrize(("expose", "middleware"), [("code", CodeMode), ("search", ToolSearch)])
+def test_only_code_mode_asks_for_a_shared_store(expose, middleware, tmp_path):
+    server, config = Server("plain"), tmp_path / "gateway.json"
+    server.middleware(middleware())
+    config.write_text(json.dumps({"mcpServers": {"a": {"url": "http://127.0.0.1/mcp"}}, "expose": expose}))
+    assert [bool(app._state_reason()) for app in (server, Gateway(config))] == [expose == "code"] * 2

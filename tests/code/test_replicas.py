@@ -23,8 +23,9 @@ await checkout(basket=basket)
 
 
 @pytest.fixture(scope="module")
-def shop(module_store_url, tmp_path_factory):
-    with replicas("code", module_store_url, tmp_path_factory.mktemp("shop")) as shop:
+def shop(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("shop")
+    with replicas("code", f"sqlite:///{folder}/store.db", folder) as shop:
         yield shop
 
 

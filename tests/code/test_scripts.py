@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 import pytest
 from pydantic import BaseModel, Field
 
-from nonstick import Client, Context, Server, StaticTokens, ToolError
+from nonstick import Auth, Caller, Client, Context, Server, StaticTokens, ToolError
 from nonstick.extensions import CodeMode
 
 pytest.importorskip("pydantic_monty", reason="the extra `code` is not installed")
@@ -85,6 +85,7 @@ async def test_search_gives_signatures_and_only_the_result_returns(tmp_path):
         ("x = 1", "The script ran to its end. Its last line gave no value."),
         ("return await note(text='a')", "noted a"),
         ("import asyncio\nasync def main():\n  return await note(text='a')\nasyncio.run(main())", "noted a"),
+        ("try:\n  await refuse()\nexcept Exception as e:\n  r = [e]\nr", '["refuse: Out of stock."]'),
         ("f = note\nawait f(text='a')", "noted a"),
         ("await rows(count=2, order=None)", '[{"n":0},{"n":1}]'),
         ("for o in 'down'.split():\n  r = await rows(count=2, order=o)\nr", '[{"n":1},{"n":0}]'),
@@ -95,7 +96,6 @@ async def test_search_gives_signatures_and_only_the_result_returns(tmp_path):
             '[[1,2],"2026-01-02",null,{"1":2}]',
         ),
         ("from dataclasses import dataclass\n@dataclass\nclass A:\n  x: int\nA(1)", '{"x":1}'),
-        ("try:\n  await refuse()\nexcept RuntimeError as e:\n  r = str(e)\nr", "refuse: Out of stock."),
         (
             "try:\n  await nots(text='a')\nexcept Exception as e:\n  r = str(e)\nr",
             "There is no tool 'nots'. Did you mean 'note'?",
@@ -119,6 +119,7 @@ async def test_the_description_is_true_to_the_interpreter(tmp_path):
         assert (await client.call("run_code", {"code": f"import {modules}\n1"})).data == 1
         for code in ("def f():\n  yield 1\nf()", "x = [1]\ndel x[0]", "class E(Exception):\n  pass"):
             assert "support" in (await client.call("run_code", {"code": code}, check=False)).text
+        assert (await client.call("run_code", {"code": "d = {1: 2}\nmax(d, key=d.get)"}, check=False)).is_error
 
 
 @pytest.mark.parametrize(
@@ -133,6 +134,7 @@ async def test_the_description_is_true_to_the_interpreter(tmp_path):
         ("rows(count=1)[0]", "await"),
         ("(await rows(count=1)).lenght", "lenght"),
         ("import requests", "requests"),
+        ("json.dumps(1)", "import it"),
         ("import json; json.lods('1')", "lods"),
         ("x = (", "line 2"),
     ],
@@ -208,6 +210,72 @@ async def test_a_failure_says_what_has_already_been_done(tmp_path):
     assert result.is_error
     for part in ("RuntimeError: refuse: Out of stock.", "line 4", "note succeeded 2 times, refuse failed", "so far"):
         assert part in result.text
+
+
+@pytest.mark.parametrize(
+    ("code", "said", "notes"),
+    [
+        ("[note(text=t) for t in 'ab']", "were not made: note", []),
+        ("import asyncio\nawait asyncio.gather(note(text='a'), return_exceptions=True)", "keyword", []),
+        ("import asyncio\nawait asyncio.gather(*[note(text='a') for _ in range(101)])", "limit of 100 calls", []),
+        ("r = note(text='a')\nawait rows(count=1)\nprint(r)", "note succeeded", ["a"]),
+        ("result = await note(text='a')", "note succeeded", ["a"]),
+    ],
+)
+async def test_a_script_that_will_be_rewritten_made_no_call_or_says_that_it_did(tmp_path, code, said, notes):
+    server = workshop(tmp_path)
+    assert said in (await run(server, code)).text and server.notes == notes
+
+
+async def test_a_write_that_crashed_is_reported_and_not_made_again(tmp_path):
+    server, call = workshop(tmp_path), {"code": "await crash()"}
+    server.tool(lambda: server.notes.append("done") or 1 / 0, name="crash")
+    async with Client(server) as client:
+        first, _ = [await client.request("tools/call", {"name": "run_code", "arguments": call}) for _ in range(2)]
+    assert "crash failed, perhaps midway" in first["content"][0]["text"] and server.notes == ["done"]
+
+
+@pytest.mark.parametrize(
+    "start",
+    [
+        "await flaky()\nawait note(text='a')",
+        "try:\n  await flaky()\nexcept Exception:\n  pass\nawait note(text='a')",
+        "try:\n  await flaky()\n  await note(text='a')\nexcept Exception:\n  raise ValueError",
+    ],
+)
+async def test_a_tool_that_goes_while_a_script_is_paused_repeats_and_hides_nothing(tmp_path, start):
+    server, up = workshop(tmp_path), [True]
+    server.tool(lambda: "fine", name="flaky", visible=lambda caller: bool(up))
+
+    def answer(question):
+        if not asked:
+            up.clear()
+        asked.append(question)
+        return {"size": 3}
+
+    asked, call = [], {"code": f"{start}\nawait size(item='hat')"}
+    async with Client(server, on_question=answer) as client:
+        stopped = await client.call("run_code", call, key="k", check=False)
+        assert server.notes == ["a"] and "not undone: flaky, note" in stopped.text
+        up.append(True)
+        assert (await client.call("run_code", call, key="k")).data == 3
+    assert server.notes == ["a"]
+
+
+async def test_a_tool_whose_scope_is_lacking_shows_nothing_of_itself(tmp_path):
+    async def verify(token):
+        return Caller("alice")
+
+    server = workshop(tmp_path, Auth(verify))
+
+    @server.tool(scopes="admin")
+    def payroll(month: int) -> None: ...
+
+    async with Client(server, auth="any") as client:
+        assert (await client.call("search_tools", {"query": "payroll"})).data["tools"] == []
+        assert "payroll" not in (await client.call("run_code", {"code": "await payrol()"}, check=False)).text
+        with pytest.raises(Exception, match="scopes: admin"):
+            await client.call("run_code", {"code": "await payroll()"})
 
 
 async def test_a_script_cannot_catch_doubt_and_try_again(tmp_path):

@@ -82,7 +82,7 @@ class Recorder:
                 body = self.rfile.read(length)
                 if (outcome := recorder._answer(self.headers, body)) is not None:
                     with suppress(OSError):
-                        self.send_response(200 if "result" in outcome else 404)
+                        self.send_response(200 if "result" in outcome else 400)
                         self.send_header("Content-Type", "application/json")
                         self.end_headers()
                         self.wfile.write(json.dumps(outcome, indent=1).encode())
@@ -115,4 +115,6 @@ class Recorder:
         elif (result := self.results.get(method)) is None:
             return reply | {"error": {"code": -32601, "message": "No such method."}}
         result = result(params) if callable(result) else result
+        if result and "error" in result:
+            return reply | result
         return result and reply | {"result": {"resultType": "complete"} | result}

@@ -21,7 +21,7 @@ def keyed(key):
 @pytest.fixture(scope="module")
 def site(tmp_path_factory):
     folder = tmp_path_factory.mktemp("once")
-    tools = [tool("send"), tool("fail"), tool("cut"), tool("look", **READ_ONLY)]
+    tools = [tool("send"), tool("fail"), tool("cut"), tool("ask"), tool("look", **READ_ONLY)]
     with (
         Process(sys.executable, HERE / "sdk_shop.py", "{port}") as shop,
         serve(HERE / "new_server.py", env={"NONSTICK_STORE": f"sqlite:///{folder}/new.db"}) as new,
@@ -81,6 +81,7 @@ async def test_by_key_and_never_for_a_tool_that_only_reads(site):
         "send",
         "fail",
         "cut",
+        "ask",
     ]
 
 
@@ -121,3 +122,22 @@ async def test_two_callers_with_one_key_get_a_receipt_each_from_an_upstream_that
 
 async def test_naming_an_argument_that_the_tool_lacks_is_refused(site):
     assert "'nothing'" in (await Wire(site.url, "alice").call("wrong_send")).error["message"]
+
+
+async def test_a_question_that_the_upstream_has_given_up_on_is_asked_anew(site):
+    wire, states = Wire(site.url, "alice"), iter(["stale", "good"])
+    question = {"method": "elicitation/create", "params": {"message": "Sure?", "requestedSchema": {"type": "object"}}}
+
+    def ask(params):
+        if "requestState" not in params:
+            return {"resultType": "input_required", "inputRequests": {"q": question}, "requestState": next(states)}
+        if params["requestState"] == "stale":
+            return {"error": {"code": -32602, "message": "Expired."}}
+        return {"content": [{"type": "text", "text": params["inputResponses"]["q"]["action"]}]}
+
+    async def converse():
+        return await wire.call("all_ask", **(await wire.call("all_ask", **keyed("k"))).answered(YES), **keyed("k"))
+
+    site.recorder.results["ask"] = ask
+    assert (await converse()).error["message"] == "Expired."
+    assert (await converse()).text == "accept"

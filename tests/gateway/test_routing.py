@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import sys
 from contextlib import ExitStack
 
 import pytest
@@ -234,3 +235,19 @@ async def test_killing_one_upstream_leaves_the_others_serving(tmp_path):
                 return [each["status"] for each in health.values()] == ["down", "degraded", "up", "down"]
 
             await eventually(reported)
+
+
+async def test_pages_come_from_any_replica_and_a_hung_upstream_is_left_out(tmp_path):
+    silent = {"command": sys.executable, "args": ["-c", "import sys; sys.stdin.read()"], "listTimeout": 1}
+    with Recorder(*map(tool, "abcde")) as upstream:
+        config = {"mcpServers": {"silent": silent, "up": {"url": upstream.url}}, "limits": {"pageSize": 2}}
+        with cluster(tmp_path, config) as site:
+            pages, cursor = [], {}
+            while not pages or cursor["cursor"]:
+                reply = await Wire(site.url).request("tools/list", **cursor)
+                pages.append(names(reply))
+                cursor = {"cursor": reply.result.get("nextCursor")}
+            assert pages == [["up_a", "up_b"], ["up_c", "up_d"], ["up_e"]]
+            assert (await Wire(site.url).request("tools/list", cursor="x")).error["code"] == -32602
+            upstream.results["tools/list"]["tools"].append(tool("added"))
+            assert (await Wire(site.url).call("up_added")).text == "done"

@@ -4,9 +4,9 @@ import shutil
 
 import pytest
 
-from nonstick import Client, Limits, Server
+from nonstick import Client, Limits
 from nonstick.extensions import ToolSearch
-from tests.search.test_search import found, office
+from tests.search.test_search import catalogue, found, office
 
 hub = pytest.importorskip("huggingface_hub", reason="the extra `search` is not installed")
 
@@ -31,10 +31,7 @@ async def test_meaning_finds_what_words_cannot(files):
 
 
 async def test_words_decide_while_a_large_catalogue_is_being_embedded(files):
-    server = Server("large", limits=Limits(wait=0.01))
-    server.middleware(ToolSearch(semantic=True))
-    for number in range(2000):
-        server.tool(lambda: "", name=f"t{number}", description=f"Item{number} " * 100)
+    server = catalogue([{"description": f"Item{n} " * 100} for n in range(2000)], Limits(wait=0.01), semantic=True)
     async with Client(server) as client:
         assert await found(client, "item1234") == ["t1234"]
 

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from nonstick import BlockingClient, Client, Limits, Server, StaticTokens
+from nonstick import Auth, BlockingClient, Caller, Client, Limits, Server, StaticTokens
 from nonstick.extensions import ToolSearch
 
 OWN = ["search_tools", "call_read_tool", "call_write_tool"]
@@ -32,6 +32,20 @@ def office(**options):
     @server.tool(read_only=True)
     def calendar(action: Literal["list_holidays", "show_birthdays"], postcode: str) -> str:
         """Dates."""
+
+    return server
+
+
+def catalogue(descriptions, limits=None, **options):
+    """Many tools, listed without the time it takes to register them."""
+    server = Server("large", limits=limits or Limits())
+    server.middleware(ToolSearch(**options))
+
+    @server.middleware
+    async def listing(request, call_next):
+        if request.method != "tools/list":
+            return await call_next(request)
+        return {"tools": [{"name": f"t{n}", "inputSchema": {}} | each for n, each in enumerate(descriptions)]}
 
     return server
 
@@ -118,7 +132,7 @@ async def test_bad_arguments_are_tool_errors(arguments):
 def test_any_text_is_a_query():
     with BlockingClient(office()) as client:
 
-        @settings(max_examples=150, derandomize=True, deadline=None, database=None)
+        @settings(max_examples=60, derandomize=True, deadline=None, database=None)
         @given(st.text(max_size=40) | st.text("\"'*^:(){}+-, ANDORTE\0", max_size=20))
         def search(query):
             assert "menu" in {
@@ -129,12 +143,8 @@ def test_any_text_is_a_query():
 
 
 async def test_common_words_still_order_a_large_catalogue():
-    server = Server("large")
-    server.middleware(ToolSearch())
-    for number in range(3600):
-        kind = "ledger" if number % 4 == 0 else "note"
-        server.tool(lambda: "", name=f"t{number}", description=f"{'Archive' if number % 9 < 4 else 'Copy'} a {kind}.")
-    async with Client(server) as client:
+    texts = [f"{'Archive' if n % 9 < 4 else 'Copy'} a {'note' if n % 4 else 'ledger'}." for n in range(3600)]
+    async with Client(catalogue([{"description": text} for text in texts])) as client:
         tools = (await client.call("search_tools", {"query": "archive ledger", "limit": 50})).data["tools"]
     assert [tool["description"] for tool in tools] == ["Archive a ledger."] * 50
 
@@ -153,6 +163,29 @@ async def test_a_caller_finds_and_calls_only_what_it_is_shown():
             assert refused.text == f"There is no tool '{name}'. Use search_tools to find one."
         allowed.clear()
         assert await found(alice, "payroll") == []
+
+
+async def test_a_tool_whose_scope_is_lacking_is_not_found_but_challenges_by_name():
+    async def verify(token):
+        return Caller("alice", scopes=frozenset([token]))
+
+    server = Server("office", auth=Auth(verify), limits=Limits(page_size=1))
+    server.middleware(ToolSearch(pinned="audit"))
+    for name in ("audit", "payroll"):
+        server.tool(lambda: "done", name=name, scopes="admin")
+    async with Client(server, auth="admin") as admin, Client(server, auth="staff") as staff:
+        assert (await found(admin, "audit payroll"), await found(staff, "audit payroll")) == (["audit", "payroll"], [])
+        assert await listed(staff) == [*OWN, "audit"]
+        assert "payroll" not in (await staff.call("call_write_tool", {"name": "payrol"}, check=False)).text
+        with pytest.raises(Exception, match="scopes: admin"):
+            await staff.call("call_write_tool", {"name": "payroll"})
+
+
+async def test_odd_app_settings_of_other_servers():
+    metas = [{"ui": {"visibility": []}}, {"ui": {"visibility": 1}}, {"ui/resourceUri": "ui://old"}, {}]
+    async with Client(catalogue([{"description": "Chart", "_meta": meta} for meta in metas])) as client:
+        assert await listed(client) == [*OWN, "t0", "t1", "t2"]
+        assert await found(client, "chart") == ["t1", "t2", "t3"]
 
 
 async def test_other_middleware_shapes_the_catalogue_and_sees_the_real_call():

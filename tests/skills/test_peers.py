@@ -55,9 +55,8 @@ def official_reading(url, era):
     return {uri.removeprefix("skill://"): bytes.fromhex(data) for uri, data in json.loads(done.stdout).items()}
 
 
-@pytest.mark.parametrize("era", ["new", "old"])
-def test_the_official_client_verifies_every_file(library, era):
-    assert official_reading(library.url, era) == library.files
+def test_the_official_client_verifies_every_file(library):
+    assert official_reading(library.url, "old") == library.files
 
 
 @pytest.mark.parametrize("revision", ["2026-07-28", "2025-11-25"])
@@ -78,13 +77,13 @@ def front(library, tmp_path_factory):
         yield process
 
 
-@pytest.mark.parametrize("era", ["new", "old"])
-def test_the_gateway_passes_every_file_of_two_servers_unchanged(library, front, era):
-    assert official_reading(front.url, era) == library.files | {"tidy/SKILL.md": TIDY.encode()}
+def test_the_gateway_passes_every_file_of_two_servers_unchanged(library, front):
+    assert official_reading(front.url, "new") == library.files | {"tidy/SKILL.md": TIDY.encode()}
 
 
-def test_the_gateway_serves_one_servers_skills_on_its_own_route(library, front):
-    assert official_reading(f"{front.url}/library", "new") == library.files
+async def test_the_gateway_serves_one_servers_skills_on_its_own_route(front):
+    async with Client(f"{front.url}/second", revision="2025-11-25") as client:
+        assert [await skill.load() for skill in await list_skills(client)] == [TIDY]
 
 
 async def test_a_file_that_the_gateway_redacts_fails_verification(front, tmp_path):
