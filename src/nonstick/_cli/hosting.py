@@ -69,6 +69,7 @@ def _serve_http(load: Callable[[], App], arguments: argparse.Namespace) -> int:
     import uvicorn
 
     from .._transport.connection import Connection
+    from .._transport.crowd import Crowd
 
     local = arguments.host == "localhost"
     with suppress(ValueError):
@@ -80,11 +81,12 @@ def _serve_http(load: Callable[[], App], arguments: argparse.Namespace) -> int:
             f"{arguments.host}, set NONSTICK_STORE=postgresql://... or, for one machine, sqlite:////path/to/state.db."
         )
     listener = _listen(arguments.host, arguments.port)
-    several = arguments.workers > 1
+    several, limits = arguments.workers > 1, app._settings.limits
+    crowd = Crowd(_room_for(2 * (limits.calls + limits.streams)), limits.buffered_bytes)
     config = uvicorn.Config(
         partial(_worker, partial(_prepared, load, arguments.access_log, local) if several else lambda: app),
         factory=True,
-        http=Connection,
+        http=partial(Connection, crowd),  # type: ignore[arg-type]
         interface="asgi3",
         workers=arguments.workers,
         lifespan="on",
@@ -95,7 +97,7 @@ def _serve_http(load: Callable[[], App], arguments: argparse.Namespace) -> int:
         server_header=False,
         timeout_keep_alive=_KEEP_ALIVE,
         timeout_lame_duck=arguments.drain,
-        timeout_graceful_shutdown=math.ceil(app._settings.limits.shutdown),
+        timeout_graceful_shutdown=math.ceil(limits.shutdown),
         timeout_worker_healthcheck=30,
     )
     shown = f"[{arguments.host}]" if ":" in arguments.host else arguments.host
@@ -124,6 +126,19 @@ def _listen(host: str, port: int) -> socket.socket:
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, _UNREAD_MS)
     listener.listen(2048)
     return listener
+
+
+def _room_for(connections: int) -> int:
+    """Raise the limit on open files, and give the connections that fit. A quarter is kept for stores and handlers."""
+    if sys.platform == "win32":
+        return connections
+    import resource
+
+    wanted = max(1024, connections * 4 // 3 + 1)
+    soft, hard = (wanted if n == resource.RLIM_INFINITY else n for n in resource.getrlimit(resource.RLIMIT_NOFILE))
+    if soft < min(wanted, hard):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (soft := min(wanted, hard), hard))
+    return min(connections, soft * 3 // 4)
 
 
 def _worker(load: Callable[[], App]) -> Any:

@@ -16,9 +16,12 @@ from urllib.parse import unquote
 
 import httptools
 
+from .crowd import Crowd
 from .exchange import Event, Scope
 
 _HEAD_BYTES = 64 * 1024
+_HEADERS = 256
+_PIPELINED = 64
 _UNREAD_BYTES = 64 * 1024
 _ASGI = {"version": "3.0", "spec_version": "2.3"}
 _STATUS = {status.value: f"HTTP/1.1 {status.value} {status.phrase}".encode() for status in HTTPStatus}
@@ -27,7 +30,7 @@ log = logging.getLogger("nonstick")
 
 
 class Connection(asyncio.Protocol):
-    def __init__(self, config: Any, server_state: Any, **_: Any) -> None:
+    def __init__(self, crowd: Crowd, config: Any, server_state: Any, **_: Any) -> None:
         self.app = config.loaded_app
         self.server = server_state
         self.loop = asyncio.get_running_loop()
@@ -35,13 +38,15 @@ class Connection(asyncio.Protocol):
         self.last = server_state.lame_duck  # the next response closes the connection
         self.writable = asyncio.Event()
         self.writable.set()
+        self.withheld = 0  # bytes of a response that waits until the client has read the one before
+        self._crowd = crowd
         self._patience = config.timeout_keep_alive
         self._context = contextvars.copy_context()
         self._parser = self._new_parser()
         self._incoming: _Turn | None = None  # whose body is arriving
         self._url = b""
         self._headers: list[tuple[bytes, bytes]] = []
-        self._head_bytes = 0
+        self._head_bytes = self._last_read = 0
 
     def _new_parser(self) -> Any:
         parser = httptools.HttpRequestParser(self)
@@ -50,23 +55,38 @@ class Connection(asyncio.Protocol):
 
     def connection_made(self, transport: Any) -> None:
         self.transport: asyncio.Transport = transport
-        self.server.connections.add(self)
-        self._idle_since = self.loop.time()
+        self.idle_since = self.loop.time()
         self._timer = self.loop.call_later(self._patience, self._expire)
+        transport.set_write_buffer_limits(_UNREAD_BYTES, 0)
+        if self._crowd.admits(self.server.connections):
+            self.server.connections.add(self)
+        else:
+            self._refuse(503, b"retry-after: 1\r\n")
 
     def connection_lost(self, exc: Exception | None) -> None:
         self.server.connections.discard(self)
+        self._crowd.hold(self, 0)
         self._timer.cancel()
         self._parser = None  # it refers back to this object
         self.writable.set()
         if self.turns:
             self.turns[0].end()
+        self.turns.clear()  # and so do they
+        self._incoming = None
 
     def pause_writing(self) -> None:
         self.writable.clear()
+        self.weigh()
 
     def resume_writing(self) -> None:
         self.writable.set()
+        self.weigh()
+
+    def weigh(self) -> None:
+        """Tell the crowd what is kept for this client outside any call: unread responses, and early requests."""
+        if self._parser is not None:
+            early = self._last_read + self._head_bytes if self._url or len(self.turns) > 1 else 0
+            self._crowd.hold(self, self.transport.get_write_buffer_size() + self.withheld + early)
 
     def retire(self, within: float) -> None:
         self.last = True
@@ -80,7 +100,7 @@ class Connection(asyncio.Protocol):
 
     def _expire(self) -> None:
         """Only a whole head ends idleness, so one that trickles in is cut off too."""
-        left = self._patience if self.turns else self._idle_since + self._patience - self.loop.time()
+        left = self._patience if self.turns else self.idle_since + self._patience - self.loop.time()
         if left > 0:
             self._timer = self.loop.call_later(left, self._expire)
         else:
@@ -93,10 +113,14 @@ class Connection(asyncio.Protocol):
         except httptools.HttpParserUpgrade as upgrade:
             self._decline(data[upgrade.args[0] :])
         except httptools.HttpParserError as error:
-            self._refuse(431 if isinstance(error.__context__, OverflowError) else 400)
+            if len(self.turns) < _PIPELINED:
+                self._refuse(431 if isinstance(error.__context__, OverflowError) else 400)
         else:
             if self._head_bytes > _HEAD_BYTES:
                 self._refuse(431)
+        if self._url or len(self.turns) > 1 or self in self._crowd.holding:
+            self._last_read = len(data)
+            self.weigh()
 
     def _decline(self, rest: bytes) -> None:
         """Some clients offer HTTP/2 with a request. The parser then skips its body, so parse it without the offer."""
@@ -107,17 +131,22 @@ class Connection(asyncio.Protocol):
         self._parser, self._url, self._headers = self._new_parser(), b"", []
         return self.data_received(head + rest)
 
-    def _refuse(self, status: int) -> None:
+    def _refuse(self, status: int, headers: bytes = b"") -> None:
         if not self.turns or not self.turns[0].started:
-            self.transport.write(_STATUS[status] + b"\r\ncontent-length: 0\r\nconnection: close\r\n\r\n")
+            self.transport.write(b"%b\r\n%bcontent-length: 0\r\nconnection: close\r\n\r\n" % (_STATUS[status], headers))
         self.transport.close()
 
     def on_url(self, url: bytes) -> None:
         self._url += url
+        if len(self.turns) >= _PIPELINED:  # the client sends the rest again, on another connection
+            self.turns[-1].keep_alive = False
+            raise OverflowError
 
     def on_header(self, name: bytes, value: bytes) -> None:
         if self._incoming is None:  # or else it is a trailer
             self._headers.append((name.lower(), value.rstrip(b" \t")))
+            if len(self._headers) > _HEADERS:
+                raise OverflowError
 
     def on_headers_complete(self) -> None:
         if (parser := self._parser).should_upgrade():
@@ -165,8 +194,10 @@ class Connection(asyncio.Protocol):
         elif self.turns:
             self._start()
         else:
-            self._idle_since = self.loop.time()
+            self.idle_since = self.loop.time()
             self.transport.resume_reading()
+        if self in self._crowd.holding:
+            self.weigh()
 
 
 class _Turn:
@@ -224,7 +255,13 @@ class _Turn:
             self._head = self._begin(event["status"], event["headers"])
             return
         if not connection.writable.is_set():
-            await connection.writable.wait()
+            connection.withheld = len(event["body"])
+            connection.weigh()
+            try:
+                await connection.writable.wait()
+            finally:
+                connection.withheld = 0
+                connection.weigh()
         if self.ended or connection.transport.is_closing():
             return
         body, more = event["body"], event.get("more_body")

@@ -18,6 +18,10 @@ Receive = Callable[[], Awaitable[Event]]
 Emit = Callable[[Event], Awaitable[None]]
 
 _TICK = 0.025
+_CROWDED_UPLOAD = 1
+_VALUE_BYTES = 64  # about what one decoded value takes
+_SMALL_BODY = 1024
+_SMALL_STREAM = 16 * 1024
 _JSON = (b"content-type", b"application/json")
 _STREAM = [(b"content-type", b"text/event-stream"), (b"cache-control", b"no-store"), (b"x-accel-buffering", b"no")]
 
@@ -29,13 +33,15 @@ class Traffic:
         self.limits = limits
         self.calls: set[Exchange] = set()
         self.buffered = 0
+        self.lingering = 0  # the part of `buffered` that streams hold
+        self.crowded = False  # something was refused since the last tick
         self._unwatched: set[Exchange] = set()
         self._ticking = False
         self._loop = asyncio.get_running_loop()
 
     def enter(self, exchange: "Exchange") -> None:
         if len(self.calls) >= self.limits.calls:
-            raise _overloaded()
+            raise self.shed()
         self.calls.add(exchange)
         self._unwatched.add(exchange)
         if not self._ticking:
@@ -46,10 +52,22 @@ class Traffic:
         self.calls.discard(exchange)
         self._unwatched.discard(exchange)
         self.buffered -= exchange.buffered
-        exchange.buffered = 0
+        self.lingering -= exchange.lingering
+        exchange.buffered = exchange.lingering = 0
+
+    def hold(self, exchange: "Exchange", size: int) -> None:
+        exchange.buffered += size
+        self.buffered += size
+        if self.buffered > self.limits.buffered_bytes:
+            raise self.shed()
+
+    def shed(self) -> ProtocolError:
+        self.crowded = True
+        return unavailable("overloaded", "This replica is at capacity, and did nothing. Try again shortly.")
 
     def _tick(self) -> None:
         self._unwatched = {exchange for exchange in self._unwatched if not exchange.tick(self._loop.time())}
+        self.crowded = False
         self._ticking = bool(self._unwatched)
         if self._ticking:
             self._loop.call_later(_TICK, self._tick)
@@ -57,9 +75,10 @@ class Traffic:
 
 class Exchange(Peer):
     headers: Headers
-    buffered = 0
+    buffered = lingering = 0
     reading = True
     streaming = False
+    _uploading = False
     _first_seen: float | None = None
     _watcher: asyncio.Task[None] | None = None
     _writing: asyncio.Lock | None = None
@@ -77,20 +96,36 @@ class Exchange(Peer):
         limit = self._traffic.limits.body_bytes
         if len(length := self.headers.get(b"content-length", b"")) > 2 and length.isdigit() and float(length) > limit:
             raise too_large(limit)
-        chunks = []
+        chunks, self._uploading = [], True
         while self.reading:
             event = await self.receive()
             if event["type"] != "http.request":
                 raise ProtocolError(INVALID_REQUEST, "The request was cut short.")
             chunks.append(chunk := event.get("body", b""))
             self.reading = event.get("more_body", False)
-            self.buffered += len(chunk)
-            self._traffic.buffered += len(chunk)
-            if self.buffered > limit:
+            if self.buffered + len(chunk) > limit:
                 raise too_large(limit)
-            if self._traffic.buffered > self._traffic.limits.buffered_bytes:
-                raise _overloaded()
-        return b"".join(chunks)
+            self._traffic.hold(self, len(chunk))
+        body = b"".join(chunks)
+        if len(body) > _SMALL_BODY:
+            # Decoding `[{},{},...]` takes 25 times its size. The estimate is capped, so that any one body can get in.
+            decoded = _VALUE_BYTES * (body.count(b",") + body.count(b"[") + body.count(b"{"))
+            self._traffic.hold(self, max(0, min(decoded, self._traffic.limits.buffered_bytes * 3 // 4 - len(body))))
+        return body
+
+    def linger(self) -> None:
+        """A stream never gives its request back. Small ones are bounded by their number; large ones get an eighth."""
+        traffic = self._traffic
+        if self.buffered <= _SMALL_STREAM:
+            traffic.buffered -= self.buffered
+            self.buffered = 0
+        elif self.buffered > (most := traffic.limits.buffered_bytes // 8):
+            message = f"A listen request may take {most} bytes when decoded. Follow less in one stream."
+            raise ProtocolError(INVALID_REQUEST, message, status=413)
+        elif traffic.lingering + self.buffered > most:
+            raise unavailable("overloaded", "This replica takes no more large streams. Try again shortly.")
+        self.lingering = self.buffered
+        traffic.lingering += self.lingering
 
     def tick(self, now: float) -> bool:
         """Called while the exchange is suspended. True once it needs no more of these calls."""
@@ -98,9 +133,12 @@ class Exchange(Peer):
             self._first_seen = now
         elif not self.reading:
             self._watcher = asyncio.create_task(self._watch())
-        elif now > self._first_seen + self._traffic.limits.upload:
+        elif now - self._first_seen > (_CROWDED_UPLOAD if self._in_the_way() else self._traffic.limits.upload):
             self.abandon()
         return self._watcher is not None or self.abandoned
+
+    def _in_the_way(self) -> bool:
+        return self._traffic.crowded and self._uploading
 
     async def _watch(self) -> None:
         """Notice the client leaving, and keep proxies from timing out."""
@@ -151,7 +189,3 @@ class Exchange(Peer):
         self._traffic.leave(self)
         if self._watcher is not None:
             self._watcher.cancel()
-
-
-def _overloaded() -> ProtocolError:
-    return unavailable("overloaded", "This replica is at capacity, and did nothing. Try again shortly.")

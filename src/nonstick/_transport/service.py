@@ -36,6 +36,7 @@ class Service:
         """Count a stream that stays open until its client leaves."""
         if self.streams >= self.state.limits.streams or self.state.draining.is_set():
             raise unavailable("overloaded", "This replica takes no more streams. Try again shortly.")
+        peer.linger()
         self.streams += 1
         peer.can_stream = peer.subscribed = True
         try:
@@ -64,6 +65,9 @@ class Peer(Channel):
 
     async def write(self, message: bytes) -> None:
         raise NotImplementedError
+
+    def linger(self) -> None:
+        """Refuse to become a stream if its request is too large to keep."""
 
     async def open(self) -> None:
         """Tell the client that its stream has begun."""
