@@ -1,0 +1,54 @@
+"""python -m soak: Markdown on stdout, progress and evidence on stderr. The exit status is 1 after a violation."""
+
+import argparse
+import signal
+import sys
+from collections import Counter
+
+import pytest
+
+from tests.harness.programs import program
+from tests.harness.stores import KINDS, postgres_folder
+
+from .judge import RULES
+from .run import soak
+
+_EXAMPLES = 3
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="python -m soak", description="Check out baskets while things break.")
+    parser.add_argument("--checkouts", type=int, default=10_000, metavar="N", help="at least this many on each store")
+    parser.add_argument("--seed", type=int, default=1, metavar="S", help="fixes the orders and the faults")
+    parser.add_argument("--store", choices=KINDS, help="default: each in turn")
+    parser.add_argument("--without-once", action="store_true", help="take `once` off, to see the judge fail")
+    options = parser.parse_args()
+    stores = [options.store] if options.store else KINDS
+    if options.checkouts < 1:
+        parser.error("--checkouts must be 1 or more")
+    if "postgresql" in stores and not postgres_folder():
+        parser.error("PostgreSQL is not installed: apt-get install postgresql, or pass --store sqlite")
+    try:
+        program("haproxy")
+    except pytest.skip.Exception:
+        parser.error("HAProxy is not installed: apt-get install haproxy")
+
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the servers are stopped too
+    outcomes = [soak(store, options.checkouts, options.seed, once=not options.without_once) for store in stores]
+    columns = []
+    for outcome in outcomes:
+        broken = Counter(rule for rule, _ in outcome.violations)
+        columns.append(outcome.counts | {f"**Violations:** {rule}": broken[rule] for rule in RULES})
+        for rule in broken:
+            for evidence in [evidence for each, evidence in outcome.violations if each == rule][:_EXAMPLES]:
+                print(f"{rule}: {evidence}", file=sys.stderr)
+    print(f"| Seed {options.seed} | {' | '.join(stores)} |\n|---|{'--:|' * len(stores)}")
+    for row in columns[0]:
+        print(f"| {row} | {' | '.join(f'{column.get(row, 0):,}' for column in columns)} |")
+    return int(any(outcome.violations for outcome in outcomes))
+
+
+try:
+    sys.exit(main())
+except KeyboardInterrupt:
+    sys.exit(130)
