@@ -133,7 +133,13 @@ def load(path: Path) -> Workflow:
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise CheckError(f"{path} is not valid TOML: {error}.") from None
     except msgspec.ValidationError as error:
-        problem = str(error).replace("Object missing", "It lacks the").replace("Object contains", "It has the").replace("`$.", "`").replace(" - at ", ", at ")
+        problem = (
+            str(error)
+            .replace("Object missing", "It lacks the")
+            .replace("Object contains", "It has the")
+            .replace("`$.", "`")
+            .replace(" - at ", ", at ")
+        )
         if unknown := re.search("unknown field `(.*?)`", problem):
             known = {name for table in _Table.__subclasses__() for name in table.__struct_fields__}
             above = " Write it above the first [table]." if unknown[1] in Workflow.__struct_fields__ else ""
