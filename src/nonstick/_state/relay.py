@@ -13,6 +13,7 @@ from .._protocol.messages import Caller, Json
 from .._store.base import ABSENT, StoreError, Write
 from .digest import random_id
 from .state import State
+from .waiting import Backoff
 
 _RECHECK = 2
 _COLLECT = 60
@@ -44,10 +45,10 @@ async def prefer(state: State, key: str, change: Callable[[Preferences], None]) 
             return await state.events.publish(key)
 
 
-async def ask(state: State, caller: Caller, send: Callable[[str], Awaitable[None]]) -> Json | None:
+async def ask(state: State, caller: Caller, send: Callable[[str], Awaitable[None]], *, grace: float) -> Json | None:
     """Have `send` put a request with a fresh id to the client, and wait for its response to reach any replica.
 
-    None if the time runs out, or if this replica is shutting down.
+    None if the time runs out, or once this replica has been shutting down for `grace` seconds of the wait.
     """
     id = random_id()
     key = state.key("question", caller.issuer, caller.subject, id)
@@ -60,15 +61,26 @@ async def ask(state: State, caller: Caller, send: Callable[[str], Awaitable[None
                 try:
                     with await state.events.subscribe([key]) as feed:
                         while not feed.ended:
-                            row = await state.store.get(key)
-                            if row is not None and row.value:
-                                state.spawn(state.store.write(Write(key, row.version, None)))
-                                return msgspec.json.decode(row.value, type=Json)
+                            if (response := await _collect(state, key)) is not None:
+                                return response
                             with suppress(TimeoutError):
                                 await asyncio.wait_for(feed.next(), _RECHECK)
                 except StoreError:
                     await asyncio.sleep(0.2)
+            backoff = Backoff(grace)  # events have ended, so poll
+            while await backoff.pause():
+                with suppress(StoreError):
+                    if (response := await _collect(state, key)) is not None:
+                        return response
     return None
+
+
+async def _collect(state: State, key: str) -> Json | None:
+    row = await state.store.get(key)
+    if row is None or not row.value:
+        return None
+    state.spawn(state.store.write(Write(key, row.version, None)))
+    return msgspec.json.decode(row.value, type=Json)
 
 
 async def answer(state: State, caller: Caller, id: object, response: Json) -> bool:

@@ -113,7 +113,9 @@ async def _ask(state: State, peer: Peer, question: Json, revision: str) -> Json:
         withdrawal["requestId"] = id
         await peer.send(eras.old_question(question, revision, id))
 
-    if (response := await relay.ask(state, peer.caller, put)) is None:
+    # At shutdown, an answer over HTTP can still come by way of another replica. Half the time is kept for what follows.
+    grace = 0 if peer.headers is None else state.limits.shutdown / 2
+    if (response := await relay.ask(state, peer.caller, put, grace=grace)) is None:
         await peer.send({"jsonrpc": "2.0", "method": "notifications/cancelled", "params": withdrawal})
         why = "the server is restarting" if state.draining.is_set() else "its time ran out"
         raise _UnansweredError(f"A question was not answered, because {why}. Call again to be asked again.")
