@@ -1,42 +1,43 @@
 PYTHON ?= python3
-BIN := .venv/bin
+VENV ?= .venv
+BIN := $(VENV)/bin
 export PATH := $(CURDIR)/.tools/node/bin:$(PATH)
 
 .PHONY: run demo soak test lint peers conformance bench
 
-run: .venv/installed
+run: $(VENV)/installed
 	@$(BIN)/python -m examples.run
 
-test: .venv/development
-	$(BIN)/python -m pytest -n 2 --dist loadfile --ignore tests/conformance
+test: $(VENV)/development
+	$(BIN)/python -m pytest -n 2 --dist loadfile --ignore tests/conformance $(ONLY)
 
-demo: .venv/development
-	PATH="$(CURDIR)/$(BIN):$$PATH" nonstick check --start "nonstick serve examples/shop.py --port {port}" \
+demo: $(VENV)/development
+	PATH="$(abspath $(BIN)):$$PATH" nonstick check --start "nonstick serve examples/shop.py --port {port}" \
 		--workflow examples/shop.check.toml --html build/check.html
 
-soak: .venv/development
+soak: $(VENV)/development
 	$(BIN)/python -m soak
 
-lint: .venv/development
+lint: $(VENV)/development
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-conformance: .venv/development peers
+conformance: $(VENV)/development peers
 	$(BIN)/python -m pytest -n 2 tests/conformance
 
-bench: .venv/development peers
+bench: $(VENV)/development peers
 	$(BIN)/python -m bench $(ONLY)
 
 peers: .tools/mcp1/installed tests/peers/node_modules/installed
 
-.venv/installed: pyproject.toml
-	$(PYTHON) -m venv .venv
+$(VENV)/installed: pyproject.toml
+	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install --quiet --editable .
 	@touch $@
 
-.venv/development: .venv/installed requirements-dev.txt
+$(VENV)/development: $(VENV)/installed requirements-dev.txt
 	$(BIN)/pip install --quiet --editable '.[all]' --requirement requirements-dev.txt
 	@touch $@
 
