@@ -102,7 +102,9 @@ async def test_attempts_are_bounded_and_cancelling_a_dead_replicas_task_hides_no
         await eventually(lambda: bank.steps("doomed") == "reserve charge charge")
     with bank.replica() as c:
         failed = await polled(Wire(c.url, capabilities=TASKS), doomed)
-        assert (failed["status"], failed["error"]["message"]) == ("failed", "The task was interrupted 2 times.")
+        assert failed["status"] == "failed" and "interrupted 2 times" in failed["error"]["message"]
+        assert failed["error"]["data"]["nonstick/error"] == "outcome_unknown"
+        assert failed["error"]["data"]["operation"] in await ops("list", "--store", bank.store)
     assert (bank.steps("doomed"), bank.steps("unwanted")) == ("reserve charge charge", "reserve charge")
 
 

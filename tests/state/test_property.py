@@ -15,7 +15,7 @@ import aiohttp
 import pytest
 
 from nonstick import Context, Handle, Limits, ToolError
-from nonstick._state import doubts, state
+from nonstick._state import doubts, journal, state
 from nonstick._store.base import StoreError
 from nonstick._store.location import open_store, sqlite_path
 from tests.harness.wire import ASKABLE, NO, TASKS, YES, Wire
@@ -238,6 +238,7 @@ def lapse(store_url, request):
 
 @pytest.mark.parametrize("seed", range(int(os.environ.get("SEEDS", 1))))
 async def test_no_history_repeats_an_effect_or_loses_a_result(store_url, lapse, monkeypatch, seed):
+    monkeypatch.setattr(journal, "_WRITES_PER_PAGE", 2)  # so that short operations have pages too
     world = World(seed, store_url, lapse, monkeypatch)
     try:
         await world.replace_the_dead()

@@ -9,6 +9,7 @@ import pytest
 from pydantic import BaseModel
 
 from nonstick import Context, Handle, ToolError
+from nonstick._store.base import Store
 from tests.harness.processes import eventually
 from tests.harness.wire import NO, YES
 
@@ -284,3 +285,56 @@ async def test_misuse_of_a_step_is_explained_in_the_log(pair, caplog, misuse, le
 
     assert (await pair.a.call("run")).result["isError"]
     assert lesson in caplog.text
+
+
+async def test_bytes_and_infinity_are_values_like_any_other(pair):
+    seen = []
+
+    def render() -> tuple[bytes, float]:
+        return b"%PDF\xff\x00", float("inf")
+
+    @pair.tool
+    async def run(ctx: Context) -> bool:
+        seen.append(await ctx.step("render", render))
+        return await ctx.confirm("Done?")
+
+    await agreed(pair.a, "run")
+    assert seen == [render()] * 2
+
+
+async def test_a_repeat_is_not_advised_when_it_cannot_reach_the_step_in_doubt(pair, provider):
+    prices = [10, 1000]
+
+    @pair.tool(once="order")
+    async def buy(order: int, ctx: Context) -> str:
+        return await ctx.step("charge", provider.charge, prices.pop(0), retry=True)
+
+    provider.errors.append(TimeoutError())
+    first, second = [await wire.call("buy", ORDER) for wire in (pair.a, pair.b)]
+    assert reason(first.result) == reason(second.result) == "outcome_unknown"
+    assert "Repeating" in first.text and "Repeating" not in second.text
+
+
+@pytest.mark.parametrize("together", [False, True])
+async def test_what_is_written_grows_no_faster_than_the_steps(pair, monkeypatch, together):
+    sizes, write = [], Store.write
+
+    async def measured(store, *writes):
+        sizes.extend(len(each.value) for each in writes)
+        return await write(store, *writes)
+
+    async def echo(n: int) -> int:
+        return n
+
+    @pair.tool
+    async def run(count: int, ctx: Context) -> int:
+        steps = (ctx.step("echo", echo, n) for n in range(count))
+        return sum(await asyncio.gather(*steps) if together else [await step for step in steps])
+
+    monkeypatch.setattr(Store, "write", measured)
+    written = []
+    for count in (30, 120):
+        sizes.clear()
+        assert (await pair.a.call("run", {"count": count})).text == str(sum(range(count)))
+        written.append(sum(sizes))
+    assert written[1] < 6 * written[0]

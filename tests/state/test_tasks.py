@@ -248,3 +248,32 @@ async def test_no_bearer_token_is_stored(pair, buy, request):
         rows = request.getfixturevalue("postgres").execute(query, pair.store)
     stored = b"".join(value for (value,) in rows)
     assert id.encode() in stored and b"alice-again" not in stored
+
+
+async def test_a_task_repeated_without_a_key_says_so(pair, provider):
+    @pair.tool(task=True, once=True)
+    async def work() -> str:
+        return await provider.charge()
+
+    id = await start(pair.task_a, "work")
+    assert len((await polled(pair.task_b, id))["result"]["content"]) == 1
+    assert await start(pair.task_b, "work") == id
+    receipt, note = (await polled(pair.task_a, id))["result"]["content"]
+    assert receipt["text"] == "receipt-1" and "not done again" in note["text"]
+
+    keyed = {await start(wire, "work", idempotencyKey="k") for wire in (pair.task_a, pair.task_b)}
+    assert [len((await polled(pair.task_b, id))["result"]["content"]) for id in keyed] == [1]
+
+
+@pytest.mark.parametrize("limits", [{"queued_tasks": 1}])
+async def test_a_full_queue_invites_no_repeat_of_a_step_that_came_before(pair, provider):
+    async def export(ctx: Context) -> str:
+        await ctx.step("note", lambda: None)
+        await ctx.detach()
+        return await ctx.step("export", provider.charge)
+
+    pair.tool(export)
+    pair.tool(export, name="keyed", once=True)
+    await (await provider.held(start(pair.task_a, "export")))
+    assert "already carried out 'note'" in (await pair.task_b.call("export")).text
+    assert (await pair.task_b.call("keyed")).error["data"]["retryable"]

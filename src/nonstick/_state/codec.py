@@ -7,11 +7,13 @@ from dataclasses import is_dataclass
 from functools import lru_cache, partial
 from typing import Any, get_args, get_origin, get_type_hints
 
-from pydantic import BaseModel, PydanticUserError, TypeAdapter, ValidationError
+from pydantic import BaseModel, ConfigDict, PydanticUserError, TypeAdapter, ValidationError
+from typing_extensions import is_typeddict
 
 from .digest import SECRET_TYPES
 
 _COUNTLESS = 10_000  # past this, merely listing the errors would stall the event loop
+_LOSSLESS = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64", ser_json_inf_nan="constants")
 
 
 def components(annotation: Any, seen: set[int] | None = None) -> Iterator[Any]:
@@ -42,6 +44,17 @@ def holds_secret(annotation: Any) -> bool:
     return any(isinstance(kind, type) and issubclass(kind, SECRET_TYPES) for kind in kinds)
 
 
+def _plain(annotation: Any) -> bool:
+    """False for a model, dataclass or typed dict, which has a config of its own, and where JSON data is expected."""
+    return not any(
+        part is Any
+        or is_dataclass(part)
+        or is_typeddict(part)
+        or (isinstance(part, type) and issubclass(part, BaseModel))
+        for part in components(annotation)
+    )
+
+
 def problems(error: ValidationError) -> str:
     """What failed validation and why, without the values."""
     if error.error_count() > _COUNTLESS:
@@ -56,7 +69,7 @@ class Codec:
         if holds_secret(annotation):
             raise TypeError(f"{annotation} has a secret field, which would be stored as asterisks. Store a reference.")
         try:
-            self._adapter = TypeAdapter[Any](annotation)
+            self._adapter = TypeAdapter[Any](annotation, config=_LOSSLESS if _plain(annotation) else None)
         except PydanticUserError as error:
             raise TypeError(f"{annotation} cannot be stored as JSON. Use plain data or a pydantic model.") from error
 

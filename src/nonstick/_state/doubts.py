@@ -7,8 +7,9 @@ import msgspec
 from .._limits import Limits
 from .._protocol.messages import Json, structured_result, text_result
 from .._store.base import Store, Write
+from .journal import read_record
 from .operation import operation_key, retention, step_key
-from .record import BEGUN_TAG, BODY, Record, decode_record, step_name
+from .record import BEGUN_TAG, BODY, Record, step_name
 
 _MOST = 10_000
 
@@ -26,7 +27,7 @@ async def describe(store: Store, id: str) -> Json | None:
     row = await store.get(operation_key(id))
     if row is None:
         return None
-    record = decode_record(row.value)
+    record = await read_record(store, row)
     idle = "succeeded" if record.result is not None else "in doubt" if record.begun() else "open"
     unfinished = "running" if row.lease > 0 else "in doubt"
     steps = [
@@ -52,7 +53,7 @@ async def resolve(store: Store, id: str, step: str | None, value: tuple[object] 
         raise ResolveError(f"There is no operation {id} in this store.")
     if row.lease > 0:
         raise ResolveError(f"Operation {id} is still running. Wait until `nonstick ops list` shows it.")
-    record = decode_record(row.value)
+    record = await read_record(store, row)
     slot = _choose(record, id, step)
     if slot == BODY and value is not None:
         result = (

@@ -4,7 +4,6 @@ The owner is part of a handle's store key, so someone else's handle is simply no
 """
 
 import asyncio
-from collections import Counter
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
@@ -17,12 +16,14 @@ from pydantic_core import core_schema
 
 from .._protocol.errors import ToolError
 from .._protocol.messages import Json
-from .._store.base import ABSENT, KEEP, Row, StoreError, StoreFullError, Write
+from .._store.base import ABSENT, KEEP, Row, StoreFullError, Write
+from .changes import Changes
 from .codec import Codec, codec_for
 from .digest import random_id
+from .journal import read_text
 from .lease import Lease
 from .owners import owner_of
-from .record import Entry, in_progress
+from .record import Change, HandleGoneError, in_progress
 from .run import Run
 from .stored import pack, unpack
 from .waiting import OUTAGE, Backoff, patiently
@@ -53,22 +54,25 @@ class Kind:
     def prefix(self) -> str:
         return "".join(letter for letter in self.name.lower() if letter.isascii() and letter.isalnum())[:8] + "_"
 
-    def unknown(self) -> ToolError:
-        return ToolError(f"No such {self.name}: the handle is unknown, has expired or is not yours. Create a new one.")
+    def unknown(self) -> HandleGoneError:
+        message = f"No such {self.name}: the handle is unknown, has expired or is not yours. Create a new one."
+        return HandleGoneError(message)
 
 
 class Handle(Generic[T]):
     """A stored value. As a parameter it is a string on the wire, and is loaded before the handler runs."""
 
-    __slots__ = ("_handles", "_key", "_model", "_value", "id")
+    __slots__ = ("_ahead", "_handles", "_key", "_latest", "_model", "_value", "id")
 
     _handles: "Handles"
     _key: str
     _value: T
+    _latest: str | bytes  # as it was loaded
 
     def __init__(self, model: type[T], id: str) -> None:
         self.id = id
         self._model = model
+        self._ahead: dict[int, Change] = {}  # edits of an earlier round, which `value` is not to show yet
 
     @property
     def value(self) -> T:
@@ -127,13 +131,13 @@ class Handle(Generic[T]):
 
 
 class Handles:
-    """The handles of one round. Making and editing one are entered in its operation, so a replay skips them."""
+    """The handles of one round."""
 
     def __init__(self, run: Run, kinds: dict[type, Kind]) -> None:
         self._run = run
         self._state = run.state
         self._kinds = kinds
-        self._counts: Counter[str] = Counter()
+        self._changes = Changes(run)
 
     def _kind(self, model: type) -> Kind:
         if model not in self._kinds:
@@ -153,11 +157,15 @@ class Handles:
         elif not kind.sealed and (row := await self._state.store.get(handle._key)) is not None:
             revision, text = unpack(row.value)
             lifetime = row.ttl or 0
+            handle._ahead = self._changes.ahead(f"edit {handle._key}", revision)
             if argument:
                 self._run.revisions[handle._key] = revision
         if text is None:
             raise kind.unknown()
         self._run.outlive(lifetime)
+        handle._latest = text
+        if handle._ahead:
+            text = await read_text(self._state.store, handle._ahead[min(handle._ahead)])
         handle._value, handle._handles = kind.codec.load(text), self
 
     async def create(self, value: T) -> Handle[T]:
@@ -167,15 +175,19 @@ class Handles:
         if kind.sealed:
             handle.id = kind.prefix + (await run.guard(self._state.sealer())).seal(text, self._scope(kind), kind.ttl)
         else:
-            slot, earlier = await self._recall(f"create {kind.name}")
+            slot, earlier = await self._changes.recall(f"create {kind.name}")
             if earlier is not None:
-                handle.id = earlier
-                await run.guard(self.load(handle))
-                return handle
+                made = Handle(type(value), await self._changes.text(earlier))
+                try:
+                    await run.guard(self.load(made))
+                    return made
+                except HandleGoneError:
+                    if run.operation.record.finished():  # otherwise nothing depends on it, so it is made again
+                        raise
             handle._key, most = self._scope(kind, handle.id), self._state.limits.handles
             write = Write(handle._key, ABSENT, pack(0, text), kind.ttl, tag=self._scope(kind), limit=most)
             try:
-                if not await self._commit(write, slot, handle.id):
+                if not await self._changes.commit(write, slot, handle.id):
                     await run.halter.halt(in_progress(run.operation.id))
             except StoreFullError:
                 message = f"You have {most} live {kind.name} handles, the limit. Close one, or wait until one expires."
@@ -186,9 +198,13 @@ class Handles:
     @asynccontextmanager
     async def edit(self, handle: Handle[T]) -> AsyncIterator[T]:
         run, kind = self._run, self._stored_kind(handle)
-        slot, earlier = await self._recall(f"edit {handle._key}")
+        slot, earlier = await self._changes.recall(f"edit {handle._key}")
         if earlier is not None:
-            yield kind.codec.load(earlier)  # the block runs on what it first saw, and its changes are dropped
+            # The block runs on what it first saw, and its changes are dropped.
+            yield kind.codec.load(await self._changes.text(earlier))
+            if earlier.revision is not None and earlier.revision in handle._ahead:
+                following = handle._ahead.get(earlier.revision + 1)
+                handle._value = kind.codec.load(await self._changes.text(following) if following else handle._latest)
             return
         turn = _turns.setdefault((id(self._state), handle._key), asyncio.Lock())
         try:
@@ -205,7 +221,7 @@ class Handles:
                 yield value
                 text, saved = self._dump(kind, value)
                 write = await lease.final(pack(revision + 1, text), KEEP, self._scope(kind))
-                committed = await self._commit(write, slot, before.decode(), edit=True)
+                committed = await self._changes.commit(write, slot, before.decode(), revision)
                 if not committed:
                     raise ToolError(f"The {kind.name} expired, or was changed elsewhere, during this edit. Try again.")
             finally:
@@ -213,20 +229,15 @@ class Handles:
                     self._let_go(kind, lease, row)
         finally:
             turn.release()
-        handle._value = saved
+        handle._value, handle._ahead = saved, {}
         if handle._key in run.revisions:
             run.revisions[handle._key] = revision + 1
 
     def close(self, handle: Handle[Any]) -> None:
-        async def delete() -> None:
-            store = self._state.store
-            while (row := await store.get(handle._key)) and not await store.write(
-                Write(handle._key, row.version, None)
-            ):
-                pass
-
         self._stored_kind(handle)
-        self._run.closing.append(delete)
+        if self._run.in_step:  # a replay skips the step, so the record has to remember
+            self._run.operation.record.closing.append(handle._key)
+        self._run.closing.add(handle._key)
 
     def _stored_kind(self, handle: Handle[Any]) -> Kind:
         kind = self._kind(handle._model)
@@ -240,18 +251,6 @@ class Handles:
         if len(text.encode()) > most:
             raise ToolError(f"The {kind.name} would be larger than its limit of {most} bytes, so it was not saved.")
         return text, value
-
-    async def _recall(self, change: str) -> tuple[str | None, str | None]:
-        """The slot of a change in the operation, and its entry if an earlier round made it."""
-        run = self._run
-        if run.in_step:  # a step is not replayed, so what it does needs no entry
-            return None, None
-        self._counts[change] += 1
-        slot = f"{change}#{self._counts[change]}"
-        if run.halter.stopping or run.held or not run.private:
-            await run.join()
-        entry = run.operation.record.changes.get(slot)
-        return slot, None if entry is None else await run.guard(run.operation.text(entry))
 
     async def _hold(self, kind: Kind, key: str) -> tuple[Row, Lease]:
         backoff = Backoff(self._state.limits.wait)
@@ -270,33 +269,6 @@ class Handles:
     def _let_go(self, kind: Kind, lease: Lease, row: Row) -> None:
         """Release an edit unsaved. If its commit is still in flight, whichever write comes second is refused."""
         self._state.spawn(patiently(lambda: lease.write(row.value, KEEP, self._scope(kind), hold=False), OUTAGE))
-
-    async def _commit(self, write: Write, slot: str | None, entry: str, *, edit: bool = False) -> bool:
-        """Make a write, and enter it in the operation in the same transaction."""
-        run, operation = self._run, self._run.operation
-        if slot is None:
-            return await self._state.store.write(write)
-
-        async def commit() -> bool | Exception:
-            held = run.held
-            run.acted = run.acted or edit
-            try:
-                if await (operation.enter(slot, Entry(entry), write) if held else self._state.store.write(write)):
-                    operation.record.changes.setdefault(slot, Entry(entry))
-                    return True
-            except StoreFullError as error:
-                return error
-            except StoreError as error:
-                run.halter.stop(error)
-                return error
-            return False
-
-        outcome = await run.halter.finish(commit())
-        if isinstance(outcome, StoreError):
-            await run.halter.halt()
-        if isinstance(outcome, Exception):
-            raise outcome
-        return outcome
 
 
 def _busy(kind: Kind) -> ToolError:

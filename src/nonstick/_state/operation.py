@@ -3,6 +3,7 @@
 import asyncio
 import time
 from dataclasses import dataclass
+from functools import cached_property
 
 import msgspec
 
@@ -11,14 +12,14 @@ from .._protocol.errors import ToolError
 from .._protocol.messages import Json
 from .._store.base import ABSENT, StoreError, Write
 from . import tasks
-from .digest import digest, random_id
+from .digest import digest
+from .journal import Journal, read_record
 from .lease import Lease
-from .record import BEGUN_TAG, Entry, Record, conflict, decode_record, in_progress, outcome_unknown
+from .record import BEGUN_TAG, Change, Record, conflict, decode_record, in_progress, outcome_unknown
 from .state import State
 from .stored import revision_of
 from .waiting import Backoff
 
-_INLINE = 1024
 _REPEAT_NOTE = "This repeats an identical call from the last few minutes. It was not done again; above is its result."
 
 
@@ -66,6 +67,10 @@ class Operation:
         self._key = operation_key(identity.id)
         self._saving = asyncio.Lock()
 
+    @cached_property
+    def _journal(self) -> Journal:
+        return Journal(self._state.store, self._key)
+
     async def look(self, *, wants_task: bool = False, as_task: str | None = None) -> Json | None:
         """Wait out a running attempt. Gives the reply that is already settled, or None if this call should run."""
         backoff = Backoff(self._state.limits.wait)
@@ -77,27 +82,27 @@ class Operation:
                 if as_task:  # it finished, and was forgotten before any replica could tell the task
                     raise outcome_unknown(self.id, self.record, repeatable=False)
                 return None
-            record = self.record = decode_record(row.value)
+            busy = row.lease > 0
+            record = self.record = decode_record(row.value) if busy else await read_record(self._state.store, row)
             self.version = row.version
             same = record.arguments == self.identity.arguments
-            busy = row.lease > 0
             if as_task and record.task != as_task:
                 raise ToolError(record.error) if record.error else outcome_unknown(self.id, record, repeatable=False)
             task = await tasks.read(self._state, record.task) if record.task and not as_task else None
             if record.result is not None:
                 result = record.result if as_task else await self._repeat(record.result, same)
-                return task.created() if task and wants_task and task.will_give(record.result) else result
+                return await self._same_task(task) if task and wants_task and task.will_give(record.result) else result
             if task and task.status == "cancelled":
                 record.next_attempt(tasks.CANCELLED_TEXT)
             elif task and wants_task and same and (task.active or not record.revived()):
-                return task.created()
+                return await self._same_task(task)
             if not busy and not (task and task.active):
                 if same and watched == record.attempt - 1:
                     raise ToolError(record.error)
                 if not record.may_resume():
                     raise outcome_unknown(self.id, record, repeatable=False)
                 if not record.accepts(self.identity.arguments):
-                    raise conflict(self.id, "with other arguments")
+                    raise conflict(self.id, record, "with other arguments")
                 record.task = as_task
                 return None
             watched = record.attempt
@@ -106,14 +111,19 @@ class Operation:
 
     async def _repeat(self, result: Json, same: bool) -> Json:
         if not same:
-            raise conflict(self.id, "with other arguments", result)
+            raise conflict(self.id, self.record, "with other arguments")
         for key, revision in self.record.revisions.items():
             row = await self._state.store.get(key)
             if row is not None and revision_of(row.value) != revision:
-                raise conflict(self.id, "and its handle has been edited since", result)
+                raise conflict(self.id, self.record, "before its handle was last edited")
         if self.identity.inferred:
             return result | {"content": [*result["content"], {"type": "text", "text": _REPEAT_NOTE}]}
         return result
+
+    async def _same_task(self, task: tasks.Task) -> Json:
+        if self.identity.inferred and not task.repeated:
+            await tasks.mark_repeated(self._state, task.id)
+        return task.created()
 
     async def changed(self) -> bool:
         row = await self._state.store.get(self._key)
@@ -133,21 +143,27 @@ class Operation:
         return False
 
     async def save(self, *also: Write, hold: bool = True) -> bool:
-        """Write the record, together with `also`. False if either was refused."""
+        """Write the whole record, together with `also`. False if either was refused."""
         async with self._saving:
-            return await self._write(*also, hold=hold)
+            return await self._write(None, *also, hold=hold)
+
+    async def save_step(self, slot: str) -> bool:
+        async with self._saving:
+            await self._journal.make_room(self.record)
+            return await self._write(slot, hold=True)
 
     def stop_renewing(self) -> None:
         if self.lease is not None:
             self.lease.drop()
 
-    async def enter(self, slot: str, entry: Entry, write: Write) -> bool:
+    async def enter(self, slot: str, change: Change, write: Write) -> bool:
         """Make a write to a handle and enter it in the record, in one transaction."""
         async with self._saving:
-            self.record.changes[slot] = entry
+            await self._journal.make_room(self.record)
+            self.record.changes[slot] = change
             entered = False
             try:
-                entered = await self._write(write, hold=True)
+                entered = await self._write(slot, write, hold=True)
             except StoreError:
                 # The stored record may or may not have the entry now, so ours must never overwrite it.
                 self.stop_renewing()
@@ -158,21 +174,9 @@ class Operation:
                     del self.record.changes[slot]
             return entered
 
-    async def _write(self, *also: Write, hold: bool) -> bool:
+    async def _write(self, slot: str | None, *also: Write, hold: bool) -> bool:
         if self.lease is None:
             return False
-        for entry in (*self.record.steps.values(), *self.record.changes.values()):
-            if entry.value is not None and len(entry.value) > _INLINE:
-                part = Write(f"{self._key}/{random_id()}", ABSENT, entry.value.encode(), parent=self._key)
-                if await self._state.store.write(part):
-                    entry.value, entry.row = None, part.key
+        value = await self._journal.encode(self.record, slot)
         ttl, tag = retention(self.record, self._state.limits)
-        return await self.lease.write(msgspec.json.encode(self.record), ttl, tag, *also, hold=hold)
-
-    async def text(self, entry: Entry) -> str:
-        if entry.row is None:
-            return entry.value or ""
-        row = await self._state.store.get(entry.row)
-        if row is None:
-            raise StoreError(f"a value of operation {self.id} is missing")
-        return row.value.decode()
+        return await self.lease.write(value, ttl, tag, *also, hold=hold)

@@ -14,6 +14,8 @@ from .._protocol.messages import Json
 BEGUN_TAG = "begun"
 BODY = "body"
 
+_NAMED = 20
+
 # The digest of a question, and the client's response to it.
 Answer = tuple[str, Json]
 
@@ -28,20 +30,32 @@ class Refusal(ToolError):
         self.details = details
 
 
+class HandleGoneError(ToolError):
+    """It advises making a new handle, which is wrong once a step has finished."""
+
+
 class Entry(msgspec.Struct, omit_defaults=True):
     """JSON text. A long one lives in a row of its own, so that it is not rewritten with every step."""
 
     value: str | None = None
     row: str | None = None
+    answers: int = 0  # how many of the record's answers led to it
+    failures: int = 0  # how many of the record's failed steps led to it
+
+
+class Change(Entry):
+    """A handle that was made (the value is its id) or edited (the value is what the edit saw)."""
+
+    revision: int | None = None  # that the edit saw, while every replay is sure to reach the edit
+    # A digest of the responses and failures that led to it. None if some came inside the edit's block, and so stand.
+    path: str | None = ""
 
 
 class Step(Entry, kw_only=True):
     status: Literal["begun", "done", "failed"]  # for "failed", the value is the error's text
     arguments: str
     attempt: int
-    answers: int  # how many of the record's answers led to it
-    failures: int = 0  # how many of the record's failed steps led to it
-    failure: int = 0  # its own place among those
+    failure: int = 0  # its place among the record's failed steps
     retry: bool = False
     resolved: bool = False
 
@@ -58,7 +72,9 @@ class Record(msgspec.Struct, omit_defaults=True):
     attempt: int = 0
     body: bool = False  # the handler is running, and counts as one step
     steps: dict[str, Step] = {}
-    changes: dict[str, Entry] = {}  # handles made and edited
+    changes: dict[str, Change] = {}
+    page: str | None = None  # only as stored: the row that has earlier steps and changes
+    closing: list[str] = []  # store keys of the handles that steps have closed
     answers: dict[str, Answer] = {}
     error: str | None = None  # what ended the previous attempt
     task: str | None = None
@@ -87,14 +103,27 @@ class Record(msgspec.Struct, omit_defaults=True):
         """Finished steps stand, with the answers and failures that led to them. The rest is forgotten.
 
         A failure that led to a step has to stand, or a fallback's first choice would be carried out as well.
+        A change that followed something forgotten is set aside: the next attempt may take another branch there.
         """
-        failures = max((step.failures for step in self.steps.values() if step.status != "failed"), default=0)
+        final: list[Entry] = [change for change in self.changes.values() if change.path is None]
+        final += [step for step in self.steps.values() if step.status != "failed"]
+        failures = max((entry.failures for entry in final), default=0)
         self.steps = {slot: step for slot, step in self.steps.items() if step.failure <= failures}
-        standing = max((step.answers for step in self.steps.values()), default=0)
+        standing = max((entry.answers for entry in (*final, *self.steps.values())), default=0)
         self.answers = dict(list(self.answers.items())[:standing])
+        for slot, change in list(self.changes.items()):
+            if change.answers > standing or change.failures > failures:
+                change.answers, change.failures, change.revision = 0, 0, None
+                self.changes[f"{slot} after {change.path}"] = self.changes.pop(slot)
         self.attempt += 1
         self.error = error
         self.task = None
+
+    def take_back(self, slot: str, path: str) -> Change | None:
+        """The change that an earlier attempt made here after the same responses and failures. It counts again."""
+        if change := self.changes.pop(f"{slot} after {path}", None):
+            self.changes[slot] = change
+        return change
 
     def accepts(self, arguments: str) -> bool:
         """Whether an unfinished operation may go on with these arguments. Steps check their own."""
@@ -106,7 +135,7 @@ class Record(msgspec.Struct, omit_defaults=True):
         self.revisions = revisions
         self.body = False
         self.preview = ""
-        self.steps, self.changes, self.answers = {}, {}, {}
+        self.steps, self.changes, self.answers, self.closing = {}, {}, {}, []
 
 
 decode_record = msgspec.json.Decoder(Record).decode
@@ -133,18 +162,21 @@ def in_progress(operation: str) -> Refusal:
     return Refusal("idempotency_key_in_progress", message, operation=operation)
 
 
-def stranded(operation: str, record: Record) -> Refusal:
-    """For a half-done operation whose handle is gone. "Create a new one" would have its effects repeated."""
-    names = ", ".join(map(repr, dict.fromkeys(map(step_name, record.finished()))))
+def stranded(operation: str, record: Record, cause: str = "a handle that it needs is gone") -> Refusal:
+    """For a half-done operation that cannot go on. A model that started over would have its effects repeated."""
+    names = ", ".join(map(repr, list(dict.fromkeys(map(step_name, record.finished())))[:_NAMED]))
     message = (
-        f"An earlier request already carried out {names}, but the rest cannot be done: a handle that it needs is gone. "
+        f"This operation already carried out {names}, but the rest cannot be done: {cause}. "
         f"Do not start over. Tell the user to have operation {operation} checked."
     )
     return Refusal("idempotency_key_conflict", message, operation=operation)
 
 
-def conflict(operation: str, difference: str, original: Json | None = None) -> Refusal:
-    message = f"Nothing was done: this operation was already {'completed' if original else 'started'}, {difference}."
+def conflict(operation: str, record: Record, difference: str) -> Refusal:
+    if record.finished():
+        return stranded(operation, record, f"it was started {difference}")
+    original = record.result
+    message = f"Nothing was done: this operation was already {'completed' if original else 'started'} {difference}."
     if original is None:
         return Refusal("idempotency_key_conflict", message, operation=operation)
     text = "\n".join(block["text"] for block in original.get("content", ()) if block.get("type") == "text")

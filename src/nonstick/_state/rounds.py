@@ -3,14 +3,15 @@
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable, Sequence
+from functools import partial
 
 from .._protocol.envelope import mapping
 from .._protocol.errors import INVALID_PARAMS, ProtocolError, ToolError, unavailable
 from .._protocol.messages import Json
-from .._store.base import ABSENT, StoreError, StoreFullError
+from .._store.base import ABSENT, Store, StoreError, StoreFullError, Write
 from . import tasks
 from .answers import Answers, Ticket
-from .record import Refusal, in_progress, outcome_unknown, stranded
+from .record import HandleGoneError, Refusal, in_progress, outcome_unknown, stranded
 from .run import Run, Signal, TaskChannel
 from .waiting import OUTAGE, patiently
 
@@ -44,7 +45,7 @@ async def execute(run: Run, body: Callable[[], Awaitable[Json]], needs: Sequence
         return await body()
 
     halter = run.halter
-    outcome: object = await halter.run(with_task if run.terms.detach or run.task else body)
+    outcome: object = _ungrouped(await halter.run(with_task if run.terms.detach or run.task else body))
     if run.held or halter.interrupted or halter.verdict or halter.busy or run.closing:
         ending = run.state.spawn(_conclude(run, outcome))
         if halter.interrupted or not isinstance(outcome, asyncio.CancelledError):
@@ -53,6 +54,15 @@ async def execute(run: Run, body: Callable[[], Awaitable[Json]], needs: Sequence
     if isinstance(outcome, BaseException):
         raise outcome
     assert isinstance(outcome, dict)
+    return outcome
+
+
+def _ungrouped(outcome: object) -> object:
+    """A task group wraps what its tasks raise. If all that is `ToolError`, it means what the first one does."""
+    if isinstance(outcome, ExceptionGroup):
+        errors = [_ungrouped(each) for each in outcome.exceptions]
+        if all(isinstance(each, ToolError) for each in errors):
+            return errors[0]
     return outcome
 
 
@@ -122,6 +132,7 @@ async def _conclude(run: Run, outcome: object) -> object:
     await halter.settle()
     if halter.interrupted or isinstance(halter.verdict, Exception):
         outcome = halter.verdict or Signal.ASK
+    closing = run.closing.union(run.operation.record.closing if run.held else ())
     try:
         if outcome is Signal.ASK and not run.held and run.operation.record.changes:
             await run.operation.claim()
@@ -140,16 +151,24 @@ async def _conclude(run: Run, outcome: object) -> object:
         if run.acted and not (run.terms.identity or run.task):  # a call made afresh would not be known as a repeat
             return outcome_unknown(run.operation.id, run.operation.record, repeatable=False)
     if isinstance(outcome, dict) and not halter.interrupted:
-        for close in run.closing:
+        for key in closing:
             try:
-                await close()
+                await _delete(run.state.store, key)
             except StoreError:
-                run.state.spawn(patiently(close, OUTAGE))
+                run.state.spawn(patiently(partial(_delete, run.state.store, key), OUTAGE))
     return {"resultType": outcome.value} if isinstance(outcome, Signal) else outcome
+
+
+async def _delete(store: Store, key: str) -> None:
+    while row := await store.get(key):
+        if await store.write(Write(key, row.version, None)):
+            return
 
 
 async def _record(run: Run, outcome: object) -> object:
     operation, record = run.operation, run.operation.record
+    if isinstance(outcome, HandleGoneError) and record.finished():
+        outcome = stranded(operation.id, record)
     failed = outcome is Signal.CANCEL or (isinstance(outcome, ToolError) and not isinstance(outcome, Refusal))
     if failed or isinstance(outcome, dict):
         record.body = False
@@ -178,7 +197,9 @@ def _doubt(run: Run, outcome: object) -> Refusal:
     if isinstance(outcome, Exception) and not isinstance(outcome, ToolError | StoreError):
         log.error("Operation %s of %r is in doubt.", operation.id, run.terms.name, exc_info=outcome)
         crashed = True
-    return outcome_unknown(operation.id, operation.record, repeatable=not run.private, crashed=crashed)
+    # A replay that went another way before it reached the step in doubt would go that way again.
+    astray = outcome is Signal.ASK or (isinstance(outcome, Refusal) and outcome.reason == "idempotency_key_conflict")
+    return outcome_unknown(operation.id, operation.record, repeatable=not (run.private or astray), crashed=crashed)
 
 
 def _release_later(run: Run) -> None:
@@ -187,7 +208,7 @@ def _release_later(run: Run) -> None:
 
 async def _queue(run: Run) -> object:
     operation = run.operation
-    task, write = tasks.new(run.state, run.request, run.terms.owner, _next_ticket(run))
+    task, write = tasks.new(run.state, run.request, run.terms.owner, run.terms.scopes, _next_ticket(run))
     operation.record.task = task.id
     run.acted = True  # if the store's reply is lost, the task may exist
     try:
@@ -195,6 +216,8 @@ async def _queue(run: Run) -> object:
     except StoreFullError:
         operation.record.task = None
         await operation.save(hold=False)
+        if run.private and operation.record.finished():  # a client that tried again would repeat those steps
+            return stranded(operation.id, operation.record, "too many tasks are waiting")
         return unavailable("queue_full", "Too many tasks are waiting. Try again shortly.")
 
 

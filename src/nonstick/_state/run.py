@@ -3,7 +3,7 @@
 import asyncio
 import enum
 import secrets
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cached_property
@@ -54,6 +54,7 @@ class Terms:
     identity: Identity | None = None  # set for a `once` call
     keyed: bool = False  # the identity comes from the request, so later rounds keep that of the first
     detach: bool = False
+    scopes: frozenset[str] = frozenset()  # what a request about its task needs
     blocking: bool = False  # it runs on a thread, which nothing can interrupt
     arguments: Json | None = None  # shown to an operator, should an operation without an identity end in doubt
 
@@ -69,7 +70,8 @@ class Run:
         self.ticket: Ticket | None = None
         self.acted = False  # an effect has begun in this round
         self.revisions: dict[str, int] = {}  # of the handles among the arguments, by store key
-        self.closing: list[Callable[[], Awaitable[None]]] = []
+        self.closing: set[str] = set()  # store keys of the handles to delete on success
+        self.failures: dict[str, int] = {}  # the failed steps that the handler has seen, and their places in the record
 
     @cached_property
     def answers(self) -> Answers:
@@ -83,6 +85,7 @@ class Run:
             identity = Identity(self.ticket.operation if self.ticket else secrets.token_hex(16), keep)
             identity.preview = preview(self.terms.arguments) if self.terms.arguments else ""
         elif self.ticket is not None and (self.terms.keyed or self.task):
+            identity.inferred = identity.inferred and identity.id == self.ticket.operation
             identity.id = self.ticket.operation
         self.channel.tags["nonstick.operation.id"] = identity.id
         nonce = identity.id if self.terms.identity is None else secrets.token_hex(16)
@@ -108,8 +111,16 @@ class Run:
         return self.task is None and declares(self.request.capabilities, "extensions", TASKS)
 
     @property
+    def last_failure(self) -> int:
+        return max(self.failures.values(), default=0)
+
+    @property
+    def has_operation(self) -> bool:
+        return "operation" in vars(self)
+
+    @property
     def held(self) -> bool:
-        return "operation" in vars(self) and self.operation.lease is not None
+        return self.has_operation and self.operation.lease is not None
 
     def binding(self) -> str:
         """What sealed state is tied to: this server, caller, method, name and arguments."""
@@ -136,7 +147,7 @@ class Run:
                         await self.halter.halt(settled)
                     recorded = operation.record.answers
                     if any(recorded.get(key, answer) != answer for key, answer in self.answers.used.items()):
-                        await self.halter.halt(conflict(operation.id, "with other answers"))
+                        await self.halter.halt(conflict(operation.id, operation.record, "with other answers"))
                     self.answers.recall(recorded)
                 await self.guard(operation.claim())
         if self.halter.stopping:

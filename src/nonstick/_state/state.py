@@ -46,6 +46,7 @@ class State:
         self.settings = settings
         self.limits = settings.limits
         self.draining = asyncio.Event()
+        self.store_wanted = asyncio.Event()
         self._deadline = 0.0
         self._sealer: Sealer | None = None
         self._work: set[asyncio.Task[Any]] = set()
@@ -62,6 +63,7 @@ class State:
             )
         store = open_store(self.settings.store or default_url(self.settings.name))
         self.spawn(_sweep(store), daemon=True)
+        self.store_wanted.set()
         return store
 
     @cached_property

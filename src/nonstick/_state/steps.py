@@ -11,6 +11,7 @@ from .._protocol.errors import ToolError
 from .._store.base import StoreError
 from .codec import Codec, result_codec
 from .digest import canonical, digest
+from .journal import read_text
 from .operation import step_key
 from .record import Step, conflict, in_progress, outcome_unknown, step_name
 from .run import Run, current_step
@@ -23,7 +24,6 @@ class Steps:
     def __init__(self, run: Run) -> None:
         self._run = run
         self._counts: Counter[str] = Counter()
-        self._failures = 0  # the latest of the record's failures that the handler has seen
 
     def key(self, name: str) -> str:
         slot = self._run.in_step
@@ -46,7 +46,7 @@ class Steps:
         self._counts[name] += 1
         bound = partial(function, *args, **kwargs)  # this flattens a partial, so its arguments are pinned too
         arguments = digest(canonical(bound.args), canonical(bound.keywords))
-        new = Step(status="begun", arguments=arguments, attempt=0, answers=0, failures=self._failures, retry=retry)
+        new = Step(status="begun", arguments=arguments, attempt=0, failures=run.last_failure, retry=retry)
         return self._step(f"{name}#{self._counts[name]}", new, bound, result_codec(function))
 
     async def _step(self, slot: str, new: Step, function: Callable[[], Any], codec: Codec) -> Any:
@@ -54,11 +54,12 @@ class Steps:
         operation = await run.join()
         step = operation.record.steps.get(slot)
         if step is not None and step.arguments != new.arguments:
-            await run.halter.halt(conflict(operation.id, f"and step {step_name(slot)!r} had other arguments"))
+            difference = f"with other arguments for step {step_name(slot)!r}"
+            await run.halter.halt(conflict(operation.id, operation.record, difference))
         if step is not None and step.status != "begun":
-            text = await run.guard(operation.text(step))
+            text = await run.guard(read_text(run.state.store, step))
             if step.status == "failed":
-                self._failures = max(self._failures, step.failure)
+                run.failures[slot] = step.failure
                 raise ToolError(text)
             return codec.load(text)
         if step is not None and not new.retry:
@@ -69,7 +70,7 @@ class Steps:
         if outcome is None:
             await run.halter.halt()
         if isinstance(outcome, ToolError):
-            self._failures = max(self._failures, new.failure)
+            run.failures[slot] = new.failure
             raise outcome
         return outcome[0]
 
@@ -84,7 +85,7 @@ class Steps:
         new.attempt, new.answers = record.attempt, len(record.answers)
         step = record.steps.setdefault(slot, new)
         try:
-            obstacle: Exception | None = None if await operation.save() else in_progress(operation.id)
+            obstacle: Exception | None = None if await operation.save_step(slot) else in_progress(operation.id)
         except StoreError as error:
             obstacle = error
         if obstacle is not None:
@@ -108,7 +109,7 @@ class Steps:
             record.fail(step, str(error))
             outcome = error
         try:
-            if await patiently(operation.save, run.state.limits.lease):
+            if await patiently(partial(operation.save_step, slot), run.state.limits.lease):
                 return outcome
             run.halter.stop(in_progress(operation.id))
         except StoreError as error:

@@ -9,7 +9,7 @@ from typing import Literal
 import msgspec
 
 from .._protocol.envelope import mapping, string
-from .._protocol.errors import INVALID_PARAMS, ProtocolError, ToolError, missing_capability
+from .._protocol.errors import INVALID_PARAMS, ProtocolError, ScopeError, ToolError, missing_capability
 from .._protocol.messages import TASKS, Caller, Json, Request, declares
 from .._store.base import ABSENT, KEEP, Write
 from .answers import Ticket
@@ -20,6 +20,7 @@ from .waiting import OUTAGE, Backoff, patiently
 
 CANCELLED_TEXT = "The task was cancelled."
 
+_REPEAT_NOTE = "An identical call came within a few minutes of this one. It was not done again; both get this result."
 _POLL_MS = 500
 _CANCEL_WAIT = 0.9
 
@@ -39,6 +40,7 @@ class Task(msgspec.Struct, omit_defaults=True):
     capabilities: Json
     caller: Caller | None
     ticket: Ticket | None
+    scopes: frozenset[str] = frozenset()  # of its tool
     status: Status = "working"
     message: str | None = None
     round: int = 0
@@ -48,11 +50,21 @@ class Task(msgspec.Struct, omit_defaults=True):
     running: bool = False
     lapses: int = 0
     cancel: bool = False
+    repeated: bool = False  # it was also given to a call that may have been meant as a new one
     outcome: Json = {}
 
     @property
     def active(self) -> bool:
         return self.status in ("working", "input_required")
+
+    def belongs_to(self, caller: Caller) -> bool:
+        try:
+            return self.owner == digest(owner_of(self.rule, caller))
+        except ToolError:  # the token lacks the claim
+            return False
+
+    def idle_for(self) -> float:
+        return (datetime.now(UTC) - datetime.fromisoformat(self.updated_at)).total_seconds()
 
     def will_give(self, result: Json) -> bool:
         """False for a task that gave up on an operation which succeeded after all."""
@@ -79,7 +91,10 @@ class Task(msgspec.Struct, omit_defaults=True):
 
     def detailed(self) -> Json:
         asked = {self._wire_key(key): question for key, question in self.questions.items()}
-        return self.summary() | self.outcome | ({"inputRequests": asked} if self.status == "input_required" else {})
+        outcome = self.outcome
+        if self.repeated and (result := outcome.get("result")):
+            outcome = {"result": result | {"content": [*result["content"], {"type": "text", "text": _REPEAT_NOTE}]}}
+        return self.summary() | outcome | ({"inputRequests": asked} if self.status == "input_required" else {})
 
     def answer(self, responses: Json) -> bool:
         keys = [key for key in self.questions if self._wire_key(key) in responses]
@@ -111,7 +126,7 @@ def runnable_tag(state: State) -> str:
     return state.key("runnable")
 
 
-def new(state: State, request: Request, rule: str, ticket: Ticket) -> tuple[Task, Write]:
+def new(state: State, request: Request, rule: str, scopes: frozenset[str], ticket: Ticket) -> tuple[Task, Write]:
     """A task for a call, and the write that queues it."""
     trace = {name: request.meta.get(name) or request.header(name) for name in ("traceparent", "tracestate")}
     task = Task(
@@ -126,6 +141,7 @@ def new(state: State, request: Request, rule: str, ticket: Ticket) -> tuple[Task
         capabilities=request.capabilities,
         caller=request.caller,
         ticket=ticket,
+        scopes=scopes,
     )
     key, most = state.key("task", task.id), state.limits.queued_tasks
     return task, Write(key, ABSENT, _encode(task), task.ttl, tag=runnable_tag(state), limit=most)
@@ -152,17 +168,24 @@ async def amend(state: State, key: str, change: Callable[[Task, float], float | 
     return None
 
 
+async def mark_repeated(state: State, id: str) -> None:
+    def change(task: Task, lease: float) -> float:
+        task.repeated = True
+        return lease
+
+    await amend(state, state.key("task", id), change)
+
+
 async def owned(state: State, request: Request, id: str) -> Task:
     """The caller's task. Unknown, expired and someone else's are one and the same error."""
     if not declares(request.capabilities, "extensions", TASKS):
         raise missing_capability("extensions", TASKS)
     task = await read(state, id)
-    try:
-        if task is not None and task.owner == digest(owner_of(task.rule, request.caller)):
-            return task
-    except ToolError:
-        pass
-    raise ProtocolError(INVALID_PARAMS, "Task not found: it is unknown, has expired, or is not yours.")
+    if task is None or not task.belongs_to(request.caller):
+        raise ProtocolError(INVALID_PARAMS, "Task not found: it is unknown, has expired, or is not yours.")
+    if not task.scopes <= request.caller.scopes:
+        raise ScopeError(task.scopes)
+    return task
 
 
 async def get(state: State, request: Request) -> Json:

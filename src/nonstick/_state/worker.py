@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import time
+from collections.abc import Container
 from contextlib import suppress
 
 from .._protocol.errors import ERROR_KEY, INTERNAL_ERROR, ProtocolError, error_object
@@ -16,23 +17,30 @@ from .waiting import OUTAGE, patiently
 
 _SCAN_EVERY = 0.5
 _CHECK_EVERY = 0.2
+# How long a task of a tool that this replica lacks is left to the others, as during a rolling deploy.
+_LEFT_TO_OTHERS = 300
 
 log = logging.getLogger("nonstick")
 
 
 class Worker:
-    def __init__(self, state: State, call: Handler) -> None:
+    """It looks for work once it is woken or anything else has used the store, so plain calls open none."""
+
+    def __init__(self, state: State, call: Handler, tools: Container[str] | None = None) -> None:
         self._state = state
         self._call = call
+        self._tools = tools
         self._running: set[str] = set()
         self._wake = asyncio.Event()
         state.spawn(self._scan(), daemon=True)
 
     def wake(self) -> None:
+        self._state.store_wanted.set()
         self._wake.set()
 
     async def _scan(self) -> None:
         state = self._state
+        await state.store_wanted.wait()
         while not state.draining.is_set():
             self._wake.clear()
             try:
@@ -56,10 +64,12 @@ class Worker:
             # A task with a cancellation pending is taken too: only its operation knows what already happened.
             if task.status != "working" or lease > 0 or self._state.draining.is_set():
                 return None
+            if self._tools is not None and task.params["name"] not in self._tools and task.idle_for() < _LEFT_TO_OTHERS:
+                return None
             task.lapses += task.running
             task.run += 1
             if task.lapses >= limits.task_attempts:
-                _fail(task, ProtocolError(INTERNAL_ERROR, f"The task was interrupted {task.lapses} times."))
+                _fail(task, _given_up(task))
             task.running = mine = task.active
             return limits.lease if mine else 0
 
@@ -142,6 +152,16 @@ class _Job:
             task.move("input_required")
         task.running = False
         return 0
+
+
+def _given_up(task: Task) -> ProtocolError:
+    assert task.ticket is not None
+    operation = task.ticket.operation
+    message = (
+        f"The task was interrupted {task.lapses} times, and some of its work may have been done. "
+        f"Do not try to get it done another way. Tell the user to have operation {operation} checked."
+    )
+    return ProtocolError(INTERNAL_ERROR, message, {ERROR_KEY: "outcome_unknown", "operation": operation})
 
 
 def _fail(task: Task, error: ProtocolError) -> None:
