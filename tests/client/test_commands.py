@@ -8,6 +8,7 @@ import shlex
 import signal
 import subprocess
 import sys
+from functools import partial
 
 import pytest
 
@@ -62,7 +63,9 @@ def test_values_follow_the_schema(desk, words, values):
         (["add", "a=one", "b=2"], 2, "a must be a whole number, not 'one'"),
         (["add", "a=1"], 2, "Missing: b=..."),
         (["add", "1", "2"], 2, "Write name=value"),
+        (["say", "--text", "a"], 2, "write text=VALUE"),
         (["say", "txet=a"], 2, "Did you mean 'text'?"),
+        (["refuse", "--key", ""], 2, "key is empty"),
         (["book", "--yes"], 2, "Add --answer name=VALUE"),
         (["book"], 1, "use --yes"),
         (["crash"], 5, "is unknown"),
@@ -103,7 +106,9 @@ def test_a_form_at_a_terminal_is_sent_or_declined(desk, last, status):
 
 def test_an_interrupt_at_a_question_exits_quietly(desk):
     pipe = subprocess.PIPE
-    with subprocess.Popen([*COMMAND, "call", desk.url, "agree"], stdin=pipe, stderr=pipe) as process:
+    # A shell's background job ignores the signal, and so would its children.
+    heed = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+    with subprocess.Popen([*COMMAND, "call", desk.url, "agree"], stdin=pipe, stderr=pipe, preexec_fn=heed) as process:
         assert process.stderr.readline() == b"Sure?\n"
         process.send_signal(signal.SIGINT)
         assert process.wait(PATIENCE) == 130
@@ -140,6 +145,14 @@ async def test_headers_tokens_and_doubt(scripted):
     assert seen.params["_meta"]["nonstick/idempotencyKey"] == "order-7"
     assert "is unknown" in (await run(status=5)).err
     assert "secret" not in (await run("-H", "Authorization: Bearer secret", status=4)).err
+
+
+async def test_doubt_that_a_server_reports_comes_with_the_key_that_settles_it(scripted):
+    doubt = text("Ask again.", isError=True, _meta={"nonstick/error": "outcome_unknown"})
+    scripted.script |= {"tools/list": {"tools": [tool("pay", _meta={"nonstick/retrySafe": True})]}, "tools/call": doubt}
+    run = await asyncio.to_thread(nonstick, "call", scripted.url, "pay", "--json", status=5)
+    assert f"--key {scripted.requests('tools/call')[0].params['_meta']['nonstick/idempotencyKey']}" in run.err
+    assert json.loads(run.out)["isError"]
 
 
 async def log_in(url, *flags, **env):

@@ -321,6 +321,21 @@ async def test_listen_reconnects_and_reports_what_it_may_have_missed(scripted):
             await anext(it)
 
 
+async def test_listen_waits_for_an_acknowledgement_that_is_not_first(scripted):
+    async def stream(seen):
+        response = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
+        await response.prepare(seen.request)
+        for method in ("tools/list_changed", "subscriptions/acknowledged"):
+            notice = {"method": f"notifications/{method}", "params": seen.params}
+            await response.write(f"data: {json.dumps(notice)}\n\n".encode())
+            await asyncio.sleep(0.05)
+        await asyncio.Event().wait()
+
+    scripted.script["subscriptions/listen"] = stream
+    async with Client(scripted.url) as client, client.listen(tools=True) as changes:
+        assert changes.accepted == [await anext(changes)] == [("tools", None)]
+
+
 async def test_redirects_stay_within_the_origin(scripted):
     async with Scripted() as other, Client(scripted.url, auth="secret", headers={"X-Key": "secret"}) as client:
         scripted.script["tools/call"] = [http(307, Location="/mcp/"), text("moved"), http(307, Location=other.url)]
@@ -368,6 +383,12 @@ async def test_the_clock_stops_while_the_user_signs_in(scripted):
         ("http://127.0.0.1:port/mcp", {}, "not a server's URL"),
         ("python 'app.py", {}, "cannot be split"),
         ("", {}, "empty"),
+        ("python app.py", {"timeout": "5"}, "seconds above zero"),
+        ("python app.py", {"timeout": 0}, "or None"),
+        ("python app.py", {"retries": None}, "whole number"),
+        ("python app.py", {"max_bytes": 0}, "whole number"),
+        ("http://127.0.0.1/mcp", {"auth": ("user", "password")}, "token, or credentials"),
+        ("http://127.0.0.1/mcp", {"auth": ""}, "token, or credentials"),
         ("python app.py", {"auth": "token"}, "auth cannot be given"),
         ("http://127.0.0.1/mcp", {"headers": {"X-Key": "a\r\nX-Other: b"}}, "line break"),
     ],

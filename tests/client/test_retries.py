@@ -103,6 +103,7 @@ async def test_doubt_outlasts_later_failures(scripted, client, later):
 
 
 RUNNING = text("Still running.", isError=True, _meta={"nonstick/error": "idempotency_key_in_progress"})
+SHED = error(-32603, data={"nonstick/error": "overloaded", "retryable": True}, status=503)
 NAMELESS = '{"jsonrpc": "2.0", "id": null, "error": {"code": -32603, "message": "Internal server error"}}'
 
 
@@ -112,7 +113,8 @@ NAMELESS = '{"jsonrpc": "2.0", "id": null, "error": {"code": -32603, "message": 
         ("pay", [CUT, ASKS, error(-32602)]),
         ("pay", [RUNNING, http(401)]),
         ("pay", [ASKS, http(404)]),
-        ("pay", [ASKS, error(-32603, data={"retryable": True}, status=503)]),
+        ("pay", [ASKS, SHED]),
+        ("write", [ASKS, http(401)]),
         ("set", [CUT, http(401)]),
         ("write", [{"resultType": "novel"}]),
         ("write", [error(-32603, "The upstream timed out.", status=504)]),
@@ -125,7 +127,7 @@ async def test_no_lost_outcome_passes_for_a_plain_failure(scripted, client, name
     with pytest.raises(OutcomeUnknown) as doubt:
         await client.call(name)
     assert bool(doubt.value.key) == (name == "pay")
-    assert name != "write" or len(scripted.requests("tools/call")) == 1
+    assert name != "write" or len(scripted.requests("tools/call")) == len(replies)
 
 
 @pytest.mark.parametrize("ending", [{"status": "completed"}, {"status": "failed"}, {"status": "novel"}])
@@ -193,7 +195,7 @@ async def test_a_timeout_is_not_retried(scripted, client):
     assert len(scripted.requests("resources/read")) <= 1
 
 
-@pytest.mark.parametrize("refusal", [http(429, Retry_After="0"), error(-32603, data={"retryable": True}, status=503)])
+@pytest.mark.parametrize("refusal", [http(429, Retry_After="0"), SHED])
 async def test_a_write_that_was_refused_unread_is_sent_again(scripted, client, refusal):
     scripted.script["tools/call"] = [refusal, text("fine")]
     assert (await client.call("write")).text == "fine"
@@ -206,12 +208,36 @@ async def test_a_long_retry_after_is_left_to_the_caller(scripted, client):
     assert (refused.value.status, refused.value.retry_after, len(scripted.requests("tools/call"))) == (429, 3600, 1)
 
 
-@pytest.mark.parametrize("failure", [error(-32603, status=500), error(-32000, "Your session is over.", status=400)])
+@pytest.mark.parametrize(
+    "failure",
+    [
+        error(-32603, status=500),
+        error(-32000, "Your session is over.", status=400),
+        error(-32603, "The bank timed out.", {"retryable": True}, status=503),
+    ],
+)
 async def test_a_tools_own_error_is_final(scripted, client, failure):
     scripted.script["tools/call"] = failure
     with pytest.raises(RemoteError, match=scripted.url):
         await client.call("write")
     assert len(scripted.requests("tools/call")) == 1
+
+
+@pytest.mark.parametrize("code", [-32020, -32022])
+async def test_an_old_server_may_have_its_own_use_for_a_new_error_code(scripted, code):
+    scripted.be_old()
+    scripted.script["tools/call"] = error(code, "Charged, but no receipt was printed.")
+    async with Client(scripted.url) as client:
+        with pytest.raises(RemoteError, match="no receipt"):
+            await client.call("write")
+    assert len(scripted.requests("tools/call")) == 1
+
+
+async def test_an_empty_key_is_refused_and_not_replaced(scripted, client):
+    scripted.script["tools/call"] = text("paid")
+    with pytest.raises(ValueError, match="key is empty"):
+        await client.call("pay", key="")
+    assert not scripted.requests("tools/call")
 
 
 async def test_a_write_that_was_never_sent_is_no_doubt():

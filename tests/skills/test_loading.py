@@ -2,6 +2,7 @@ import pytest
 
 from nonstick import Client, Server
 from nonstick.extensions import SkillError, Skills, get_skill, list_skills
+from tests.client.doubles import CUT, DISCOVERY, Scripted
 from tests.skills.conftest import PIXEL, serving, skill_text, write
 
 FORMS = "skill://forms/SKILL.md"
@@ -100,3 +101,15 @@ async def test_a_server_without_the_extension_has_no_skills():
         assert await list_skills(client) == []
         with pytest.raises(SkillError, match="does not declare"):
             await get_skill(client, FORMS)
+
+
+async def test_a_lost_entry_is_asked_for_again():
+    entry = {"uri": FORMS, "frontmatter": {"name": "forms", "description": "Fill in."}, "resources": "dynamic"}
+    async with Scripted() as server:
+        server.script = {
+            "server/discover": DISCOVERY | {"capabilities": {"extensions": {"io.modelcontextprotocol/skills": {}}}},
+            "skills/list": [CUT, {"skills": [entry]}],
+            "skills/get": [CUT, {"skill": entry}],
+        }
+        async with Client(server.url) as client:
+            assert [skill.uri for skill in await list_skills(client)] == [(await get_skill(client, FORMS)).uri]

@@ -3,8 +3,9 @@
 import argparse
 from functools import partial
 
-from ..client import Client, RemoteError, ToolResult
-from .connecting import REFUSED, UNKNOWN, add_questions, add_target, add_values, connected
+from ..client import Client, OutcomeUnknown, RemoteError, ToolFailed, ToolResult
+from .connecting import REFUSED, add_questions, add_target, add_values, connected
+from .main import CommandError
 from .terminal import block, note, print_json, show_progress
 from .values import arguments_for, pairs, suggestion
 
@@ -18,6 +19,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
+    if arguments.key == "":
+        raise CommandError("The key is empty. Give --key a value that names this call, or leave it out.")
     return connected(arguments, partial(_call, arguments, pairs(arguments.values)))
 
 
@@ -28,16 +31,20 @@ async def _call(arguments: argparse.Namespace, given: dict[str, list[str]], clie
     # A server may serve tools that it does not list.
     unlisted = "" if name in schemas else f"The server lists no tool {name!r}.{suggestion(name, schemas)}\n"
     try:
-        result = await client.call(name, values, check=False, key=arguments.key, on_progress=show_progress)
+        result = await client.call(name, values, key=arguments.key, on_progress=show_progress)
+    except ToolFailed as failed:
+        result = failed.result
     except RemoteError:
         note(unlisted, end="")
         raise
-    except BaseException:
+    except BaseException as error:
         note("", end="")
+        if arguments.json and isinstance(error, OutcomeUnknown) and error.result:
+            print_json(error.result.raw)
         raise
     note(unlisted if result.is_error else "", end="")
     _show(result, arguments.json)
-    return UNKNOWN if result.in_doubt else REFUSED * result.is_error
+    return REFUSED if result.is_error else 0
 
 
 def _show(result: ToolResult, json: bool) -> None:

@@ -47,8 +47,10 @@ def add_values(parser: argparse.ArgumentParser) -> None:
     def parse_mixed(args: Sequence[str] | None = None, namespace: Any = None) -> tuple[Any, list[str]]:
         """argparse leaves over the values that follow a flag."""
         parsed, rest = parse(args, namespace)
-        parsed.values = [*parsed.values, *(word for word in rest if not word.startswith("-"))]
-        return parsed, [word for word in rest if word.startswith("-")]
+        for flag in (word.partition("=")[0] for word in rest if word.startswith("-")):
+            parser.error(f"there is no flag {flag}. If it is an argument, write {flag.lstrip('-')}=VALUE.")
+        parsed.values = [*parsed.values, *rest]
+        return parsed, []
 
     parser.parse_known_args = parse_mixed  # type: ignore[method-assign, assignment]
 

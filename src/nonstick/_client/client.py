@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Self
 
 import msgspec
 
-from .._oauth.credentials import Credentials
+from .._oauth.credentials import AuthError, Credentials
 from .._protocol.envelope import encode
 from .._protocol.errors import INVALID_PARAMS, METHOD_NOT_FOUND, quoted
 from .._protocol.messages import SERVER_INFO_KEY, Json
@@ -59,10 +59,11 @@ class Client:
         capabilities: Json | None = None,
         info: Json | None = None,
     ) -> None:
+        _check_options(auth, timeout, retries, max_bytes)
         clocks: set[Clock] = set()
         capabilities = dict(capabilities or {})
         if isinstance(auth, Credentials):
-            capabilities["extensions"] = {name: {} for name in auth.extensions} | member(capabilities, "extensions")
+            capabilities["extensions"] = {name: {} for name in auth._extensions} | member(capabilities, "extensions")
             auth = Unhurried(auth, clocks)
         self._new_exchange = partial(
             Exchange,
@@ -249,7 +250,9 @@ class Client:
         meta: Json | None,
         on_progress: OnProgress | None,
     ) -> tuple[Call, Json]:
-        meta = {KEY: os.urandom(16).hex()} | (meta or {}) | ({KEY: key} if key else {})
+        if key == "":
+            raise ValueError("The idempotency key is empty. Give one that names this call, or leave it out.")
+        meta = {KEY: os.urandom(16).hex()} | (meta or {}) | ({} if key is None else {KEY: key})
         care = Care(name, meta[KEY], partial(self._look_up, name, self._listed.get(name)))
         call = Call(self._exchange, self._retries, timeout or self._timeout, meta, on_progress, care)
         return call, {"name": name, "arguments": _plain(arguments)}
@@ -281,10 +284,12 @@ class Client:
 
     async def _look_up(self, name: str, before: _Listed | None, failure: Exception | None) -> Safety:
         """What the list of tools says now, if it said no other `before` the call: a deployment may have cut it."""
+        # After a sign-in has failed, asking for the list would start another.
+        needless = type(failure) is AuthError or (before and before.safety is Safety.UNSAFE)
         try:
             # Whoever set a time limit does not want to wait that long again.
             async with asyncio.timeout(_LOOK_UP_SECONDS if isinstance(failure, TimedOut) else None):
-                if self._entered and not (before and before.safety is Safety.UNSAFE):
+                if self._entered and not needless:
                     await self.list_tools(fresh=True)
         except (*FAILURES, TimeoutError):
             pass
@@ -322,6 +327,16 @@ class Client:
 
     async def _identity(self) -> object:
         return dict(await self._signed()) if self._signed else {}
+
+
+def _check_options(auth: object, timeout: object, retries: object, max_bytes: object) -> None:
+    if auth == "" or not isinstance(auth, str | Credentials | None):
+        raise ValueError("auth must be a token, or credentials such as OAuth(), or None.")
+    if timeout is not None and not (isinstance(timeout, int | float) and timeout > 0):
+        raise ValueError(f"timeout is {timeout!r}: give a number of seconds above zero, or None for no limit.")
+    for name, value, least in (("retries", retries, 0), ("max_bytes", max_bytes, 1)):
+        if not isinstance(value, int) or value < least:
+            raise ValueError(f"{name} is {value!r}: give a whole number, {least} or more.")
 
 
 def _plain(arguments: Arguments) -> Json:

@@ -39,7 +39,9 @@ class Subscription(AsyncIterator[Change]):
         self._task.add_done_callback(lambda _: self._news.set())
         try:
             async with self._exchange.clock(self._timeout):
-                await self._news.wait()
+                while not (self._acknowledged or self._task.done()):
+                    self._news.clear()
+                    await self._news.wait()
             if not self._acknowledged:
                 self._task.result()
         except BaseException:

@@ -10,6 +10,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from enum import Enum, auto
 
+from .._oauth.credentials import AuthError
 from .._protocol.errors import quoted
 from .._protocol.messages import Json
 from .._upstream.catalogue import RETRY_SAFE_KEY
@@ -117,4 +118,6 @@ def _lost(error: Exception, begun: bool = False) -> str | None:
     """The cause, unless the failure is the server's verdict or shows that nothing was done."""
     if isinstance(error, RemoteError):
         return (error.message or "it gave up.") if error.in_doubt or (begun and error.retryable) else None
+    if isinstance(error, AuthError):
+        return str(error) if begun else None
     return error.cause if isinstance(error, TransportError) and (error.sent or begun) else None

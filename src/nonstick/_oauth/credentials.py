@@ -11,7 +11,7 @@ class Credentials(ABC):
     """A source of authorization headers. Both methods are safe under concurrent calls, and may raise `AuthError`."""
 
     # The protocol extensions that a client with these credentials declares.
-    extensions: tuple[str, ...] = ()
+    _extensions: tuple[str, ...] = ()
 
     @abstractmethod
     async def headers(self, url: str) -> dict[str, str]:

@@ -14,7 +14,7 @@ class EnterpriseAuth(Unattended):
     registration at the identity provider; the others are its registration at the MCP server's `issuer`.
     """
 
-    extensions = ("io.modelcontextprotocol/enterprise-managed-authorization",)
+    _extensions = ("io.modelcontextprotocol/enterprise-managed-authorization",)
 
     def __init__(
         self,

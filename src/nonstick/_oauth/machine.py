@@ -50,7 +50,7 @@ class ClientCredentials(Unattended):
     Name the `issuer` that registered it: without that, the first server that it meets says where the secret goes.
     """
 
-    extensions = ("io.modelcontextprotocol/oauth-client-credentials",)
+    _extensions = ("io.modelcontextprotocol/oauth-client-credentials",)
 
     def __init__(
         self,

@@ -93,7 +93,7 @@ async def list_skills(client: "Client") -> list[Skill]:
     """The skills that a server lists, without their files. An invalid entry is logged and left out."""
     skills: dict[str, Skill] = {}
     if declares(client.server_capabilities, "extensions", EXTENSION):
-        async for page in pages("The server", partial(client.request, "skills/list")):
+        async for page in pages("The server", partial(client._ask, "skills/list")):
             for entry in objects(page, "skills"):
                 try:
                     skill = Skill(client, entry)
@@ -107,7 +107,7 @@ async def get_skill(client: "Client", uri: str) -> Skill:
     """The current entry of one skill, listed or not, by the URI of its SKILL.md."""
     if not declares(client.server_capabilities, "extensions", EXTENSION):
         raise SkillError(f"This server has no skills: it does not declare {EXTENSION}.")
-    skill = Skill(client, (await client.request("skills/get", {"uri": uri})).get("skill"))
+    skill = Skill(client, (await client._ask("skills/get", {"uri": uri})).get("skill"))
     if unquote(skill.uri) != unquote(uri):
         raise SkillError(f"The server was asked for the skill {quoted(uri)}, and gave {quoted(skill.uri)}.")
     return skill

@@ -121,7 +121,10 @@ class Connection:
 
 
 def _outdated(error: Forgotten | RemoteError) -> bool:
-    return isinstance(error, Forgotten) or error.code == UNSUPPORTED_VERSION
+    if isinstance(error, Forgotten):
+        return True
+    # Before 2026-07-28 a tool was free to use that code for a failure of its own.
+    return error.code == UNSUPPORTED_VERSION and type(error.data) is dict and "supported" in error.data
 
 
 @cache

@@ -82,8 +82,10 @@ class RemoteError(ProtocolError):
 
     def __init__(self, server: str, error: Any, *, throttled: bool = False, retry_after: float | None = None) -> None:
         data = error.get("data")
-        self.retryable = throttled or (type(data) is dict and data.get("retryable") is True)
-        self.in_doubt = type(data) is dict and data.get(ERROR_KEY) == "outcome_unknown"
+        reason = data.get(ERROR_KEY) if type(data) is dict else None
+        # Other servers also say `retryable`, and mean only that the failure may pass, perhaps after an effect.
+        self.retryable = throttled or (reason is not None and data.get("retryable") is True)
+        self.in_doubt = reason == "outcome_unknown"
         super().__init__(error["code"], str(error.get("message", "")), data, status=503 if self.retryable else None)
         self.server = server
         self.retry_after = retry_after
