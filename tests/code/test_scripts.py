@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 import pytest
 from pydantic import BaseModel, Field
 
-from nonstick import Auth, Caller, Client, Context, Server, StaticTokens, ToolError
+from nonstick import Auth, Caller, Client, Context, Limits, Server, StaticTokens, ToolError
 from nonstick.extensions import CodeMode
 
 pytest.importorskip("pydantic_monty", reason="the extra `code` is not installed")
@@ -28,8 +28,8 @@ class Size(BaseModel):
     size: int
 
 
-def workshop(tmp_path, auth=None, **options):
-    server = Server("workshop", store=f"sqlite:///{tmp_path}/store.db", auth=auth)
+def workshop(tmp_path, auth=None, limits=None, **options):
+    server = Server("workshop", store=f"sqlite:///{tmp_path}/store.db", auth=auth, limits=limits or Limits())
     server.middleware(CodeMode(**options))
     server.notes = []
 
@@ -160,6 +160,8 @@ async def test_a_mistake_fails_before_any_effect(tmp_path, mistake, said):
         ("while True: print('x')", "output limit"),
         ("x: list = [1]\nfor _ in range(60): x = [x, x]\nx", "output limit"),
         ("x: list = [1]\nfor _ in range(60): x = [x, x]\nawait eval('note(text=x)')", "memory limit"),
+        ("await note(text=eval('[[10**1200] * 1000] * 100'))", "memory limit"),
+        ("[note(text=chr(0) * 10**6) for _ in range(4)]", "memory limit"),
         ("x: list = []\nfor _ in range(500): x = [x]\nx", "nested"),
         ("import time\nwhile True: time.time()", "moves only by sleeping"),
         ("input()", "input is not in this subset"),
@@ -203,6 +205,20 @@ async def test_a_result_that_cannot_fit_is_refused(tmp_path):
     server = workshop(tmp_path, memory_bytes=20_000_000)
     server.tool(lambda: "x" * 21_000_000, name="dump", read_only=True)
     assert "Ask for less" in (await run(server, "await dump()")).text
+
+
+async def test_results_that_fit_only_one_by_one_are_refused(tmp_path):
+    server = workshop(tmp_path, memory_bytes=20_000_000)
+    server.tool(lambda: "x" * 3_000_000, name="dump", read_only=True)
+    result = await run(server, "for n in range(8):\n  print(n)\n  await dump()")
+    assert "Ask for less" in result.text and result.text.endswith("5\n6\n")
+
+
+@pytest.mark.parametrize("value", ["'x' * 100_001", "chr(0) * 20_000", "[[10**1200] * 100] * 100"])
+async def test_a_script_sends_no_more_than_a_client_could(tmp_path, value):
+    server = workshop(tmp_path, limits=Limits(body_bytes=100_000))
+    result = await run(server, f"await note(text='a')\nawait note(text=eval({value!r}))")
+    assert result.is_error and "more than 100000 bytes" in result.text and server.notes == ["a"]
 
 
 async def test_a_failure_says_what_has_already_been_done(tmp_path):
@@ -260,6 +276,19 @@ async def test_a_tool_that_goes_while_a_script_is_paused_repeats_and_hides_nothi
         up.append(True)
         assert (await client.call("run_code", call, key="k")).data == 3
     assert server.notes == ["a"]
+
+
+@pytest.mark.parametrize("meta", [{"nonstick/idempotencyKey": "k"}, {}])
+async def test_a_repeat_gets_the_first_result_though_its_only_write_has_gone(tmp_path, meta):
+    server, up = workshop(tmp_path), [True]
+    server.tool(lambda: "paid", name="pay", visible=lambda caller: bool(up))
+    code = "try:\n  r = await pay()\nexcept Exception:\n  r = 'not paid'\nr"
+    call = {"name": "run_code", "arguments": {"code": code}, "_meta": meta}
+    async with Client(server) as client:
+        first = await client.request("tools/call", call)
+        up.clear()
+        again = await client.request("tools/call", call)
+    assert first["content"][0]["text"] == again["content"][0]["text"] == "paid"
 
 
 async def test_a_tool_whose_scope_is_lacking_shows_nothing_of_itself(tmp_path):

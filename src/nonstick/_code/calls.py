@@ -39,6 +39,7 @@ class Calls:
         self.steps = Steps(run)
         self.refusal: ProtocolError | None = None
         self.late = False
+        self.body_bytes = run.state.limits.body_bytes  # a tool gets no more from a script than from a client
         self._run = run
         self._call_next = call_next
         self._bounds = bounds
@@ -46,6 +47,7 @@ class Calls:
         self._writes: dict[int, tuple[str, str]] = {}
         self._doubt: ScriptError | None = None
         self._made = 0
+        self._read_bytes = 0
 
     @cached_property
     def _earlier(self) -> dict[int, str]:
@@ -160,8 +162,10 @@ class Calls:
         assert result is not None
         if "structuredContent" in result and not result.get("isError"):
             result = result | {"content": []}  # it says the same again, and would be stored for nothing
-        if read_only(tool) and len(encode(result)) > self._bounds.memory_bytes:
-            return error_result("The result is larger than a script's memory limit. Ask for less.")
+        if read_only(tool):  # the server holds and stores each result, even one that the script drops
+            if (total := self._read_bytes + len(encode(result))) > self._bounds.memory_bytes:
+                return error_result("With this result, the script's reads pass its memory limit. Ask for less.")
+            self._read_bytes = total
         return result | unsure if result.get("isError") else result
 
     async def _exchange(self, request: Request) -> Json | ProtocolError:

@@ -59,6 +59,12 @@ def mistakes(report: str, code: str, tools: Sequence[str]) -> list[str]:
     return found
 
 
+def lacks_a_tool(report: str) -> bool:
+    findings = _FINDING.findall(report)
+    names = (_QUOTED.search(message) for _, rule, message in findings if rule == "unresolved-reference")
+    return any(name and not hasattr(builtins, name[1]) for name in names)
+
+
 def _no_such_attribute(rule: str, message: str) -> bool:
     return rule == "unresolved-attribute" and bool(re.match(r"Module |Object of type `(str|int|list|dict)\b", message))
 

@@ -73,7 +73,9 @@ class Round:
                     return await self._sandbox.turn(self._result, stop, "")
         except ScriptError as error:
             stop = error
-        reads = not isinstance(stop, ScriptError) and all(read_only(each.tool) for each in self._functions.values())
+        # A tool that is missing now may have been a write when an earlier request ran this script.
+        complete = not isinstance(stop, ScriptError) and not self._sandbox.lacks_a_tool
+        reads = complete and all(read_only(each.tool) for each in self._functions.values())
         run = Run(state, request, self._terms(state, request, reads=reads))
         calls = Calls(run, call_next, self._bounds, self._deadline)
         try:

@@ -16,7 +16,7 @@ from typing import Any, TypeVar
 import pydantic_monty as monty
 
 from .bounds import Bounds, ScriptError
-from .check import mistakes
+from .check import lacks_a_tool, mistakes
 
 T = TypeVar("T")
 
@@ -27,6 +27,7 @@ _OTHER_STOPS = 10_000
 
 class Sandbox:
     def __init__(self, bounds: Bounds) -> None:
+        self.lacks_a_tool = False  # it calls a missing one, inside `try`
         self._bounds = bounds
         self._thread = ThreadPoolExecutor(1, "nonstick-script")
         self._stack = ExitStack()
@@ -82,6 +83,7 @@ class Sandbox:
         except monty.MontyTypingError as error:
             if found := mistakes(error.display(), code, tools):
                 raise ScriptError("\n".join(["The script has mistakes, so it was not started.", *found])) from None
+            self.lacks_a_tool = lacks_a_tool(error.display())
         return feed(skip_type_check=True)
 
     def _print(self, stream: str, text: str) -> None:

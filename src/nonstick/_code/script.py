@@ -17,6 +17,7 @@ from typing import Any
 
 import pydantic_monty as monty
 
+from .._protocol.envelope import encode
 from .._protocol.errors import quoted
 from .._protocol.messages import Json
 from .._search.view import suggestion
@@ -49,6 +50,7 @@ class Script:
         self._origin: tuple[float, str] | None = None
         self._slept = 0.0
         self._draws = 0
+        self._sent_bytes = 0
 
     async def finish(self, stop: monty.SyncSnapshot) -> monty.MontyComplete:
         try:
@@ -103,7 +105,14 @@ class Script:
     def _keywords(self, stop: monty.FunctionSnapshot) -> Json:
         if stop.args:
             raise TypeError("tools take keyword arguments")
-        return dict(self._exporter.plain(stop.kwargs))
+        before, limit = self._exporter.least_bytes, self._calls.body_bytes
+        keywords = dict(self._exporter.plain(stop.kwargs))
+        if self._exporter.least_bytes - before > limit or (size := len(encode(keywords))) > limit:
+            raise ScriptError(f"The script gave {stop.function_name} more than {limit} bytes. Send less in one call.")
+        self._sent_bytes += size
+        if self._sent_bytes > self._bounds.memory_bytes:
+            raise self._bounds.out_of_memory()
+        return keywords
 
     async def _result(self, number: int, function: Function, arguments: Json) -> monty.ExternalSettledResult:
         result = await self._calls.call(number, function.tool, arguments)

@@ -21,19 +21,22 @@ class Exporter:
     """It counts as it goes: a list that holds another twice, sixty deep, is small in a script and endless as JSON."""
 
     def __init__(self, budget: int, value_cost: int, exceeded: Callable[[], Exception]) -> None:
+        self.least_bytes = 0  # the JSON of all that was exported is at least this long
         self._left = budget
         self._value_cost = value_cost
         self._exceeded = exceeded
 
     def plain(self, value: Any, depth: int = _DEPTH) -> Any:
         """Raises TypeError for a value that has no JSON form."""
-        self._left -= self._value_cost + (len(value) if isinstance(value, str) else 0)
+        if isinstance(value, int) and value.bit_length() > _INTEGER_BITS:
+            raise TypeError("an integer is too large for JSON; make it a string")
+        length = len(value) if isinstance(value, str) else value.bit_length() // 4 if isinstance(value, int) else 0
+        self.least_bytes += length + 1
+        self._left -= length + self._value_cost
         if self._left < 0:
             raise self._exceeded()
         if not depth:
             raise TypeError(f"a value is nested more than {_DEPTH} levels deep")
-        if isinstance(value, int) and value.bit_length() > _INTEGER_BITS:
-            raise TypeError("an integer is too large for JSON; make it a string")
         if value is None or isinstance(value, str | int):
             return value
         if isinstance(value, float):
