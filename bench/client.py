@@ -11,7 +11,7 @@ import nonstick
 
 from ._contestants import NONSTICK, SDK, start
 from ._harness import medians
-from ._load import BenchError
+from ._load import BenchError, cpu_seconds
 
 _ARGUMENTS = {"customer": "c-1042", "cents": [1000, 1001, 1002], "note": "Leave it with the neighbour at number 12."}
 _TOTAL = 3053
@@ -19,19 +19,26 @@ _WARM_UP = 50
 
 
 def run(bench):
-    ratios = {}
+    ratios, ceilings = {}, {}
     for server_name in (NONSTICK, SDK):
-        url = start(bench, server_name).url
+        server = start(bench, server_name)
         for callers in (1, 16):
-            trials = {name: partial(_trial, client, url, callers, bench.seconds) for name, client in _CLIENTS.items()}
+            trials = {name: partial(_trial, each, server, callers, bench.seconds) for name, each in _CLIENTS.items()}
             results = {name: medians(rows) for name, rows in bench.interleave(trials).items()}
-            header = [f"Client, {callers} at a time, to a server on {server_name}", "Calls/s", "Client CPU µs/call"]
+            title = f"Client, {callers} at a time, to a server on {server_name}"
+            header = [title, "Calls/s", "Client CPU µs/call", "Server CPU µs/call"]
             bench.report.table(header, [[name, *figures] for name, figures in results.items()])
-            ratios[server_name, callers] = results[NONSTICK][0] / results[SDK][0]
+            (ours, _, server_cpu), (theirs, _, _) = results[NONSTICK], results[SDK]
+            ratios[server_name, callers] = ours / theirs
+            ceilings[server_name, callers] = 1e6 / server_cpu / theirs
+    bench.report.table(
+        ["Calls/s against the official client's", "Nonstick's client", "A client that took no time"],
+        [[f"{n} at a time, to {name}", ratio, ceilings[name, n]] for (name, n), ratio in ratios.items()],
+    )
     tracing = "loaded" if "opentelemetry.trace" in sys.modules else "not loaded"
     bench.report.note(
         f"Both clients run on asyncio's own loop with their defaults, and OpenTelemetry's API is {tracing}. "
-        "The official client also checks each result against the tool's output schema, and Nonstick's does not."
+        "Both check each result against the tool's output schema. The last column is what the server's one core allows."
     )
     for (server_name, callers), ratio in ratios.items():
         what = f"Client, {callers} at a time, against the official one (server: {server_name})"
@@ -40,6 +47,7 @@ def run(bench):
 
 async def _ours(url, measure):
     async with nonstick.Client(url) as client:
+        await client.list_tools()  # so that it knows the output schema
 
         async def call():
             return (await client.call("quote_50", _ARGUMENTS)).data
@@ -59,11 +67,11 @@ async def _official(url, measure):
 _CLIENTS = {NONSTICK: _ours, SDK: _official}
 
 
-def _trial(client, url, callers, seconds):
-    return asyncio.run(client(url, partial(_measure, callers, seconds)))
+def _trial(client, server, callers, seconds):
+    return asyncio.run(client(server.url, partial(_measure, server, callers, seconds)))
 
 
-async def _measure(callers, seconds, call):
+async def _measure(server, callers, seconds, call):
     async def repeat(until):
         count = 0
         while time.perf_counter() < until:
@@ -74,6 +82,7 @@ async def _measure(callers, seconds, call):
 
     for _ in range(_WARM_UP // callers):
         await asyncio.gather(*(call() for _ in range(callers)))
-    began, cpu = time.perf_counter(), time.process_time()
+    began, cpu, server_cpu = time.perf_counter(), time.process_time(), cpu_seconds(server)
     calls = sum(await asyncio.gather(*(repeat(began + seconds) for _ in range(callers))))
-    return calls / (time.perf_counter() - began), 1e6 * (time.process_time() - cpu) / calls
+    spent = time.process_time() - cpu, cpu_seconds(server) - server_cpu
+    return calls / (time.perf_counter() - began), *(1e6 * each / calls for each in spent)
