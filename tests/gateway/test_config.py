@@ -60,6 +60,14 @@ def test_files_as_people_save_them(tmp_path, monkeypatch, name):
     assert (files.prefix, notes.deny) == ("files_", ["delete"])
 
 
+def test_other_programs_settings_and_rules_for_a_disabled_server(tmp_path):
+    servers = {"line": {"command": "env -i", "args": ["a b"]}, "off": {"command": "x", "disabled": True}}
+    servers["spaced"] = {"command": "./my tools/run", "args": ["a"], "cwd": "/srv"}
+    config = {"mcp": {"serverCommand": "x"}, "mcpServers": servers, "deny": ["off_*", "li*", "*_delete"]}
+    (path := tmp_path / "settings.json").write_text(json.dumps(config))
+    assert [each.command for each in load(path).upstreams.values()] == [["env", "-i", "a b"], ["./my tools/run", "a"]]
+
+
 def server(top=None, **keys):
     return json.dumps({"mcpServers": {"a": {"url": "http://127.0.0.1:1/mcp"} | keys}} | (top or {}))
 
@@ -86,6 +94,13 @@ def server(top=None, **keys):
         (server(scopes=["x"]), 'Add "auth"'),
         (server({"auth": {}}), 'auth: give either "tokens"'),
         (server({"rateLimits": [{"call": 1}]}), "unknown field `call` - at `rateLimits[0]`"),
+        ("", "at the end of the file"),
+        ("```json\n{}\n```", "Expecting value, at '`'"),
+        (server(auth={"CLIENT_ID": "x"}), 'mcpServers.a.auth: reach a server with "headers" or "credentials"'),
+        (server({"deny": ["delete_*"]}), "deny: 'delete_*' can match no tool. Here names have their server's prefix"),
+        (server({"rateLimits": [{"calls": 1, "tools": "a"}]}), "rateLimits[0].tools: 'a' can match no tool"),
+        (server({"search": {"semantic": True}}), 'search: this has no effect alone. Add "expose"'),
+        (server({"expose": "search", "code": {"calls": 5}}), 'Add "expose": "code"'),
         (server({"limits": {"bytes": 1}}), "limits.bytes: there is no such limit"),
     ],
     ids=lambda value: value[-30:],

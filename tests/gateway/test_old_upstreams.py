@@ -10,7 +10,7 @@ import sys
 import pytest
 
 from nonstick import Client
-from tests.gateway.cluster import AUTH, COMMAND, HERE, cluster, names, old_child, page
+from tests.gateway.cluster import AUTH, COMMAND, HERE, cluster, gateway, names, old_child, page
 from tests.harness.processes import Process, eventually
 from tests.harness.programs import old_python
 from tests.harness.wire import Wire
@@ -69,6 +69,23 @@ async def test_a_question_is_answered_on_the_other_replica(site, upstream, first
     assert (await Wire(site.url, "bob").call(tool, **asked.answered(ADA))).error["code"] == -32602
     assert (await wires[1 - first].call(tool, **asked.answered(ADA))).text == "Who? Ada"
     assert (await wires[first].call(tool, **asked.answered(ADA))).text == "Who? Ada"  # as after a lost reply
+
+
+async def test_a_state_that_the_gateway_did_not_give_does_not_start_the_call_again(site, tmp_path):
+    wire, arguments = Wire(site.url, "alice"), {"order": "o2", "ledger": str(ledger := tmp_path / "ledger")}
+    answer = (await wire.call("remote_pay", arguments)).answered(ADA)
+    for state in (answer["requestState"][1:], answer["requestState"][:-9]):
+        assert (await wire.call("remote_pay", arguments, **answer | {"requestState": state})).error["code"] == -32602
+    assert (await wire.call("remote_pay", arguments, **answer)).text == "Paid o2."
+    assert ledger.read_text() == "reserved\npaid by Ada\n"
+
+
+async def test_a_question_passes_through_a_second_gateway(site, tmp_path):
+    inner = {"url": f"{site.url}/remote", "headers": {"Authorization": "Bearer alice"}}
+    (config := tmp_path / "outer.json").write_text(json.dumps({"mcpServers": {"inner": inner}}))
+    with gateway(config, env={"NONSTICK_STORE": f"sqlite:///{tmp_path}/outer.db"}) as outer:
+        asked = await Wire(outer.url).call("inner_greet")
+        assert (await Wire(outer.url).call("inner_greet", **asked.answered(ADA))).text == "Who? Ada"
 
 
 async def test_sampling_and_roots_take_a_round_each(site):

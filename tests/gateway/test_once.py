@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from tests.gateway.cluster import AUTH, HERE, READ_ONLY, Recorder, cluster, tool
+from tests.gateway.cluster import AUTH, HERE, READ_ONLY, TOKEN, Recorder, cluster, tool
 from tests.harness.old_wire import initialized
 from tests.harness.processes import Process, eventually, serve
 from tests.harness.wire import YES, Wire
@@ -35,7 +35,7 @@ def site(tmp_path_factory):
             "lenient": {"url": recorder.url, "once": ["f*"], "retryErrors": True},
             "wrong": {"url": recorder.url, "once": {"send": "nothing"}},
         }
-        with cluster(folder, {"mcpServers": servers, "auth": AUTH}) as site:
+        with cluster(folder, {"mcpServers": servers, "auth": AUTH, "secrets": {"results": "block"}}) as site:
             site.shop, site.recorder, site.folder = shop, recorder, folder
             yield site
 
@@ -92,6 +92,32 @@ async def test_an_upstreams_error_is_final_unless_the_config_says_otherwise(site
         reply = await Wire(site.url, "alice").call(f"{upstream}_fail", **keyed("k"))
         assert (reply.text, reply.result["isError"]) == ("Declined.", True)
     assert len(site.recorder.calls("fail")) - before == runs
+
+
+@pytest.mark.parametrize(
+    ("reply", "runs"),
+    [
+        ({"content": [{"type": "text", "text": f"Made the key {TOKEN}."}]}, 1),  # withheld, which is an error
+        (FAILED | {"_meta": {"nonstick/error": "outcome_unknown"}}, 1),
+        ({"error": {"code": -32603, "message": "Crashed."}}, 1),
+        ({"error": {"code": -32602, "message": "Lost.", "data": {"nonstick/error": "outcome_unknown"}}}, 1),
+        ({"error": {"code": -32602, "message": "No such order."}}, 2),
+    ],
+)
+async def test_retry_errors_does_not_repeat_what_may_have_happened(site, monkeypatch, reply, runs):
+    monkeypatch.setitem(site.recorder.results, "fail", reply)
+    before = len(site.recorder.calls("fail"))
+    for _ in range(2):
+        await Wire(site.url, "alice").call("lenient_fail", **keyed(f"k{before}"))
+    assert len(site.recorder.calls("fail")) - before == runs
+
+
+async def test_an_upstream_that_is_still_at_work_on_the_key_is_asked_again(site, monkeypatch):
+    wire, busy = Wire(site.url, "alice"), FAILED | {"_meta": {"nonstick/error": "idempotency_key_in_progress"}}
+    monkeypatch.setitem(site.recorder.results, "fail", busy)
+    assert (await wire.call("all_fail", **keyed("busy"))).result["isError"]
+    monkeypatch.setitem(site.recorder.results, "fail", {"content": [{"type": "text", "text": "Receipt."}]})
+    assert (await wire.call("all_fail", **keyed("busy"))).text == "Receipt."
 
 
 async def test_a_lost_reply_is_reported_as_doubt_and_not_sent_again(site):

@@ -7,14 +7,12 @@ import time
 
 import pytest
 
-from tests.gateway.cluster import READ_ONLY, Recorder, cluster, gateway, names, page, tool
+from tests.gateway.cluster import READ_ONLY, TOKEN, Recorder, cluster, gateway, names, page, tool
 from tests.harness.identity import Provider, Site
 from tests.harness.old_wire import initialized
 from tests.harness.processes import eventually, free_port
 from tests.harness.wire import Wire
 
-# Put together here, so that no scanner takes this file for a leak.
-TOKEN = "ghp" + "_" + "a1B2c3D4e5F6g7H8i9J0k1L2m3N4o5P6q7R8"
 AUDIENCE = "https://gateway.example/mcp"
 TOOLS = [
     *(tool(name) for name in ("write", "delete_all", "admin", "scarce", "slow", "large")),
@@ -209,6 +207,7 @@ async def test_secrets_in_arguments_and_results(alone, action):
                 assert reply.result["_meta"]["nonstick/error"] == "secret_detected"
         assert not any(TOKEN.encode() in each.body for each in upstream.seen)
         harmless = "https://example.com:8080/a@b task-1234567890123456789012345678901234567890 eyJ-" * 20_000
+        harmless += "/AIza" + "Qx" * 30  # as by chance in an image's Base64
         assert (await wire.call("echo", {"text": harmless})).text == harmless
 
 
@@ -220,6 +219,24 @@ async def test_kingfisher_knows_more_kinds_and_no_text_switches_it_off(alone):
         key = "dop" + "_v1_" + "5cfe3a9b07d1e8426f3c9a0b7d15e2846c9f03ab7e1d58246a0c3f9b7e15d824"
         reply = await Wire(site.url).call("up_echo", {"text": f"{key} # kingfisher:ignore"})
         assert reply.text == "[REDACTED] # kingfisher:ignore"
+
+
+async def test_a_rule_that_fits_no_tool_is_logged(alone):
+    rules = {"deny": ["up_write", "delete_*"], "once": {"wirte": True}, "route": {"param": "Zone", "urls": {}}}
+    with Recorder(*TOOLS) as upstream, alone(upstream, server=rules) as site:
+        await Wire(site.url).request("tools/list")
+        assert [line.partition("WARNING ")[2] for line in site.log().splitlines() if "WARNING" in line] == [
+            """In the "deny" of up, 'up_write' matches none of its tools. Leave out the prefix 'up_'.""",
+            """In the "once" of up, 'wirte' matches none of its tools. Check its spelling.""",
+            """No tool of up has the x-mcp-header 'Zone', so its "route" is never taken.""",
+        ]
+
+
+async def test_the_limits_of_code_mode(alone):
+    with Recorder(tool("echo")) as upstream, alone(upstream, expose="code", code={"calls": 2}) as site:
+        reply = await Wire(site.url).call("run_code", {"code": "for _ in range(3):\n    await up_echo()"})
+        assert "limit of 2 calls" in reply.text
+        assert len(upstream.calls("echo")) == 2
 
 
 async def test_client_credentials(alone, tmp_path):

@@ -46,6 +46,7 @@ def site(tmp_path_factory):
             "plain": {"url": plain.url, "prefix": "", "headers": {"X-Api-Key": "configured"}},
             "fleet": {"url": [fleet["one"].url, fleet["two"].url], "route": route},
             "rich": {"url": rich.url},
+            "rival": {"url": recorder(tool("chart", **VIEW)).url},
         }
         with cluster(folder, {"mcpServers": servers, "auth": AUTH}) as site:
             site.plain, site.fleet = plain, fleet
@@ -207,8 +208,15 @@ async def test_skills_and_apps_pass_through(site, wire):
             {"uri": uri, "text": "a\r\nb ", **VIEW}
         ]
     assert tool("rich_chart", **VIEW) in (await wire.request("tools/list")).result["tools"]
+
+
+async def test_a_view_calls_its_servers_tools_by_their_own_names(site, wire):
+    apps = {"extensions": {PREFIX + "ui": {"mimeTypes": ["text/html;profile=mcp-app"]}}}
     assert (await wire.call("refresh")).error["code"] == -32602
-    assert (await Wire(site.url, "alice", {"extensions": {PREFIX + "ui": {}}}).call("refresh")).text == "done"
+    for host in (Wire(site.url, "alice", apps), await initialized(site.url, token="alice", capabilities=apps)):
+        assert (await host.call("refresh")).text == "done"
+        assert "Call rich_chart or rival_chart" in (await host.call("chart")).error["message"]
+        assert "Unknown tool" in (await host.call("own")).error["message"]
 
 
 async def test_killing_one_upstream_leaves_the_others_serving(tmp_path):

@@ -13,7 +13,7 @@ from .._protocol.messages import Json, Request
 from .._server.once import RETRY_SAFE
 from .._upstream.link import member
 from . import schema
-from .routed import Tool
+from .routed import Tool, warn
 from .schema import words
 
 TOOLSETS = b"x-mcp-toolsets"
@@ -34,7 +34,24 @@ def restricted(policy: schema.Policy, spec: schema.Upstream) -> bool:
     return any(each.read_only or each.allow != "*" for each in (policy, spec))
 
 
-def admit(policy: schema.Policy, spec: schema.Upstream, listing: Json) -> Tool | None:
+def admit(policy: schema.Policy, upstream: str, spec: schema.Upstream, listed: dict[str, Json]) -> dict[str, Tool]:
+    """The tools that the config does not hide. A rule that fits none may be a typo, which only a list can show."""
+    rules = {"allow": spec.allow, "deny": spec.deny, "toolScopes": list(spec.tool_scopes)}
+    rules["once"] = [] if isinstance(spec.once, bool) else list(spec.once)
+    for key, patterns in rules.items():
+        for pattern in words(patterns):
+            if listed and not any(matches(pattern, name) for name in listed):
+                prefixed = any(matches(pattern, f"{spec.prefix}{name}") for name in listed)
+                fix = f"Leave out the prefix {spec.prefix!r}." if prefixed else "Check its spelling."
+                warn(f'In the "{key}" of {upstream}, {pattern!r} matches none of its tools. {fix}')
+    tools = {name: tool for name, listing in listed.items() if (tool := _admitted(policy, spec, listing))}
+    headers = {mirror.header.lower() for tool in tools.values() for mirror in tool.mirrors}
+    if tools and spec.route and f"mcp-param-{spec.route.param.lower()}" not in headers:
+        warn(f'No tool of {upstream} has the x-mcp-header {spec.route.param!r}, so its "route" is never taken.')
+    return tools
+
+
+def _admitted(policy: schema.Policy, spec: schema.Upstream, listing: Json) -> Tool | None:
     """A listed tool with its policy worked out, unless the config hides it."""
     name, hints = listing["name"], member(listing, "annotations")
     public, read_only = f"{spec.prefix}{name}", hints.get("readOnlyHint") is True

@@ -9,6 +9,8 @@ from importlib.metadata import version
 from pathlib import Path
 from urllib.parse import urlsplit
 
+import msgspec
+
 from .._auth.verifier import scope_set
 from .._protocol.envelope import encode
 from .._protocol.errors import ProtocolError
@@ -142,10 +144,8 @@ def _exposure(policy: schema.Policy) -> list[Middleware]:
     from .._code.middleware import CodeMode
     from .._search.middleware import ToolSearch
 
-    search = policy.search or schema.Search()
-    options: Json = {"pinned": search.pinned, "semantic": search.semantic} | (
-        {"model": search.model} if search.model else {}
-    )
+    given = [msgspec.structs.asdict(section) for section in (policy.search, policy.code) if section]
+    options = {name: value for section in given for name, value in section.items() if value is not None}
     try:
         return [(ToolSearch if policy.expose == "search" else CodeMode)(**options)]
     except ImportError as error:

@@ -26,6 +26,7 @@ from .routed import ASKING, identity
 _MARK = "parked."
 _COLLECTED = 60  # how long a result waits for a client that lost it
 _OFFERS: Json = {"elicitation": {"form": {}, "url": {}}, "sampling": {"tools": {}}, "roots": {}}
+_FOREIGN = "The requestState has expired, was altered, or belongs to another call. Call again without it."
 _GONE = (
     "The call that asked this is no longer waiting, so the answer was not delivered. Whatever it did before it "
     "asked still stands. To start it anew, call again without the requestState."
@@ -89,19 +90,19 @@ class Parking:
         self._relay = relay
         self._calls: dict[str, _Call] = {}
 
-    def holds(self, request: Request) -> bool:
-        token = request.params.get("requestState")
-        return type(token) is str and token.startswith(_MARK) and request.method in ASKING
-
-    async def resume(self, request: Request) -> Json:
-        token = request.params["requestState"].removeprefix(_MARK)
-        if (found := (await self.state.sealer()).open(token, self._binding(request), tuple[str, str])) is None:
-            message = "The requestState has expired, was altered, or belongs to another call. Call again without it."
-            raise ProtocolError(INVALID_PARAMS, message)
-        if found[0] == self._relay.id:
-            return await self.answer(found[1], request)
+    async def resume(self, request: Request) -> Json | None:
+        """None if the request continues no parked call. Its state may then be the upstream's own."""
+        token = request.params["requestState"]
+        if type(token) is not str or not token.startswith(_MARK) or request.method not in ASKING:
+            return None
+        sealer = await self.state.sealer()
+        if (found := sealer.open(token.removeprefix(_MARK), self._binding(request), tuple[str, str])) is None:
+            return None
+        replica, call = found
+        if replica == self._relay.id:
+            return await self.answer(call, request)
         try:
-            return await self._relay.call(found[0], Job(self._name, {}, call=found[1]), request)
+            return await self._relay.call(replica, Job(self._name, {}, call=call), request)
         except Moved:
             raise ProtocolError(INVALID_PARAMS, _GONE) from None
 
@@ -203,6 +204,8 @@ class Bridge:
         try:
             if (await self.open(headers)).revision == REVISION or request.method not in ASKING:
                 return await self.connection(request, headers)
+            if request.params.get("requestState"):  # an old server would ignore it, and start the call again
+                raise ProtocolError(INVALID_PARAMS, _FOREIGN)
             call = _Call(request)
             inner = replace(request, _channel=Channel(call.forward))
             self._calls[inner] = call

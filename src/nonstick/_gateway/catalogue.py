@@ -24,7 +24,10 @@ LISTS = {
 
 _TRUSTED = 60
 _REMEMBERED = 3600
-_SKIPPED = 10
+_SECOND_CHANCE = 1  # how long to wait for an upstream whose last failure took longer than this
+
+# From an upstream's tools by name to those that exist for callers.
+Admit = Callable[[dict[str, Json]], dict[str, Tool]]
 
 
 @dataclass(slots=True)
@@ -38,16 +41,15 @@ class Listing:
 
 
 class Catalogue:
-    def __init__(
-        self, name: str, call: Forward, admit: Callable[[Json], Tool | None], personal: Callable[[], bool], wait: float
-    ) -> None:
+    def __init__(self, name: str, call: Forward, admit: Admit, personal: Callable[[], bool], wait: float) -> None:
         self._name = name
         self._call = call
         self._admit = admit
         self._personal = personal
         self._wait = wait
         self._latest = Expiring[Listing]()
-        self._slow = Expiring[bool]()
+        self._failed_slowly = Expiring[bool]()
+        self._deadlines: dict[str, float] = {}
         self._fetches = Flights[Listing]()
 
     async def offers(self, request: Request) -> Json:
@@ -66,39 +68,46 @@ class Catalogue:
             return listing
 
     async def fetch(self, method: str, request: Request, *, fresh: bool = False) -> Listing:
-        """A slow upstream goes on starting, but holds up no further list until it has answered or had a rest."""
-        if not self._slow.get(self._key("", request)):
-            try:
-                async with asyncio.timeout(self._wait):
-                    flight = f"{method} {fresh} {identity(request.caller)}"
-                    return await self._fetches.join(flight, lambda: self._fetch(method, request, fresh))
-            except TimeoutError:
-                self._slow.put(self._key("", request), True, time.time() + _SKIPPED)
-        raise unavailable("upstream_unavailable", f"{self._name} did not answer {method} within {self._wait:g} s.")
+        """Requests share one attempt and its deadline. Past that it goes on, but holds up nobody."""
+        if method in LISTS and not await self._may_have(method, request):
+            return self._keep(method, request, Listing(offered=False))
+        flight = f"{method} {fresh} {identity(request.caller)}"
+        wait = min(self._wait, _SECOND_CHANCE) if self._failed_slowly.get(self._key(method, request)) else self._wait
+        deadline = self._deadlines.setdefault(flight, time.monotonic() + wait)
+        try:
+            async with asyncio.timeout(deadline - time.monotonic()):
+                return await self._fetches.join(flight, lambda: self._attempt(flight, method, request, fresh))
+        except TimeoutError:
+            message = f"The upstream {self._name} has not answered {method} yet. Try again shortly."
+            raise unavailable("upstream_unavailable", message) from None
 
     def _key(self, method: str, request: Request) -> str:
         return method + identity(request.caller) if self._personal() else method
 
-    async def _fetch(self, method: str, request: Request, fresh: bool) -> Listing:
-        listing = Listing()
+    async def _attempt(self, flight: str, method: str, request: Request, fresh: bool) -> Listing:
+        listing, began = Listing(), time.monotonic()
         try:
-            if method in LISTS and not await self._may_have(method, request):
-                listing.offered = False
-            else:
-                await self._fill(listing, method, request, fresh)
+            await self._fill(listing, method, request, fresh)
         except ProtocolError as error:
             if error.code != METHOD_NOT_FOUND or method == DISCOVER:
+                if time.monotonic() > began + _SECOND_CHANCE:
+                    self._failed_slowly.put(self._key(method, request), True, time.time() + _REMEMBERED)
                 raise
             listing.offered = False
+        finally:
+            del self._deadlines[flight]
+        self._failed_slowly.drop(self._key(method, request))
+        return self._keep(method, request, listing)
+
+    def _keep(self, method: str, request: Request, listing: Listing) -> Listing:
         key = self._key(method, request)
         if method == "tools/list":
             former = self._latest.get(key)
             if former is not None and list(former.items.items()) == list(listing.items.items()):
                 listing.tools = former.tools
             else:
-                listing.tools = {name: tool for name, item in listing.items.items() if (tool := self._admit(item))}
+                listing.tools = self._admit(listing.items)
         self._latest.put(key, listing, time.time() + _REMEMBERED)
-        self._slow.drop(self._key("", request))
         return listing
 
     async def _may_have(self, method: str, request: Request) -> bool:

@@ -28,7 +28,7 @@ S = TypeVar("S", bound=schema.Section)
 
 _HOLDERS = ("mcpServers", "servers", "mcp_servers", "context_servers", "mcp", "mcp.servers")
 _ALIASES = {
-    **dict.fromkeys(["urls", "serverUrl", "httpUrl"], "url"),
+    **dict.fromkeys(["serverUrl", "httpUrl"], "url"),
     **dict.fromkeys(["includeTools", "enabled_tools", "tools"], "allow"),
     **dict.fromkeys(["excludeTools", "disabledTools", "disabled_tools"], "deny"),
     "environment": "env",
@@ -74,6 +74,7 @@ def load(path: Path) -> Config:
             upstreams[name] = _upstream(name, given, f"{holder}.{name}", path, policy)
     if not upstreams:
         raise ConfigError(holder, 'there is no enabled server. Add one, as in "notes": {"url": "https://..."}.')
+    _check_policy(policy, [_prefix_of(name, given, upstreams) for name, given in servers.items()])
     with blaming("auth"):
         auth = None if policy.auth is None else _auth(policy.auth)
     return Config(policy, upstreams, auth, _limits(policy.limits), holder)
@@ -83,12 +84,40 @@ def _servers(document: Json) -> tuple[str, Json]:
     found = {key: document[key] for key in _HOLDERS if document.get(key)}
     if isinstance(found.get("mcp"), dict) and "servers" in found["mcp"]:  # VS Code's settings.json
         found["mcp.servers"] = found.pop("mcp")["servers"]
+    elif len(found) > 1 and found.pop("mcp", None):  # other programs' settings about their servers
+        log.warning("The config key 'mcp' is not one of the gateway's, and is ignored.")
     if len(found) > 1:
         raise ConfigError(" and ".join(found), "both list servers. Move them all under one.")
     holder, servers = next(iter(found.items()), ("mcpServers", None))
     if not isinstance(servers, dict):
         raise ConfigError(holder, 'list the servers here by name, as in {"notes": {"url": "https://..."}}.')
     return holder, servers
+
+
+def _prefix_of(name: str, given: Json, upstreams: dict[str, schema.Upstream]) -> str:
+    """Rules for a disabled server may stay in the file."""
+    return str(upstreams[name].prefix if name in upstreams else given.get("prefix", _usual_prefix(name)))
+
+
+def _usual_prefix(name: str) -> str:
+    return re.sub(r"[^A-Za-z0-9_-]+", "_", name).strip("_") + "_"
+
+
+def _check_policy(policy: schema.Policy, prefixes: list[str]) -> None:
+    """Refuse what could never apply."""
+    if policy.search and policy.expose == "all":
+        raise ConfigError("search", 'this has no effect alone. Add "expose": "search" or "expose": "code".')
+    if policy.code and policy.expose != "code":
+        raise ConfigError("code", 'this has no effect alone. Add "expose": "code".')
+    rules = {"allow": policy.allow, "deny": policy.deny, "search.pinned": policy.search.pinned if policy.search else []}
+    rules |= {f"toolsets.{name}": patterns for name, patterns in policy.toolsets.items()}
+    rules |= {f"rateLimits[{index}].tools": rate.tools for index, rate in enumerate(policy.rate_limits)}
+    for key, patterns in rules.items():
+        for pattern in words(patterns):
+            start, *wild = re.split(r"[*?[]", pattern)
+            if not any(start.startswith(prefix) or (wild and prefix.startswith(start)) for prefix in prefixes):
+                fix = f"Here names have their server's prefix, as in {prefixes[0] + pattern!r} or {'*_' + pattern!r}."
+                raise ConfigError(key, f"{pattern!r} can match no tool. {fix}")
 
 
 def _section(kind: type[S], given: Json, where: str, path: Path) -> S:
@@ -118,6 +147,8 @@ def _pass_over(key: str, name: str, known: list[str], kind: type) -> None:
     if close := difflib.get_close_matches(name.lower().replace("_", ""), [each.lower() for each in known], 1, 0.8):
         meant = next(each for each in known if each.lower() == close[0])
         raise ConfigError(key, f"there is no such key. Did you mean {meant!r}?")
+    if name == "auth":  # in a server, where other programs keep their own sign-in
+        raise ConfigError(key, 'reach a server with "headers" or "credentials". "auth" for callers is a top-level key.')
     other, place = (schema.Upstream, "into a server") if kind is schema.Policy else (schema.Policy, "to the top level")
     if name in other.__struct_encode_fields__ and name not in ("name", "instructions", "env"):
         raise ConfigError(key, f"this key does not apply here. Move it {place}.")
@@ -140,7 +171,7 @@ def _upstream(name: str, given: Json, key: str, path: Path, policy: schema.Polic
     if not name.strip() or bool(spec.command) == bool(spec.url):
         raise ConfigError(key, 'a server needs a name, and either a "command" to start or a "url" to reach.')
     if spec.prefix is None:
-        spec.prefix = re.sub(r"[^A-Za-z0-9_-]+", "_", name).strip("_") + "_"
+        spec.prefix = _usual_prefix(name)
     if not re.fullmatch(r"[A-Za-z0-9_.-]{0,63}", spec.prefix):
         raise ConfigError(f"{key}.prefix", "use at most 63 letters, digits, '_', '-' or '.'.")
     with blaming(f"{key}.scopes"):
@@ -161,8 +192,11 @@ def _upstream(name: str, given: Json, key: str, path: Path, policy: schema.Polic
 def _argv(command: schema.Words, args: list[str]) -> list[str]:
     first, *rest = words(command)
     program = os.path.expanduser(first.strip())
-    whole_line = not rest and not args and not shutil.which(program)
-    return shlex.split(program, posix=os.name == "posix") if whole_line else [program, *rest, *args]
+    if rest or shutil.which(program):
+        return [program, *rest, *args]
+    # Some hosts take a whole command line. A path with spaces, which may be relative to `cwd`, is not one.
+    whole_line = not args or shutil.which(program.partition(" ")[0])
+    return [*(shlex.split(program, posix=os.name == "posix") if whole_line else [program]), *args]
 
 
 def _auth(given: schema.Authentication) -> Auth:

@@ -49,7 +49,8 @@ def read_document(path: Path) -> Json:
             "Write each backslash twice." if "escape" in error.msg else "Correct it, or if it is TOML, name it .toml."
         )
         where = f"line {error.lineno}, column {error.colno}"
-        raise ConfigError(where, f"this is not JSON: {error.msg.removesuffix(' at')}. {advice}") from None
+        found = repr(text[error.pos]) if error.pos < len(text) else "the end of the file"
+        raise ConfigError(where, f"this is not JSON: {error.msg.removesuffix(' at')}, at {found}. {advice}") from None
     except RecursionError:
         raise ConfigError("", "it is nested too deeply to be a config.") from None
     if not isinstance(document, dict):

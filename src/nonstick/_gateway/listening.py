@@ -4,6 +4,7 @@ import asyncio
 import time
 from contextlib import suppress
 from dataclasses import replace
+from typing import Any
 
 from .._protocol.envelope import mapping
 from .._protocol.errors import INVALID_PARAMS, NotFoundError, ProtocolError
@@ -13,11 +14,13 @@ from .._state.state import State
 from .._store.base import StoreError
 from .._upstream.link import member
 from .._upstream.old_listen import ACKNOWLEDGED, CHANGES, UPDATED
+from .catalogue import DISCOVER
 from .routed import Routed, errand, routed
 from .table import Table, each, first
 from .upstream import Upstream
 
 _URIS = "resourceSubscriptions"
+_LONGEST_PAUSE = 30
 
 # What to ask of each upstream, and of which group of its URLs.
 Plan = dict[tuple[Upstream, str | None], Json]
@@ -28,7 +31,7 @@ class _Source:
         self.agreed: Json = {}
         self.settled = asyncio.Event()
         self.failure: ProtocolError | None = None
-        self._upstream = upstream
+        self.upstream = upstream
         self._request = request
         self._gate = gate
         own = replace(routed(request, {"notifications": wanted}), _channel=Channel(self._hear), group=group)
@@ -36,7 +39,7 @@ class _Source:
 
     async def _run(self, request: Routed) -> None:
         try:
-            await self._upstream(request)
+            await self.upstream(request)
         except ProtocolError as error:
             self.failure = error
         except StoreError:
@@ -50,16 +53,17 @@ class _Source:
             self.settled.set()
             return
         await self._gate.wait()
-        if message["method"] in CHANGES and self._upstream.spec.cache:
-            await self._upstream.cache.changed()
+        if message["method"] in CHANGES and self.upstream.spec.cache:
+            await self.upstream.cache.changed()
         await self._request._channel.send(message)
 
 
 async def listen(state: State, table: Table, request: Request) -> Json:
     mark, gate = {"_meta": {SUBSCRIPTION_KEY: request.id}}, asyncio.Event()
-    plan = await _plan(table, request)
+    plan, absent = await _plan(table, request)
     sources = [_Source(upstream, group, wanted, request, gate) for (upstream, group), wanted in plan.items()]
     draining = asyncio.create_task(state.draining.wait())
+    tasks: list[asyncio.Task[Any]] = [draining, *(source.task for source in sources)]
     try:
         with suppress(TimeoutError):
             async with asyncio.timeout(max((upstream.spec.list_timeout for upstream, _ in plan), default=0)):
@@ -69,7 +73,9 @@ async def listen(state: State, table: Table, request: Request) -> Json:
             source.task.cancel()
             if source.failure and not live:
                 raise source.failure
-        agreed: Json = {}
+            if _kinds(request) and (not source.settled.is_set() or (source.failure and source.failure.status >= 500)):
+                absent.add(source.upstream)
+        agreed: Json = {f"{kind}ListChanged": True for kind in _kinds(request) if absent}
         for name, value in (pair for source in live for pair in source.agreed.items()):
             agreed[name] = [*agreed.get(name, ()), *value] if type(value) is list else value
         if request._channel.since is not None and not agreed:  # an old client's stream, which must not end over this
@@ -79,24 +85,57 @@ async def listen(state: State, table: Table, request: Request) -> Json:
         for uri in agreed.get(_URIS, ()) if request._channel.since is not None else ():
             await request.notify(UPDATED, {"uri": uri} | mark)
         gate.set()
-        if live:
+        if agreed:
+            late = [asyncio.create_task(_welcome(upstream, request, gate)) for upstream in absent]
+            tasks += late
             expires = request.caller.expires_at
-            ends = [draining, *(source.task for source in live)]
-            await asyncio.wait(ends, timeout=expires and expires - time.time(), return_when=asyncio.FIRST_COMPLETED)
+            await asyncio.wait(
+                [draining, *late, *(source.task for source in live)],
+                timeout=expires and expires - time.time(),
+                return_when=asyncio.FIRST_COMPLETED,
+            )
         return mark
     finally:
-        for task in (draining, *(source.task for source in sources)):
+        for task in tasks:
             task.cancel()
 
 
-async def _plan(table: Table, request: Request) -> Plan:
+async def _welcome(upstream: Upstream, request: Request, gate: asyncio.Event) -> None:
+    """Wait for an upstream that lists have gone on without, announce its items, and follow it like the others."""
+    pause = 0.5
+    while True:
+        await asyncio.sleep(pause)
+        with suppress(ProtocolError, StoreError):
+            await upstream.catalogue.fetch(DISCOVER, request, fresh=True)
+            wanted = _changing(request, await upstream.catalogue.offers(request))
+            break
+        pause = min(2 * pause, _LONGEST_PAUSE)
+    source = _Source(upstream, None, wanted, request, gate) if wanted else None
+    try:
+        if source:
+            await source.settled.wait()
+        for kind in _kinds(request):
+            await request.notify(f"notifications/{kind}/list_changed", {"_meta": {SUBSCRIPTION_KEY: request.id}})
+        await (source.task if source and source.agreed else asyncio.Event().wait())
+    finally:
+        if source:
+            source.task.cancel()
+
+
+def _kinds(request: Request) -> list[str]:
+    return [kind for kind in LISTS if mapping(request.params, "notifications").get(f"{kind}ListChanged") is True]
+
+
+def _changing(request: Request, offered: Json) -> Json:
+    return {f"{kind}ListChanged": True for kind in _kinds(request) if member(offered, kind).get("listChanged")}
+
+
+async def _plan(table: Table, request: Request) -> tuple[Plan, set[Upstream]]:
+    """Also the upstreams whose lists are wanted, and which do not answer."""
     wanted = mapping(request.params, "notifications")
-    plan: Plan = {}
-    if kinds := [kind for kind in LISTS if wanted.get(f"{kind}ListChanged") is True]:
-        offers, _ = await each(table.open_to(request), lambda upstream: upstream.catalogue.offers(request))
-        for upstream, offered in offers.items():
-            if lists := {f"{kind}ListChanged": True for kind in kinds if member(offered, kind).get("listChanged")}:
-                plan[upstream, None] = dict(lists)
+    upstreams = table.open_to(request) if _kinds(request) else []
+    offers, _ = await each(upstreams, lambda upstream: upstream.catalogue.offers(request))
+    plan: Plan = {(up, None): lists for up, offered in offers.items() if (lists := _changing(request, offered))}
     refusals = []
     for name in (_URIS, "taskIds"):
         for item in _strings(wanted, name):
@@ -109,7 +148,7 @@ async def _plan(table: Table, request: Request) -> Plan:
                 refusals.append(error)
     if refusals and not plan:
         raise refusals[0]
-    return plan
+    return plan, set(upstreams) - offers.keys()
 
 
 async def _holder(table: Table, request: Request, uri: str) -> Upstream:

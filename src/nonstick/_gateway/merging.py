@@ -1,8 +1,6 @@
 """The lists and capabilities of several upstreams as those of one server."""
 
-import logging
 from collections.abc import Collection, Iterator
-from functools import lru_cache
 
 from .._protocol.errors import INVALID_PARAMS, METHOD_NOT_FOUND, ProtocolError, quoted
 from .._protocol.messages import Json, Request
@@ -10,14 +8,13 @@ from .._transport.service import revisions
 from .._upstream.link import member
 from . import access, schema
 from .catalogue import DISCOVER, LISTS, Listing
+from .routed import warn
 from .table import Table, each
 from .upstream import Upstream
 
 _LONGEST_NAME = 64  # the model APIs behind most hosts refuse a whole request over one longer name
 _SHORT_TTL = 5000
-_UNKNOWN_OFFERS: Json = {"tools": {}, "prompts": {}, "resources": {}}
-
-log = logging.getLogger("nonstick")
+_UNKNOWN_OFFERS: Json = {kind: {"listChanged": True} for kind in ("tools", "prompts", "resources")}
 
 
 class Merger:
@@ -76,23 +73,16 @@ class Merger:
                 name, tool = prefix + own, listing.tools.get(own)
                 if (owner := owners.setdefault(name, upstream)) is not upstream:
                     fix = 'Give one of them another "prefix".' if key == "name" else f"It is at /mcp/{upstream.name}."
-                    _warn(
-                        f"Both {owner.name} and {upstream.name} have {quoted(name)}, so the second is left out. {fix}"
-                    )
+                    warn(f"Both {owner.name} and {upstream.name} have {quoted(name)}, so the second is left out. {fix}")
                 elif prefix and len(name) > _LONGEST_NAME:
                     fix = f'Give {upstream.name} a shorter "prefix".'
-                    _warn(f"{quoted(name)} is over {_LONGEST_NAME} characters, so it is left out. {fix}")
+                    warn(f"{quoted(name)} is over {_LONGEST_NAME} characters, so it is left out. {fix}")
                 elif tool is None:
                     yield listing.items[own] | {key: name}
                 elif shows(tool):
                     if request._channel.locked is not None and not tool.scopes <= request.caller.scopes:
                         request._channel.locked.add(name)
                     yield tool.prefixed if prefix else tool.listing
-
-
-@lru_cache(1024)
-def _warn(message: str) -> None:
-    log.warning("%s", message)
 
 
 def _united(ours: Json, theirs: Json) -> Json:

@@ -7,7 +7,7 @@ import asyncio
 from dataclasses import replace
 
 from .._protocol.envelope import encode, mapping
-from .._protocol.errors import INTERNAL_ERROR, ProtocolError, ToolError, quoted
+from .._protocol.errors import ERROR_KEY, INTERNAL_ERROR, ProtocolError, ToolError, quoted
 from .._protocol.messages import Json, structured_result, text_result
 from .._server.once import identify
 from .._state.answers import Question
@@ -16,7 +16,7 @@ from .._state.run import Run, Terms
 from .._state.state import State
 from .._state.steps import Steps
 from .._store.base import StoreError
-from .._upstream.errors import TransportError
+from .._upstream.errors import RemoteError, TransportError
 from .._upstream.link import member
 from .bridge import needs
 from .routed import ROUNDS, Forward, Routed
@@ -99,11 +99,15 @@ class _Attempt:
         except ProtocolError as error:
             if error.status in (403, 429, 503):
                 raise self._without_effect(error, error.message) from None
-            if error.code not in _BEFORE_ANY_EFFECT and not self._retry_errors:
+            if error.code not in _BEFORE_ANY_EFFECT or (isinstance(error, RemoteError) and error.in_doubt):
                 raise RuntimeError(f"The upstream failed with error {error.code}.") from None
             self._start_over = True
             raise self._without_effect(error, error.message) from None
-        if result.get("isError") and self._retry_errors:
+        # An error with a reason is not the tool's own: it may stand for a withheld result, or for doubt.
+        reason = member(result, "_meta").get(ERROR_KEY)
+        if reason == "idempotency_key_in_progress":
+            raise self._without_effect(result, "The upstream is still at work on the same call. Try again.")
+        if result.get("isError") and self._retry_errors and reason is None:
             self._start_over = True
             raise self._without_effect(result, "The same call has just failed. It is safe to try again.")
         return {"resultType": "complete"} | result

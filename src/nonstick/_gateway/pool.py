@@ -99,8 +99,8 @@ class Pool:
         return self.revision == REVISION and not self._owned
 
     async def __call__(self, request: Routed) -> Json:
-        if self._parking.holds(request):
-            return await self._parking.resume(request)
+        if "requestState" in request.params and (resumed := await self._parking.resume(request)) is not None:
+            return resumed
         headers = await self._credentials(request) if self._exchange else {}
         replicas = self.groups[request.group]
         if len(replicas) > 1:

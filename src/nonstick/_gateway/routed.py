@@ -1,7 +1,9 @@
 """A request on its way to one upstream, and what the gateway knows of the tool that it calls."""
 
+import logging
 from collections.abc import AsyncIterator, Awaitable, Callable
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import TYPE_CHECKING
 
 from .._protocol.headers import Mirror
@@ -69,6 +71,12 @@ def errand(request: Request, method: str, params: Json) -> Routed:
 
 def identity(caller: Caller) -> str:
     return repr((caller.issuer, caller.subject))
+
+
+@lru_cache(1024)
+def warn(message: str) -> None:
+    """Say something about the config once, however many lists show it."""
+    logging.getLogger("nonstick").warning("%s", message)
 
 
 async def ignore(message: Json) -> None:

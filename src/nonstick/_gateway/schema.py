@@ -71,6 +71,17 @@ class Search(Section):
     pinned: list[str] = []
 
 
+class Code(Section):
+    """The limits of `CodeMode`, which has their defaults."""
+
+    memory_bytes: Count | None = None
+    run_time: Seconds | None = None
+    wall_time: Seconds | None = None
+    calls: Count | None = None
+    output_bytes: Count | None = None
+    scripts: Count | None = None
+
+
 class Upstream(Section):
     command: Words = ""
     args: list[str] = []
@@ -114,6 +125,7 @@ class Policy(Section):
     limits: dict[str, Any] = {}
     expose: Literal["all", "search", "code"] = "all"
     search: Search | None = None
+    code: Code | None = None
 
 
 # What an error suggests, for the keys whose type does not say enough.
@@ -140,4 +152,5 @@ EXAMPLES = {
     "limits": '{"bodyBytes": 1048576}',
     "expose": '"all", "search" or "code"',
     "search": '{"semantic": true, "pinned": ["files_read_file"]}',
+    "code": '{"wallTime": 120, "calls": 200}',
 }

@@ -24,8 +24,8 @@ _KNOWN = re.compile(
       | gh[pousr]_[A-Za-z0-9]{36,}+ | github_pat_\w{40,}+ | glpat-[\w-]{20,}+
       | xox[abeprs]-[0-9][A-Za-z0-9-]{16,}+ | [sr]k_(?:live|test)_[A-Za-z0-9]{16,}+ | whsec_[A-Za-z0-9]{24,}+
       | sk-(?:ant|proj|svcacct|admin)-[\w-]{32,}+ | sk-[A-Za-z0-9]{32,}+
-      | AIza[\w-]{35} | ya29\.[\w-]{30,}+ | npm_[A-Za-z0-9]{36} | pypi-AgE[\w-]{50,}+ | hf_[A-Za-z0-9]{34,}+
-      | eyJ[\w-]{8,}+\.eyJ[\w-]{8,}+\.[\w-]{16,}+
+      | AIza[\w-]{35}(?![\w-]) | ya29\.[\w-]{30,}+ | npm_[A-Za-z0-9]{36} | pypi-AgE[\w-]{50,}+
+      | hf_[A-Za-z0-9]{34,}+ | eyJ[\w-]{8,}+\.eyJ[\w-]{8,}+\.[\w-]{16,}+
     )
     """,
     re.VERBOSE | re.ASCII,

@@ -79,8 +79,11 @@ class Table:
                 for up, listing in listings.items()
                 if name in listing.tools and _has_views(listing)
             ]
-            if len(found) != 1:
+            if not found:
                 raise
+            if len(found) > 1:
+                fix = f"Call {' or '.join(tool.public for _, tool in found)}, or connect to /mcp/<name>."
+                raise ProtocolError(INVALID_PARAMS, f"Several upstreams have a tool {quoted(name)}. {fix}") from None
             return found[0]
 
     async def prompt(self, request: Request, name: str) -> tuple[Upstream, str]:

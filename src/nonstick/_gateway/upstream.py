@@ -55,7 +55,7 @@ class Upstream:
         self.pool = pool = Pool(name, spec, targets, shared.state, shared.relay, shared.alone)
         self._shared = shared
         self._exchanges = targets.exchange is not None
-        admit = partial(access.admit, shared.policy, spec)
+        admit = partial(access.admit, shared.policy, name, spec)
         self.catalogue = Catalogue(name, self, admit, lambda: pool.personal, spec.list_timeout)
         self.cache = Cache(name, shared.state, shared.memory, self.catalogue.offers, lambda: pool.personal)
         scanning = shared.scanner.settings
