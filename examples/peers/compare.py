@@ -9,10 +9,10 @@ from nonstick.check import CHECKS, Report, run_checks
 
 ROOT = Path(__file__).parents[2]
 SHOPS = {
-    "Nonstick": "nonstick serve examples/shop.py --port {port}",
+    "Nonstick": "nonstick serve examples/shop.py --port {port} --access-log",
     "Official SDK": "python examples/peers/sdk_shop.py {port}",
     "FastMCP": "python examples/peers/fastmcp_shop.py {port}",
-    "SDK behind the gateway": "nonstick gateway examples/peers/gateway.json --port {port}",
+    "SDK behind the gateway": "nonstick gateway examples/peers/gateway.json --port {port} --access-log",
 }
 
 

@@ -19,7 +19,7 @@ class Pair:
 
     def __init__(self, folder, stack):
         self.folder, self._stack = folder, stack
-        self.otlp_port = free_port()
+        self.otlp_port, self._tracing = free_port(), {}
 
     async def start(self, *faults, ttl=3600):
         collector = f"http://127.0.0.1:{self.otlp_port}" if "traced" in faults else None
@@ -30,7 +30,7 @@ class Pair:
 
     async def check(self, *only, urls=None, **options):
         options = {"workflow": WORKFLOW, "timeout": PATIENCE, "wait": PATIENCE} | self._tracing | options
-        return await asyncio.to_thread(run_checks, *(urls or self.urls), only=only, **options)
+        return await asyncio.to_thread(run_checks, *(self.urls if urls is None else urls), only=only, **options)
 
     def workflow(self, old, new):
         text = WORKFLOW.read_text()

@@ -23,6 +23,7 @@ USERS = {"Bearer alice-s3cret": "alice", "Bearer bob-s3cret": "bob"}
 METADATA = "/.well-known/oauth-protected-resource/mcp"
 FORM = {"type": "object", "properties": {"pay": {"type": "boolean"}, "name": {"type": "string"}}, "required": ["name"]}
 QUESTION = {"method": "elicitation/create", "params": {"message": "Pay?", "requestedSchema": FORM}}
+LOCK_SECONDS = 5
 HOSTILE = "<script>alert(1)</script><img src=x>]]>\x1b[2J\x00\u202e"
 
 
@@ -43,6 +44,7 @@ class Shop:
             (self.folder / file).touch()
         self.app = web.Application()
         self.app.add_routes([web.route("*", "/mcp", self.serve), web.get(METADATA, self.metadata)])
+        self.app.router.add_get("/sse", self.sse)
 
     def sql(self, statement, *values):
         with closing(sqlite3.connect(self.folder / "shop.db", timeout=30, isolation_level=None)) as database:
@@ -71,21 +73,29 @@ class Shop:
         found = {"resource": "https://shop.example/mcp", "authorization_servers": ["https://login.example"]}
         return web.json_response(found, status=404 if "no-metadata" in self.faults else 200)
 
+    async def sse(self, _):
+        status = 200 if self.faults & {"http-sse", "http-sse-beside"} else 404
+        return web.Response(text="event: endpoint\ndata: /post\n\n", content_type="text/event-stream", status=status)
+
     async def serve(self, request):
         logged = {k: v for k, v in request.headers.items() if "logs-headers" in self.faults and "Param" in k}
         self.append("access.log", f"{self.name} {request.method} {logged}")
         if "Origin" in request.headers and "any-origin" not in self.faults:
             return web.Response(status=403)
         token = request.headers.get("Authorization")
-        if not (user := USERS.get(token, token and "any-token" in self.faults and "alice")):
+        if not (user := USERS.get(token, token and "any-token" in self.faults and "alice")) or self.on_b("no-users"):
             challenge = {"WWW-Authenticate": f'Bearer resource_metadata="http://{request.host}{METADATA}"'}
+            if self.faults & {"basic-auth", "fixed-tokens"}:
+                challenge = {"WWW-Authenticate": "Basic" if "basic-auth" in self.faults else "Bearer"}
             return web.Response(status=401, headers={} if "no-challenge" in self.faults else challenge)
         if request.method == "GET" and "http-sse" in self.faults:
-            return web.Response(text="event: endpoint\ndata: /messages\n\n", content_type="text/event-stream")
+            return await self.sse(request)
         if request.method != "POST":
             return web.Response(status=405)
         body = await request.json()
         self.append("methods", body.get("method"))
+        if self.on_b("rate-limit") and body.get("method") == "tools/call":
+            return web.Response(status=429)
         try:
             new = "io.modelcontextprotocol/protocolVersion" in body.get("params", {}).get("_meta", {})
             result = await (self.new if new else self.old)(request, body, user)
@@ -120,6 +130,8 @@ class Shop:
             user += self.name
         if params.get("name") != "checkout":
             return await self.dispatch(request, method, params, user)
+        if "skips-old-question" in self.faults:
+            return await self.charge(params["arguments"]["basket"])
         send, stream = await self.stream(request)
         self.put("question", id := secrets.token_hex(8), True)
         await send({"id": id} | QUESTION)
@@ -133,7 +145,14 @@ class Shop:
             raise Refusal(-32000, "No valid session id")
         version = params["_meta"]["io.modelcontextprotocol/protocolVersion"]
         name = params.get("name") or params.get("uri") or params.get("taskId")
-        for header, value in {"MCP-Protocol-Version": version, "Mcp-Method": method, "Mcp-Name": name}.items():
+        if "no-tools" in self.faults and method.startswith("tools/"):
+            raise Refusal(-32601, "Method not found", 404)
+        if "new-only" in self.faults and version != NEW:
+            raise Refusal(-32022, "Unsupported version", data={"supported": [NEW], "requested": version})
+        mirrored = {"MCP-Protocol-Version": version, "Mcp-Method": method, "Mcp-Name": name}
+        if "trusts-tool-names" in self.faults and method == "tools/call":
+            del mirrored["Mcp-Name"]
+        for header, value in (mirrored | {"Mcp-Param-Zone": params.get("arguments", {}).get("region")}).items():
             if request.headers.get(header) != value and f"trusts-{header}" not in self.faults:
                 raise Refusal(-32020, f"{header} disagrees with the body")
         if version not in (NEW, *OLD) and "any-version" not in self.faults:
@@ -150,23 +169,29 @@ class Shop:
             info = {"io.modelcontextprotocol/serverInfo": {"name": HOSTILE if "hostile" in self.faults else "faulty"}}
             return hints | {
                 "supportedVersions": [NEW],
-                "capabilities": {"tools": {}, "resources": {}} | extra,
+                "capabilities": ({} if "no-tools" in self.faults else {"tools": {}}) | {"resources": {}} | extra,
                 "_meta": info,
             }
         if method == "tools/list":
             return hints | self.tools(params.get("cursor"), user)
         if method == "resources/list":
-            return hints | {"resources": [{"uri": "clock://now", "name": "clock"}]}
+            news = [{"uri": f"news://{time.time()}", "name": "news"}] * ("busy-catalogue" in self.faults)
+            return hints | {"resources": [{"uri": "clock://now", "name": "clock"}, *news]}
         if method == "resources/read":
             if params["uri"] == "clock://now":
-                return hints | {"contents": [{"uri": "clock://now", "text": str(time.time())}]}
+                now = {"contents": [{"uri": "clock://now", "text": str(time.time() * ("ticking" in self.faults))}]}
+                return now if "no-read-hints" in self.faults else hints | now
             scope = {} if "public-baskets" in self.faults else {"cacheScope": "private"}
             basket = self.basket(params["uri"].removeprefix("basket://"), user)
             return hints | scope | {"contents": [{"uri": params["uri"], "text": str(basket["total"])}]}
         if method == "tasks/get":
             if not self.get("task", params["taskId"]):
                 raise Refusal(-32602, "No such task")
-            return {"taskId": params["taskId"], "status": "completed", "result": text("delivered")}
+            status = "failed" if "task-fails" in self.faults else "completed"
+            done = text("lost" if self.on_b("other-task-result") else "delivered")
+            return {"taskId": params["taskId"], "status": status, "result": done}
+        if method == "tools/call" and user == "bob" and "bob-may-only-look" in self.faults:
+            return text("You may not shop here.", error=True)
         if method == "tools/call" and params["name"] in ("create_basket", "add_item", "checkout", "deliver", "charges"):
             result = await getattr(self, params["name"])(params, user, **params["arguments"])
             if "hostile" in self.faults and params["name"] == "checkout" and "content" in result:
@@ -177,6 +202,8 @@ class Shop:
     def tools(self, cursor, user):
         field = "apiKey" if "mirrors-secret" in self.faults else "region"
         marked = {field: {"type": "object" if "mirrors-object" in self.faults else "string", "x-mcp-header": "Zone"}}
+        if "mirrors-password" in self.faults:
+            marked[field]["format"] = "password"
         tools = [{"name": "create_basket", "inputSchema": {"type": "object", "properties": marked}}]
         for name in ("add_item", "checkout", "deliver"):
             tools.append(
@@ -188,6 +215,8 @@ class Shop:
             tools.reverse()
         if self.on_b("other-tools") or ("personal-tools" in self.faults and user == "bob"):
             del tools[1]
+        if "personal-last-page" in self.faults:
+            tools[-1]["description"] = f"For {user}."
         if cursor is None:
             self.put("cursor", cursor := secrets.token_hex(4), True)
             return {"tools": tools[:2], "nextCursor": cursor}
@@ -226,31 +255,48 @@ class Shop:
         return hmac.digest(self.key("secret", "").encode(), payload.encode(), "sha256").hex()
 
     async def checkout(self, params, user, basket):
+        self.basket(basket, user)
+        if params.get("requestState") == "working":
+            return await self.charge(basket)
         if "inputResponses" not in params:
-            self.basket(basket, user)
-            payload = base64.urlsafe_b64encode(
-                json.dumps({"user": user, "until": time.time() + self.ttl}).encode()
-            ).decode()
-            state = payload if "unsigned-state" in self.faults else f"{payload}.{self.sign(payload)}"
-            return {"resultType": "input_required", "inputRequests": {"pay": QUESTION}, "requestState": state}
+            return self.ask(user, 2 if "asks-twice" in self.faults else 1)
         if params["inputResponses"]["pay"] != {"action": "accept", "content": {"pay": True, "name": "Alice"}}:
             return text("Not confirmed.", error=True)
         payload, _, signature = params["requestState"].partition(".")
-        if signature != self.sign(payload) and "unsigned-state" not in self.faults:
+        if signature != self.sign(payload) and not self.faults & {"unsigned-state", "unchecked-signature"}:
+            if "asks-afresh" in self.faults:
+                return self.ask(user, 1, "That went wrong. Pay?")
             if "charges-then-checks" in self.faults:
                 await self.charge(basket)
             raise Refusal(-32602, "Bad state")
-        state = json.loads(base64.urlsafe_b64decode(payload))
+        try:
+            state = json.loads(base64.urlsafe_b64decode(payload + "=="))
+        except ValueError:
+            raise Refusal(-32602, "Bad state") from None
         if state["user"] != user and "anyones-state" not in self.faults:
             raise Refusal(-32602, "Bad state")
         if state["until"] < time.time() and "state-lasts" not in self.faults:
             raise Refusal(-32602, "Bad state")
+        if state["left"] > 1:
+            return self.ask(user, state["left"] - 1, "Really pay?")
         return await asyncio.shield(self.charge(basket))
+
+    def ask(self, user, left, message="Pay?"):
+        filler = [[]] * 100 if "unchecked-signature" in self.faults else []
+        facts = {"filler": filler, "user": user, "until": time.time() + self.ttl, "left": left, "more": filler}
+        payload = base64.urlsafe_b64encode(json.dumps(facts).encode()).decode()
+        state = payload if "unsigned-state" in self.faults else f"{payload}.{self.sign(payload)}"
+        question = QUESTION | {"params": QUESTION["params"] | {"message": message}}
+        return {"resultType": "input_required", "inputRequests": {"pay": question}, "requestState": state}
 
     async def charge(self, basket):
         claimed = self.put("claim", basket, time.time(), "INSERT OR IGNORE")
         if not claimed and "repeats" not in self.faults:
             if "says-already-paid" in self.faults or ("says-busy" in self.faults and not self.get("receipt", basket)):
+                return text("Not now.", error=True)
+            if "says-come-back" in self.faults and not self.get("receipt", basket):
+                return {"resultType": "input_required", "requestState": "working"}
+            if "lock-lapses" in self.faults and time.time() < self.get("claim", basket) + LOCK_SECONDS:
                 return text("Not now.", error=True)
             if "claims-late" not in self.faults:
                 await self.wait(
@@ -258,7 +304,7 @@ class Shop:
                 )
             if receipt := self.get("receipt", basket):
                 return text("a-new-receipt" if "new-receipt" in self.faults else receipt)
-            if not self.faults & {"claims-late", "repeats-after-crash"}:
+            if not self.faults & {"claims-late", "repeats-after-crash", "lock-lapses"}:
                 return text("The outcome is unknown.", error=True)
         self.put("holder", basket, os.getpid())
         self.append("charges", basket)
@@ -283,9 +329,12 @@ class Shop:
                 "params": {"notifications": {"resourceSubscriptions": [uri]}},
             }
         )
+        updated = {"method": "notifications/resources/updated", "params": {"uri": uri}}
+        if "reports-an-earlier-change" in self.faults:
+            await send(updated)
         await self.wait(lambda: self.get("change", uri) != seen or not request.transport)
         if request.transport and "never-notifies" not in self.faults:
-            await send({"method": "notifications/resources/updated", "params": {"uri": uri}})
+            await send(updated)
         return stream
 
     async def stream(self, request):

@@ -11,8 +11,8 @@ async def test_without_a_workflow_no_tool_is_called(pair):
     await pair.start()
     report = await pair.check(workflow=None, token="alice-s3cret")
     assert "tools/call" not in (pair.folder / "methods").read_text()
-    assert report.counts == {"passed": 12, "failed": 0, "warned": 0, "not run": 20}
-    assert (report.exit_code, report.verdict) == (0, "Nothing failed, but 20 checks did not run.")
+    assert report.counts == {"passed": 12, "failed": 0, "warned": 0, "not run": 21}
+    assert (report.exit_code, report.verdict) == (0, "Nothing failed, but 21 checks did not run.")
 
 
 async def test_one_url_proves_nothing_about_replicas(pair):
@@ -28,6 +28,32 @@ async def test_without_a_token_only_the_challenge_is_checked(pair):
     assert [each.id for each in report.results if each.status != "not run"] == ["auth-challenge"]
     assert report.exit_code == 2
     assert "--token" in report.verdict
+
+
+async def test_a_token_that_only_one_replica_knows_is_named_as_that(pair):
+    await pair.start("no-users")
+    assert "B refuses what A accepts" in (await pair.check("discover")).verdict
+
+
+@pytest.mark.parametrize(("line", "status"), [("", "warned"), ("oauth = false", "passed")])
+async def test_tokens_that_are_handed_out_need_no_metadata(pair, line, status):
+    await pair.start("fixed-tokens", "no-metadata")
+    workflow = pair.workflow("[identities]", f"[identities]\n{line}")
+    assert (await pair.check("auth-challenge", workflow=workflow))["auth-challenge"].status == status
+
+
+async def test_an_old_clients_handle_is_really_shown_to_b(pair):
+    await pair.start("old-baskets-in-session")
+    add = '[[calls]]\ntool = "add_item"'
+    workflow = pair.workflow(add, f'[[calls]]\ntool = "charges"\n\n{add}')
+    workflow.write_text(workflow.read_text().replace('resource = "basket://${basket}"', ""))
+    assert (await pair.check("old-handle-moves", workflow=workflow))["old-handle-moves"].status == "failed"
+
+
+async def test_a_replica_that_logs_nothing_is_no_pass(pair):
+    workflow = pair.workflow("logs = ", "# ")
+    report = await pair.check("marker-in-logs", urls=[], start=pair.command(), workflow=workflow, wait=0.1)
+    assert report["marker-in-logs"].status == "not run"
 
 
 async def test_a_refusal_is_no_pass_when_the_genuine_thing_is_refused_too(pair):

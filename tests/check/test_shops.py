@@ -11,8 +11,7 @@ DOUBLE_CHARGES = ["cut-retry", "double-confirmation"]
 def test_the_shop_survives_the_whole_migration():
     report = check("Nonstick", wait=PATIENCE)
     report.assert_ok()
-    assert [each for each in report.results if each.status == "not run"] == []
-    assert {each.id for each in report.results if each.status == "warned"} <= {"auth-challenge", "deprecated"}
+    assert [each for each in report.results if each.status != "passed" and each.id != "deprecated"] == []
 
 
 @pytest.mark.parametrize("shop", ["Official SDK", "FastMCP"])

@@ -7,7 +7,8 @@ from yarl import URL
 from .._auth.resource import WELL_KNOWN
 from .._oauth.challenge import bearer_challenge
 from .._protocol.messages import Json
-from .clients import Message, NewClient, OldClient
+from .catalogue import harmless
+from .clients import Headers, Message, old_owner, owner
 from .exchange import Exchange
 from .replicas import Replica
 from .scene import Failed, Group, NotRun, Scene
@@ -15,16 +16,16 @@ from .scene import Failed, Group, NotRun, Scene
 AUTH = "auth-challenge"
 
 _FOREIGN = "https://nonstick-check.invalid"
+_NO_METADATA = "If users should sign in, name an OAuth issuer. If not, set `oauth = false` under [identities]."
 
 checks = Group("Access")
 
 
-async def _knock(scene: Scene, replica: Replica, headers: dict[str, str | None], remark: str) -> Exchange:
-    token = scene.deployment.owner
+async def _knock(scene: Scene, replica: Replica, headers: Headers, remark: str) -> Exchange:
     if scene.deployment.eras == {"old"}:
         scene.note(remark)
-        return await OldClient(scene, token).send(replica, Message("ping", {}, headers))
-    return await NewClient(scene, token).send(replica, Message("tools/list", {}, headers), remark)
+        return await old_owner(scene).initialize(replica, headers=headers)
+    return await owner(scene).send(replica, Message(harmless(scene), {}, headers), remark)
 
 
 @checks.add(
@@ -45,7 +46,7 @@ async def origin(scene: Scene) -> None:
 
 @checks.add(
     AUTH,
-    "A missing or false token gets a challenge that leads to metadata",
+    "A missing or false token gets a challenge that a client can act on",
     'Answer HTTP 401 with WWW-Authenticate: Bearer resource_metadata="URL", and serve RFC 9728 metadata there.',
     era=None,
 )
@@ -56,8 +57,10 @@ async def auth_challenge(scene: Scene) -> None:
         raise NotRun("The server answers without a token, so there is no challenge to check.")
     documents = []
     for answer in bare:
-        name = answer.replica.name
-        if answer.status != 401 or "bearer" not in answer.headers.get("WWW-Authenticate", "").lower():
+        name, challenge = answer.replica.name, answer.headers.get("WWW-Authenticate", "")
+        if challenge and "bearer" not in challenge.lower():
+            raise NotRun(f"{name} asks for another kind of credential than a bearer token: {challenge}.")
+        if answer.status != 401 or not challenge:
             raise Failed(f"Without a token, {name} gives no 401 with a Bearer challenge: {answer.said}.")
         false = await _knock(scene, answer.replica, {"Authorization": f"Bearer {secrets.token_hex(16)}"}, "false token")
         if false.status != 401:
@@ -67,10 +70,8 @@ async def auth_challenge(scene: Scene) -> None:
     if len({str(document.get("authorization_servers")) for document in documents}) > 1:
         raise Failed("The replicas name different authorization servers.")
     if not documents[0]:
-        scene.warn(
-            "No OAuth metadata is published, so clients must be handed a token.",
-            "If users should sign in, name an OAuth issuer.",
-        )
+        if not scene.deployment.workflow or scene.workflow.identities.oauth:
+            scene.warn("No OAuth metadata is published, so clients must be handed a token.", _NO_METADATA)
     elif len({document["resource"] for document in documents}) > 1 and not scene.deployment.launch:
         scene.warn("Each replica names itself as the resource.", "Give all replicas the one public URL.")
     else:
@@ -93,8 +94,8 @@ async def _metadata(scene: Scene, refusal: Exchange) -> Json:
             if not (isinstance(document.get("resource"), str) and isinstance(issuers, list) and issuers):
                 raise Failed(f"The metadata of {replica.name} lacks `resource` or `authorization_servers`.")
             return document
-    if named and URL(named).host != replica.url.host:
-        raise NotRun(f"The metadata is at {named}, a host that the checker does not contact.")
+    if named and (URL(named).host, URL(named).port) != (replica.url.host, replica.url.port):
+        raise NotRun(f"The metadata is at {named}, an address that the checker does not contact.")
     if named:
         raise Failed(f"The challenge points to {named}, where {replica.name} answers {got.said}.")
     return {}

@@ -1,9 +1,12 @@
 """A client of each era. The caller names the replica of every exchange, so a run never depends on luck."""
 
+import asyncio
 import itertools
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import NamedTuple
+
+from yarl import URL
 
 from .._protocol.headers import Mirror, find_mirrors
 from .._protocol.messages import CAPABILITIES_KEY, OLD_REVISIONS, REVISION, VERSION_KEY, Json
@@ -13,13 +16,15 @@ from .exchange import Exchange
 from .replicas import Replica
 from .scene import Failed, Finding, Scene
 
-ROUNDS = 10
+ROUNDS = 40
 
+_PAUSE = 0.5
 _INFO = {"name": "nonstick-check", "version": "1"}
 _ASKABLE: Json = {"elicitation": {"form": {}, "url": {}}}
 _ids = itertools.count(1)
 
 Answer = Callable[[Json], Json]
+Headers = Mapping[str, str | None]
 
 
 class Message(NamedTuple):
@@ -35,11 +40,13 @@ class Message(NamedTuple):
     def with_meta(self, meta: Json) -> "Message":
         return self.adding(_meta=member(self.params, "_meta") | meta)
 
-    def continuing(self, asked: Exchange, answer: Answer) -> "Message":
-        """The next round, after an `input_required` result."""
+    async def continuing(self, asked: Exchange, answer: Answer) -> "Message":
+        """The next round, after an `input_required` result. One with no questions means "come back later"."""
         params = {name: value for name, value in self.params.items() if name not in ("requestState", "inputResponses")}
-        if questions := member(asked.result, "inputRequests"):
-            params["inputResponses"] = {key: answer(member(questions, key)) for key in questions}
+        if asked.questions:
+            params["inputResponses"] = {key: answer(member(asked.questions, key)) for key in asked.questions}
+        else:
+            await asyncio.sleep(_PAUSE)
         if "requestState" in asked.result:
             params["requestState"] = asked.result["requestState"]
         return self._replace(params=params)
@@ -83,12 +90,12 @@ class NewClient(Client):
         for replica in itertools.islice(itertools.cycle((here, there)), ROUNDS):
             if not (exchange := await self.send(replica, message)).asks:
                 return exchange
-            message = message.continuing(exchange, answer)
+            message = await message.continuing(exchange, answer)
         raise endless(exchange)
 
 
 def endless(last: Exchange) -> Failed:
-    return Failed(f"After {ROUNDS} rounds of answers the server was still asking: {last.said}.")
+    return Failed(f"After {ROUNDS} rounds the server was still asking: {last.said}.")
 
 
 class OldClient(Client):
@@ -100,10 +107,12 @@ class OldClient(Client):
         label, body = self._envelope(message, "")
         return Exchange(self._scene, replica, label, body, {**self._headers, **message.headers}, heard=heard)
 
-    async def initialize(self, replica: Replica, revision: str = OLD_REVISIONS[0]) -> Exchange:
+    async def initialize(
+        self, replica: Replica, revision: str = OLD_REVISIONS[0], headers: Headers | None = None
+    ) -> Exchange:
         capabilities = _ASKABLE if revision == OLD_REVISIONS[0] else {"elicitation": {}}
         params = {"protocolVersion": revision, "capabilities": capabilities, "clientInfo": _INFO}
-        exchange = await self.send(replica, Message("initialize", params))
+        exchange = await self.send(replica, Message("initialize", params, headers or {}))
         if exchange.ok:
             self.revision = self._headers["MCP-Protocol-Version"] = str(exchange.result.get("protocolVersion"))
             if session := exchange.headers.get("Mcp-Session-Id"):
@@ -118,9 +127,10 @@ class OldClient(Client):
         if not 200 <= ready.status < 300:
             raise Failed(f"A session from {here.name} is refused by {there.name}: {ready.said}.")
 
-    def stream(self, replica: Replica, heard: Callable[[Json], None] | None = None) -> Exchange:
+    def stream(self, replica: Replica, heard: Callable[[Json], None] | None = None, url: URL | None = None) -> Exchange:
         headers = self._headers | {"Accept": "text/event-stream", "Content-Type": None}
-        return Exchange(self._scene, replica, "GET the standing stream", None, headers, verb="GET", heard=heard)
+        label = f"GET {(url or replica.url).path}"
+        return Exchange(self._scene, replica, label, None, headers, verb="GET", url=url, heard=heard)
 
     async def complete(self, message: Message, here: Replica, there: Replica, answer: Answer) -> Exchange:
         asked: list[Json] = []
@@ -168,3 +178,14 @@ def owner(scene: Scene) -> NewClient:
 
 def old_owner(scene: Scene) -> OldClient:
     return OldClient(scene, scene.deployment.owner)
+
+
+async def connected(scene: Scene, here: Replica, there: Replica) -> OldClient:
+    """An old client that initialized on `here`, and said so to `there`."""
+    client = old_owner(scene)
+    await client.connect(here, there)
+    return client
+
+
+async def newest(scene: Scene, replica: Replica) -> NewClient | OldClient:
+    return owner(scene) if "new" in scene.deployment.eras else await connected(scene, replica, replica)

@@ -16,11 +16,11 @@ from .._protocol.headers import NAMED_BY
 from .._protocol.messages import REVISION, Json
 from .._upstream.link import member, parse
 from .baseline import SUITE
+from .catalogue import items, offered, pages
 from .clients import owner
-from .lists import items, offered, pages
 from .proxy import round_robin
 from .results import Result, Status, plural
-from .scene import Deployment, Scene
+from .scene import Deployment, NotRun, Scene
 
 _PACKAGE = "@modelcontextprotocol/conformance@0.2.0-alpha.12"
 _GROUP = "Official conformance suite"
@@ -33,7 +33,11 @@ _SECONDS = 900
 async def run_suite(deployment: Deployment) -> list[Result]:
     if deployment.locked or not (npx := shutil.which("npx")):
         return [_not_run(deployment.locked or "Node.js is not installed.", "The suite needs Node.js 22 or newer.")]
-    present, missed = await _names(deployment), list[tuple[str, str]]()
+    try:
+        present = await _names(deployment)
+    except NotRun as reason:
+        return [_not_run(str(reason), reason.fix)]
+    missed: list[tuple[str, str]] = []
 
     def seen(body: bytes) -> None:
         message = parse(body) or {}

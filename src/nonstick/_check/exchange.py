@@ -1,7 +1,6 @@
 """One HTTP exchange with one replica, on a connection of its own. Nothing here retries or follows a redirect."""
 
 import asyncio
-import json
 import os
 from collections.abc import Callable, Generator, Mapping
 from typing import Any, Self
@@ -10,7 +9,8 @@ import aiohttp
 from multidict import CIMultiDict
 from yarl import URL
 
-from .._protocol.envelope import encode
+from .._protocol.envelope import decode, encode
+from .._protocol.errors import ProtocolError
 from .._protocol.messages import Json
 from .._protocol.sse import Parser
 from .._upstream.catalogue import objects
@@ -18,7 +18,7 @@ from .._upstream.link import member, parse
 from .._upstream.web import JSON_OR_EVENTS
 from .replicas import Replica
 from .results import CLIENT, Kind
-from .scene import Scene
+from .scene import NotRun, Scene
 
 _REPLY_BYTES = 2**25
 _DRAWN_NOTICES = 20
@@ -78,13 +78,16 @@ class Exchange:
         return self.result.get("resultType") == "input_required"
 
     @property
+    def questions(self) -> Json:
+        return member(self.result, "inputRequests")
+
+    @property
     def ok(self) -> bool:
         return "result" in self.reply and not self.asks and self.result.get("isError") is not True
 
     @property
     def text(self) -> str:
-        blocks = objects(self.result, "content") or objects(self.result, "contents")
-        return "\n".join(str(block["text"]) for block in blocks if "text" in block)
+        return text_of(self.result)
 
     @property
     def summary(self) -> str:
@@ -96,13 +99,13 @@ class Exchange:
             said = self.body.decode(errors="replace").strip()
             return f"HTTP {self.status}" + (f": {said}" if self.status >= 300 and said[:1] not in "<" else "")
         if self.asks:
-            return "question: " + "; ".join(_describe(each) for each in member(self.result, "inputRequests").values())
+            return f"question: {'; '.join(map(_describe, self.questions.values()))}" if self.questions else "not yet"
         return ("tool error: " if self.result.get("isError") else "") + (self.text or _outline(self.result))
 
     @property
     def said(self) -> str:
         """The outcome, short enough for a sentence."""
-        return f"“{self._scene.deployment.scrub.line(self.summary, 200)}”"
+        return f"“{self._scene.deployment.scrub.line(self.summary, 200).removesuffix('.')}”"
 
     async def pause(self, seconds: float) -> None:
         await asyncio.wait([self._task], timeout=seconds)
@@ -122,6 +125,8 @@ class Exchange:
             self._lose(f"no reply within {self._scene.deployment.timeout:g} s")
         elif not self._task.cancelled():
             self._task.result()
+        if self.status == 429:
+            raise NotRun(f"{self.replica.name} limits the rate: {self.said}.", "Raise the limit for this run.")
         return self
 
     async def _run(self, verb: str, url: URL, body: Json | None, headers: dict[str, str]) -> None:
@@ -148,8 +153,8 @@ class Exchange:
     def document(self) -> Json:
         """The body, where it is a JSON object but not JSON-RPC."""
         try:
-            return member({"body": json.loads(self.body)}, "body")
-        except (ValueError, RecursionError):
+            return member({"body": decode(self.body)}, "body")
+        except ProtocolError:
             return {}
 
     async def _read(self, response: aiohttp.ClientResponse) -> None:
@@ -183,6 +188,11 @@ class Exchange:
     def _lose(self, why: str) -> None:
         self.lost = why
         self._scene.draw("break", self.replica.name, CLIENT, why)
+
+
+def text_of(result: Json) -> str:
+    blocks = objects(result, "content") or objects(result, "contents")
+    return "\n".join(str(block["text"]) for block in blocks if "text" in block)
 
 
 def _shown(headers: Mapping[str, str]) -> dict[str, str]:

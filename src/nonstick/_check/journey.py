@@ -8,7 +8,7 @@ from typing import Any
 
 from .._protocol.messages import Json
 from .._upstream.link import member
-from .clients import Client, Message, NewClient, owner
+from .clients import ROUNDS, Client, Message, NewClient, endless, owner
 from .counting import count
 from .exchange import Exchange
 from .picking import pick
@@ -19,6 +19,8 @@ from .workflow import Call, fill, placeholders
 
 # An effect may trail its reply, so the last count waits this long.
 _SETTLE = 0.25
+# How long after its time something must have expired. A server may count in whole seconds.
+GRACE = 1.2
 
 
 class Journey:
@@ -64,6 +66,9 @@ class Journey:
         for call, replica in zip(self.workflow.calls, itertools.cycle(replicas)):
             await self.run(call, replica)
         self.questions = 0
+        await self.count_from_here()
+
+    async def count_from_here(self) -> None:
         self._before = await count(self.scene)
 
     async def arrange(self, replica: Replica | None = None) -> None:
@@ -77,17 +82,26 @@ class Journey:
         done = await self.client.complete(self.message(call), here, there or here, self.answer)
         if not done.ok:
             raise Failed(f"{call.tool} failed on {done.replica.name}: {done.said}.")
-        if call.expect is not None and (expected := str(fill(call.expect, self.values))) not in done.text:
-            raise Failed(f"{call.tool} gave {done.said} on {done.replica.name}, which lacks {expected!r}.")
+        self.expect(call, done, done.text)
         self.values.update({name: pick(done, how) for name, how in call.save.items()})
         return done
 
-    async def question(self, replica: Replica) -> tuple[Exchange, Message]:
-        """The effect's first question, and the request that answers it."""
-        asked = await owner(self.scene).send(replica, self.effect)
-        if not asked.asks:
-            raise unasked(self) if asked.ok else NotRun(f"{self.workflow.effect.tool} gave {asked.said}.")
-        return asked, self.effect.continuing(asked, self.answer)
+    def expect(self, call: Call, done: Exchange, text: str) -> None:
+        if call.expect is not None and (expected := str(fill(call.expect, self.values))) not in text:
+            raise Failed(f"{call.tool} gave {done.said} on {done.replica.name}, which lacks {expected!r}.")
+
+    async def question(self, client: NewClient, replica: Replica, number: int = 1) -> tuple[Exchange, Message]:
+        """The round that holds the effect's question of this number, and the request that answers it."""
+        tool, message = self.workflow.effect.tool, self.effect
+        if not self.scene.deployment.questions:
+            raise unasked(self)
+        for _ in range(ROUNDS):
+            if not (asked := await client.send(replica, message)).asks:
+                raise NotRun(f"{tool} gave {asked.said} instead of its question.")
+            message = await message.continuing(asked, self.answer)
+            if self.questions >= number:
+                return asked, message
+        raise endless(asked)
 
     def answer(self, question: Json) -> Json:
         """Accept. A field takes the workflow's answer, or true if it is a boolean, or its default."""

@@ -4,12 +4,11 @@ import asyncio
 from pathlib import Path
 
 from .._protocol.messages import Json
-from .clients import Message, owner
+from .catalogue import DISCOVER, LISTS, offered, pages, readings
+from .clients import Message, NewClient, owner
 from .exchange import Exchange
 from .journey import Journey, stranger
-from .lists import items, offered, pages
 from .moves import CONTROL
-from .protocol import DISCOVER
 from .replicas import Launched
 from .results import plural
 from .scene import Failed, Group, NotRun, Scene
@@ -17,6 +16,8 @@ from .workflow import fill
 
 _SAMPLED = 10
 _FLUSH = 1.5
+_NOT_CONTENT = ("_meta", "ttlMs", "cacheScope", "nextCursor")
+_BY_EYE = "Make sure that it holds nothing personal, or mark it private."
 
 checks = Group("Leaks", needs=(CONTROL,))
 
@@ -31,26 +32,37 @@ async def public_cache(scene: Scene) -> None:
     other = await stranger(scene)
     await journey.arrange()
     requests = [DISCOVER, *(Message(method, {}) for method in offered(scene)), *filter(None, [journey.reading])]
-    if "resources/list" in offered(scene):
-        listed = items("resources/list", await pages(client, "resources/list", [scene.a]))
-        requests += [Message("resources/read", {"uri": each.get("uri")}) for each in listed[:_SAMPLED]]
+    requests += await readings(scene, client, _SAMPLED)
     public = 0
     for message in requests:
-        if (mine := await client.send(scene.a, message)).result.get("cacheScope") != "public":
+        mine, theirs = await _ask(scene, client, message), await _ask(scene, other, message)
+        if not any(each.result.get("cacheScope") == "public" for each in mine + theirs):
             continue
         public += 1
-        theirs = await other.send(scene.a, message)
-        # What also differs between two reads by one caller, such as a clock, proves nothing.
-        if _content(mine) != _content(theirs) and (
-            not theirs.ok or _content(mine) == _content(await client.send(scene.a, message))
-        ):
-            what = f"{message.method} {message.params.get('uri', '')}".strip()
-            raise Failed(f"{what} is public, yet the owner gets {mine.said} and the stranger {theirs.said}.")
-    scene.saw(f"Of {plural(len(requests), 'cacheable result')}, {public} are public, and none of those is personal.")
+        if _content(mine) == _content(theirs):
+            continue
+        what = f"{message.method} {message.params.get('uri', '')}".strip()
+        if theirs[-1].ok and _content(mine) != _content(await _ask(scene, client, message)):
+            scene.warn(f"{what} is public and changes by itself, so it could not be compared.", _BY_EYE)
+        else:
+            raise Failed(
+                f"{what} is public, yet it differs: {mine[-1].said} for the owner, {theirs[-1].said} for the stranger."
+            )
+    scene.saw(f"Compared {plural(len(requests), 'cacheable result')} between two users; {public} marked public.")
 
 
-def _content(exchange: Exchange) -> Json:
-    return {name: value for name, value in exchange.result.items() if name not in ("_meta", "ttlMs", "nextCursor")}
+async def _ask(scene: Scene, client: NewClient, message: Message) -> list[Exchange]:
+    if message.method in LISTS:
+        replies = await pages(client, message.method, [scene.a])
+    else:
+        replies = [await client.send(scene.a, message)]
+    if replies[-1].lost:
+        raise NotRun(f"{message.method} got no answer: {replies[-1].said}.")
+    return replies
+
+
+def _content(replies: list[Exchange]) -> list[Json]:
+    return [{name: value for name, value in each.result.items() if name not in _NOT_CONTENT} for each in replies]
 
 
 @checks.add(
@@ -72,11 +84,17 @@ async def marker_in_logs(scene: Scene) -> None:
         for name, path in logs.items():
             if _holds(path, starts[name], journey.values["marker"].encode()):
                 raise Failed(f"The value sent in {headers} appears in {name}.")
-        silent = [name for name, path in logs.items() if path in named and path.stat().st_size == starts[name]]
+        # A replica that logs to a file may well print nothing.
+        silent = [
+            name for name, path in logs.items() if path.stat().st_size == starts[name] and (path in named or not named)
+        ]
     except OSError as error:
         raise NotRun(f"Cannot read {error.filename}: {error.strerror}.", "Correct `logs` in the workflow.") from None
     if silent:
-        raise NotRun(f"Nothing was written to {', '.join(silent)} meanwhile.", "Name a live, unbuffered log.")
+        raise NotRun(
+            f"Nothing was written to {', '.join(silent)} meanwhile.",
+            "Turn on the access log, and name a live, unbuffered file in `logs` unless it is printed.",
+        )
     scene.saw(f"The value sent in {headers} is not in {' or '.join(logs)}.")
 
 

@@ -1,29 +1,20 @@
 """Checks of what the server lists. They call no tool."""
 
-import itertools
 import re
-from collections.abc import Sequence
 
 from .._protocol.envelope import encode
 from .._protocol.headers import find_mirrors
 from .._protocol.messages import Json
-from .._upstream.catalogue import objects
 from .._upstream.link import member
-from .clients import Message, NewClient, OldClient, old_owner, owner
+from .catalogue import DISCOVER, LISTS, items, offered, pages, readings
+from .clients import newest, old_owner, owner
 from .exchange import Exchange
-from .protocol import DISCOVER
 from .replicas import Replica
 from .results import plural
 from .scene import Failed, Group, NotRun, Scene
 
-_LISTS = {
-    "tools/list": "tools",
-    "prompts/list": "prompts",
-    "resources/list": "resources",
-    "resources/templates/list": "resourceTemplates",
-}
-_PAGES = 1000
 _TOKENS = 10_000
+_LOG_ELSEWHERE = "Log to stderr or OpenTelemetry instead of to the client."
 _SENSITIVE = re.compile(
     r"\b(pass(word|wd|phrase|code)|secret|credentials?|authorization|bearer|jwt|cookie|ssn|e ?mail|phone|iban|cv[vc]"
     r"|otp|(api|access|private) ?key|card ?number|(?<!page )(?<!next )(?<!continuation )token)\b"
@@ -32,58 +23,52 @@ _SENSITIVE = re.compile(
 checks = Group("Lists")
 
 
-def offered(scene: Scene) -> list[str]:
-    return [method for method in _LISTS if method.partition("/")[0] in scene.deployment.capabilities]
-
-
-async def pages(client: NewClient | OldClient, method: str, replicas: Sequence[Replica]) -> list[Exchange]:
-    """Each page comes from the next replica in turn. The last exchange may be a refusal."""
-    found: list[Exchange] = []
-    cursors: list[str] = []
-    for replica in itertools.islice(itertools.cycle(replicas), _PAGES):
-        found.append(await client.send(replica, Message(method, {"cursor": cursors[-1]} if cursors else {})))
-        cursor = found[-1].result.get("nextCursor")
-        if not isinstance(cursor, str) or cursor in cursors:
-            break
-        cursors.append(cursor)
-    return found
-
-
-def items(method: str, listed: list[Exchange]) -> list[Json]:
-    return [item for page in listed for item in objects(page.result, _LISTS[method])]
-
-
 @checks.add(
     "same-lists",
     "Lists are the same, in the same order, on every replica",
     "Build lists from the same code and settings everywhere, sort them, and keep no cursor in memory.",
+    era=None,
     across=True,
 )
 async def same_lists(scene: Scene) -> None:
-    client, sizes = owner(scene), []
+    sizes = []
     for method in offered(scene):
-        first = await pages(client, method, [scene.a])
-        routes = [[other] for other in scene.others] + ([scene.replicas] if len(first) > 1 else [])
+        first = await _list(scene, method, [scene.a])
+        routes = [[other] for other in scene.others]
+        if len(first) > 1 and "new" in scene.deployment.eras:
+            routes.append(scene.replicas)
         for route in routes:
-            where, listed = " and ".join(replica.name for replica in route), await pages(client, method, route)
-            if listed[-1].ok != first[-1].ok:
-                refusal = first[-1] if listed[-1].ok else listed[-1]
-                raise Failed(
-                    f"{method} on {scene.a.name}, then on {where}: {refusal.replica.name} gave {refusal.said}."
-                )
-            if difference := _difference(items(method, first), items(method, listed)):
-                raise Failed(f"{method} differs between {scene.a.name} and {where}: {difference}.")
+            await _compare(scene, method, first, route)
         if first[-1].ok:
-            sizes.append(f"{_LISTS[method]} ({len(items(method, first))})")
+            sizes.append(f"{LISTS[method]} ({len(items(method, first))})")
     if not sizes:
         raise NotRun("The server lists nothing.")
-    scene.saw(f"Identical on every replica: {', '.join(sizes)}.")
+    scene.saw(f"Compared on every replica: {', '.join(sizes)}.")
+
+
+async def _list(scene: Scene, method: str, route: list[Replica]) -> list[Exchange]:
+    return await pages(await newest(scene, route[0]), method, route)
+
+
+async def _compare(scene: Scene, method: str, first: list[Exchange], route: list[Replica]) -> None:
+    where, listed = " and ".join(replica.name for replica in route), await _list(scene, method, route)
+    if listed[-1].ok != first[-1].ok:
+        refusal = first[-1] if listed[-1].ok else listed[-1]
+        raise Failed(f"{method} on {scene.a.name}, then on {where}: {refusal.replica.name} gave {refusal.said}.")
+    ours, theirs = items(method, first), items(method, listed)
+    if ours == theirs:
+        return None
+    if _by_name(ours) != _by_name(items(method, await _list(scene, method, [scene.a]))):
+        return scene.warn(f"{method} changes between two requests to {scene.a.name}.", "Check it while it is idle.")
+    raise Failed(f"{method} differs between {scene.a.name} and {where}: {_difference(ours, theirs)}.")
+
+
+def _by_name(listed: list[Json]) -> dict[str, Json]:
+    return {str(item.get("uri") or item.get("name")): item for item in listed}
 
 
 def _difference(ours: list[Json], theirs: list[Json]) -> str:
-    if ours == theirs:
-        return ""
-    left, right = ({str(item.get("uri") or item.get("name")): item for item in each} for each in (ours, theirs))
+    left, right = _by_name(ours), _by_name(theirs)
     if odd := sorted(left.keys() ^ right.keys()):
         return f"only one has {', '.join(odd[:5])}"
     if changed := [name for name in left if left[name] != right[name]]:
@@ -94,21 +79,30 @@ def _difference(ours: list[Json], theirs: list[Json]) -> str:
 @checks.add(
     "cache-hints",
     "Cacheable results carry ttlMs and cacheScope",
-    'Give discover and every list a whole ttlMs of 0 or more, and one cacheScope: "public" or "private".',
+    'Give discover, every list and every read a whole ttlMs of 0 or more, and one cacheScope: "public" or "private".',
 )
 async def cache_hints(scene: Scene) -> None:
+    client, replies = owner(scene), {}
     for method in [DISCOVER.method, *offered(scene)]:
-        listed = [page for each in scene.replicas for page in await pages(owner(scene), method, [each]) if page.ok]
-        for page in listed:
-            ttl, scope = page.result.get("ttlMs"), page.result.get("cacheScope")
-            if type(ttl) not in (int, float) or ttl < 0 or ttl % 1 or scope not in ("public", "private"):  # type: ignore[operator]
-                raise Failed(f"{method} on {page.replica.name} has ttlMs {ttl!r} and cacheScope {scope!r}.")
-            if scope != listed[0].result["cacheScope"]:
-                raise Failed(f"{method} is public in one reply and private in another.")
-        if listed:
-            scene.saw(f"{method}: {scope}, {ttl} ms.")
-    if not scene.evidence:
+        replies[method] = [page for each in scene.replicas for page in await pages(client, method, [each])]
+    for reading in await readings(scene, client, 1):
+        replies[reading.method] = [await client.send(each, reading) for each in scene.replicas]
+    hints = {method: _hints(method, good) for method, each in replies.items() if (good := [r for r in each if r.ok])}
+    if not hints:
         raise NotRun("The server gave no cacheable result.")
+    scene.saw(f"Both are there in {', '.join(hints)}.")
+    scene.evidence += hints.values()
+
+
+def _hints(method: str, replies: list[Exchange]) -> str:
+    for reply in replies:
+        ttl, scope = reply.result.get("ttlMs"), reply.result.get("cacheScope")
+        whole = isinstance(ttl, int | float) and not isinstance(ttl, bool) and ttl >= 0 and ttl % 1 == 0
+        if not whole or scope not in ("public", "private"):
+            raise Failed(f"{method} on {reply.replica.name} has ttlMs {ttl!r} and cacheScope {scope!r}.")
+        if scope != replies[0].result["cacheScope"]:
+            raise Failed(f"{method} is public in one reply and private in another.")
+    return f"{method}: {scope}, {ttl} ms."
 
 
 @checks.add(
@@ -127,25 +121,39 @@ async def sensitive_headers(scene: Scene) -> None:
         count += len(mirrors)
         for header, path in mirrors:
             words = re.sub(r"(?<=[a-z])(?=[A-Z])|[\W_]+", " ", f"{' '.join(path)} {header}").lower()
-            if _SENSITIVE.search(words):
+            if _SENSITIVE.search(words) or _declared_secret(member(tool, "inputSchema"), path):
                 scene.warn(f"{tool.get('name')} mirrors {'.'.join(path)} into {header}.")
     scene.saw(f"{plural(count, 'mirrored parameter')} in {plural(len(scene.deployment.tools), 'tool')}.")
+
+
+def _declared_secret(schema: Json, path: tuple[str, ...]) -> bool:
+    for name in path:
+        schema = member(member(schema, "properties"), name)
+    return schema.get("format") == "password" or schema.get("writeOnly") is True
 
 
 @checks.add(
     "deprecated",
     "No deprecated feature is on offer",
-    "Log to stderr or OpenTelemetry instead of to the client, and serve Streamable HTTP instead of HTTP+SSE.",
+    "Serve only Streamable HTTP, once your clients speak it.",
     era=None,
 )
 async def deprecated(scene: Scene) -> None:
     if "logging" in scene.deployment.capabilities:
-        scene.warn("The server declares the logging capability, which is deprecated.")
-    stream = old_owner(scene).stream(scene.a)
+        scene.warn("The server declares the logging capability, which is deprecated.", _LOG_ELSEWHERE)
+    for url in (scene.a.url, scene.a.url.with_path("/sse", keep_query=True)):
+        stream = old_owner(scene).stream(scene.a, url=url)
+        if await _first_event_is_endpoint(scene, stream):
+            scene.warn(f"{url.path} speaks HTTP+SSE, which is deprecated and needs affinity.")
+    if not scene.warnings:
+        scene.saw("It has neither the logging capability nor the HTTP+SSE transport.")
+
+
+async def _first_event_is_endpoint(scene: Scene, stream: Exchange) -> bool:
+    await scene.until(lambda: stream.status or stream.ended)
     await stream.pause(0.5)
-    if "endpoint" in stream.event_names:
-        scene.warn("The endpoint also speaks HTTP+SSE, which is deprecated and needs affinity.")
-    scene.saw("Looked for the logging capability and the HTTP+SSE transport.")
+    await stream.close()
+    return stream.status == 200 and "endpoint" in stream.event_names
 
 
 @checks.add(

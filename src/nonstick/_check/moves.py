@@ -4,8 +4,8 @@ import asyncio
 
 from .._protocol.messages import CAPABILITIES_KEY, TASKS, Json
 from .._upstream.link import member
-from .clients import ROUNDS, Client, Message, OldClient, old_owner, owner
-from .exchange import Exchange
+from .clients import ROUNDS, Client, Message, OldClient, connected, newest, owner
+from .exchange import Exchange, text_of
 from .journey import Journey, unasked
 from .replicas import Replica
 from .scene import Failed, Finding, Group, NotRun, Scene
@@ -14,13 +14,10 @@ from .workflow import suggestion
 CONTROL = "workflow"
 
 _SHARE_HANDLES = "Keep what a handle names in a store that all replicas share, not in memory or in a session."
+_ASK = "Ask an old client too, or refuse its call. Never take silence for consent."
+_QUIET = 0.5
 
 checks = Group("Moving between replicas", needs=(CONTROL,))
-
-
-async def _old(scene: Scene, there: Replica) -> OldClient:
-    await (client := old_owner(scene)).connect(scene.a, there)
-    return client
 
 
 @checks.add(CONTROL, "The workflow runs on one replica, with one effect", "", era=None)
@@ -28,11 +25,13 @@ async def control(scene: Scene) -> None:
     """If this fails, the workflow is as likely to be wrong as the server, so nothing is concluded."""
     workflow, names = scene.workflow, [str(tool.get("name")) for tool in scene.deployment.tools]
     try:
-        journey = Journey(scene, None if "new" in scene.deployment.eras else await _old(scene, scene.a))
+        journey = Journey(scene, await newest(scene, scene.a))
         await journey.prepare(scene.a)
         if journey.reading and not (read := await _read(journey, journey.reading, scene.a)).ok:
             raise Failed(f"The resource could not be read: {read.said}.")
+        journey.questions = 0
         done = await journey.run(workflow.effect, scene.a)
+        scene.deployment.questions = journey.questions
         await journey.exactly_one()
     except Finding as finding:
         unlisted = [call.tool for call in (*workflow.calls, workflow.effect) if call.tool not in names]
@@ -47,9 +46,10 @@ async def _read(journey: Journey, reading: Message, replica: Replica) -> Exchang
 
 async def _move_handle(scene: Scene, client: Client, other: Replica) -> None:
     journey = Journey(scene, client)
-    handle = journey.handle
-    maker = next(number for number, call in enumerate(journey.workflow.calls, 1) if handle in call.save)
-    await journey.prepare(*[scene.a] * maker, *[other, scene.a] * len(journey.workflow.calls))
+    handle, calls = journey.handle, journey.workflow.calls
+    # From the first call that presents the handle, the replicas take turns.
+    first_use = next((index for index, call in enumerate(calls) if handle in call.names), len(calls))
+    await journey.prepare(*[scene.a] * first_use, *[other, scene.a] * len(calls))
     if journey.reading and not (read := await _read(journey, journey.reading, other)).ok:
         raise Failed(f"{other.name} could not read the resource: {read.said}.")
     # An old client's question is a matter for another check.
@@ -76,23 +76,17 @@ async def question_moves(scene: Scene) -> None:
     for other in scene.others:
         journey = Journey(scene)
         await journey.arrange()
-        asked, answered = await journey.question(scene.a)
+        asked, answered = await journey.question(owner(scene), scene.a)
         done = await owner(scene).send(other, answered)
-        if asks_again(asked, done):
+        if done.asks and list(done.questions.values()) == list(asked.questions.values()):
             raise Failed(f"{other.name} ignored the answer, and asked again: {done.said}.")
         if done.asks:
-            done = await journey.client.complete(
-                answered.continuing(done, journey.answer), scene.a, other, journey.answer
-            )
+            answered = await answered.continuing(done, journey.answer)
+            done = await journey.client.complete(answered, scene.a, other, journey.answer)
         if not done.ok:
             raise Failed(f"The answer to a question from {scene.a.name} got {done.said} from {done.replica.name}.")
         await journey.exactly_one()
         scene.saw(f"Asked on {scene.a.name} and answered on {other.name}, with one effect: {done.said}.")
-
-
-def asks_again(first: Exchange, second: Exchange) -> bool:
-    questions = [list(member(each.result, "inputRequests").values()) for each in (first, second)]
-    return second.asks and bool(questions[0]) and questions[0] == questions[1]
 
 
 @checks.add(
@@ -104,7 +98,7 @@ def asks_again(first: Exchange, second: Exchange) -> bool:
     needs="old-session",
 )
 async def old_handle_moves(scene: Scene) -> None:
-    await _move_handle(scene, await _old(scene, scene.b), scene.b)
+    await _move_handle(scene, await connected(scene, scene.a, scene.b), scene.b)
 
 
 @checks.add(
@@ -116,11 +110,13 @@ async def old_handle_moves(scene: Scene) -> None:
     needs="old-session",
 )
 async def old_question_moves(scene: Scene) -> None:
-    journey = Journey(scene, await _old(scene, scene.b))
+    journey = Journey(scene, await connected(scene, scene.a, scene.b))
+    if not scene.deployment.questions:
+        raise unasked(journey)
     await journey.arrange()
     done = await journey.run(journey.workflow.effect, scene.a, scene.b)
     if not journey.questions:
-        raise unasked(journey)
+        raise Failed(f"{journey.workflow.effect.tool} went ahead without asking the old client: {done.said}.", _ASK)
     await journey.exactly_one()
     scene.saw(f"Asked on {scene.a.name} and answered on {scene.b.name}, with one effect: {done.said}.")
 
@@ -143,9 +139,10 @@ async def change_reaches_listener(scene: Scene) -> None:
     await scene.until(lambda: stream.notices or stream.ended)
     if not stream.notices or not any(member(stream.notices[0]["params"], "notifications").values()):
         raise NotRun(f"{scene.a.name} agreed to no subscription" + (f": {stream.said}." if stream.ended else "."))
+    earlier = await _fall_silent(stream)
     for replica in (scene.b, scene.a):
         await journey.run(change, replica)
-        if await scene.until(lambda: stream.notices[1:]):
+        if await scene.until(lambda: stream.notices[earlier:]):
             break
         scene.note(f"nothing heard in {scene.deployment.wait:g} s")
     else:
@@ -154,7 +151,18 @@ async def change_reaches_listener(scene: Scene) -> None:
         raise Failed(
             f"The listener on {scene.a.name} heard a change made there, and missed one made on {scene.b.name}."
         )
-    scene.saw(f"{change.tool} on {scene.b.name} sent {stream.notices[1]['method']} to the listener on {scene.a.name}.")
+    heard = stream.notices[earlier]["method"]
+    scene.saw(f"{change.tool} on {scene.b.name} sent {heard} to the listener on {scene.a.name}.")
+
+
+async def _fall_silent(stream: Exchange) -> int:
+    """Let news of earlier changes arrive, so that it cannot pass for news of the next. Gives how much has."""
+    for _ in range(5):
+        heard = len(stream.notices)
+        await asyncio.sleep(_QUIET)
+        if len(stream.notices) == heard:
+            return heard
+    raise NotRun("The listener keeps hearing of changes that the checker did not make.", "Keep other traffic away.")
 
 
 @checks.add(
@@ -178,13 +186,15 @@ async def task_moves(scene: Scene) -> None:
     while (read := await client.send(scene.b, get)).result.get("status") in ("working", "input_required"):
         if scene.seconds > deadline or len(answered) > ROUNDS:
             return _unfinished(scene, await client.send(scene.a, get))
-        questions = member(read.result, "inputRequests")
-        if answers := {key: journey.answer(member(questions, key)) for key in questions.keys() - answered}:
+        if answers := {key: journey.answer(member(read.questions, key)) for key in read.questions.keys() - answered}:
             await client.send(scene.b, get._replace(method="tasks/update").adding(inputResponses=answers))
             answered |= answers.keys()
         await asyncio.sleep(min(0.3 + scene.seconds / 4, 2))
-    if read.result.get("status") != "completed":
+    if (status := read.result.get("status")) in ("failed", "cancelled"):
+        return scene.warn(f"{scene.b.name} knows the task, but it is {status}.", "Name one that succeeds under [task].")
+    if status != "completed":
         raise Failed(f"Asked for a task that {scene.a.name} made, {scene.b.name} answered {read.said}.")
+    journey.expect(call, read, text_of(member(read.result, "result")))
     return scene.saw(f"{scene.b.name} followed a task from {scene.a.name} to its result.")
 
 

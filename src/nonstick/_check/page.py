@@ -9,6 +9,7 @@ from .results import CLIENT, Event, Report, Result
 _MARKS = {"passed": "✓", "failed": "✕", "warned": "!", "not run": "○"}
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'"
 _DRAWN = 200
+_HINT = '<p class="hint">Open a check to see what was sent and answered, and an arrow for its whole message.</p>'
 
 
 def as_html(report: Report) -> str:
@@ -18,6 +19,7 @@ def as_html(report: Report) -> str:
     facts = [f"<b>{escape(name)}</b> {escape(url)}" for name, url in report.replicas.items()]
     facts += [escape(report.started.replace("T", " ").replace("+00:00", " UTC")), f"{report.seconds:g} s"]
     counts = [f'<li class="{_tone(s)}"><b>{count}</b> {s}</li>' for s, count in report.counts.items() if count]
+    findings = report.failures + [result for result in report.results if result.status == "warned"]
     # The page opens on what went wrong, or else on the scenario that matters most.
     shown = {result.id for result in report.failures} or {"cut-retry"}
     groups = [
@@ -33,7 +35,7 @@ def as_html(report: Report) -> str:
 <h1>{escape(report.verdict)}</h1><p class="facts">{"".join(f"<span>{fact}</span>" for fact in facts)}</p>
 <ul class="counts">{"".join(counts)}</ul>
 {"".join(f'<p class="limit">{escape(limit)}</p>' for limit in report.limits)}
-{"".join(map(_link, report.failures))}</header>
+{"".join(map(_link, findings))}</header>{_HINT}
 {"".join(groups)}</main></body></html>
 """
 
@@ -43,7 +45,8 @@ def _tone(status: str) -> str:
 
 
 def _link(result: Result) -> str:
-    return f'<p class="jump"><a href="#{escape(result.id)}">{escape(result.id)}</a> {escape(result.evidence[0])}</p>'
+    link = f'<a href="#{escape(result.id)}">{escape(result.id)}</a>'
+    return f'<p class="jump {_tone(result.status)}">{link}<span>{escape(result.evidence[0])}</span></p>'
 
 
 def _check(result: Result, opened: bool) -> str:
@@ -74,7 +77,7 @@ def _sequence(events: tuple[Event, ...]) -> str:
 
 
 def _row(event: Event, start: float, end: float) -> str:
-    clock, label = f"<time>{event.seconds:.2f}</time>", escape(event.label)
+    clock, label = f"<time>{event.seconds:.2f} s</time>", escape(event.label)
     if event.kind == "note":
         side = "own" if event.source == CLIENT else "theirs"
         return f'<div class="row">{clock}<span class="note {side}" style="left:{start:.1f}%">{label}</span></div>'

@@ -1,13 +1,16 @@
 """Checks of the envelope and of both eras. They call no tool."""
 
-from .._protocol.errors import HEADER_MISMATCH, METHOD_NOT_FOUND, UNSUPPORTED_VERSION
+from .._protocol.errors import HEADER_MISMATCH, UNSUPPORTED_VERSION
 from .._protocol.messages import OLD_REVISIONS, REVISION, VERSION_KEY
 from .._upstream.link import member
-from .clients import Message, old_owner, owner
+from .catalogue import DISCOVER, harmless
+from .clients import Message, connected, old_owner, owner
 from .exchange import Exchange
 from .scene import Failed, Group, Scene
 
-DISCOVER = Message("server/discover", {})
+COMPARE_HEADERS = (
+    f"Compare each Mcp-* header with the body; answer HTTP 400 and error {HEADER_MISMATCH}. Proxies act on headers."
+)
 
 _UNKNOWN = "1999-01-01"
 
@@ -43,7 +46,7 @@ async def discover(scene: Scene) -> None:
     f"Answer HTTP 400 and error {UNSUPPORTED_VERSION}, with the revisions that you serve in data.supported.",
 )
 async def unsupported_version(scene: Scene) -> None:
-    message = Message("tools/list", {"_meta": {VERSION_KEY: _UNKNOWN}}, {"MCP-Protocol-Version": _UNKNOWN})
+    message = Message(harmless(scene), {"_meta": {VERSION_KEY: _UNKNOWN}}, {"MCP-Protocol-Version": _UNKNOWN})
     for replica in scene.replicas:
         refusal = await owner(scene).send(replica, message, f"revision {_UNKNOWN}")
         supported = member(refusal.error, "data").get("supported")
@@ -90,8 +93,7 @@ async def revisions(scene: Scene) -> None:
 )
 async def old_session(scene: Scene) -> None:
     for other in scene.others:
-        client = old_owner(scene)
-        await client.connect(scene.a, other)
+        client = await connected(scene, scene.a, other)
         method = "tools/list" if "tools" in scene.deployment.capabilities else "ping"
         if not (served := await client.send(other, Message(method, {}))).ok:
             raise Failed(f"After initialize on {scene.a.name}, {other.name} answered {method} with {served.said}.")
@@ -101,24 +103,32 @@ async def old_session(scene: Scene) -> None:
 @checks.add(
     "header-mismatch",
     "Headers that disagree with the body are rejected",
-    f"Compare each Mcp-* header with the body; answer HTTP 400 and error {HEADER_MISMATCH}. Proxies act on headers.",
+    COMPARE_HEADERS,
 )
 async def header_mismatch(scene: Scene) -> None:
+    method, capabilities = harmless(scene), scene.deployment.capabilities
     lies = {
-        "a false Mcp-Method": Message("tools/list", {}, {"Mcp-Method": "prompts/list"}),
-        "no Mcp-Method": Message("tools/list", {}, {"Mcp-Method": None}),
-        "a false MCP-Protocol-Version": Message("tools/list", {"_meta": {VERSION_KEY: OLD_REVISIONS[0]}}),
-        "a false Mcp-Name": Message("resources/read", {"uri": "check://none"}, {"Mcp-Name": "check://other"}),
+        "a false Mcp-Method": Message(method, {}, {"Mcp-Method": "resources/templates/list"}),
+        "no Mcp-Method": Message(method, {}, {"Mcp-Method": None}),
+        "a false MCP-Protocol-Version": Message(method, {"_meta": {VERSION_KEY: OLD_REVISIONS[0]}}),
     }
-    tested = dict.fromkeys(lies)
+    if "resources" in capabilities:
+        lies["a false Mcp-Name"] = Message("resources/read", {"uri": "check://none"}, {"Mcp-Name": "check://other"})
+    elif "prompts" in capabilities:
+        lies["a false Mcp-Name"] = Message("prompts/get", {"name": "check-none"}, {"Mcp-Name": "check-other"})
     for replica in scene.replicas:
         for lie, message in lies.items():
             answer = await owner(scene).send(replica, message, lie)
-            code = answer.error.get("code")
-            if code == METHOD_NOT_FOUND:
-                tested.pop(lie, None)
-            elif answer.status != 400 or (code not in (HEADER_MISMATCH, None) and "Name" in lie):
+            # That no such name exists is an error too, but not the one that is wanted.
+            if "Mcp-Name" in message.headers and answer.error.get("code") not in (HEADER_MISMATCH, None):
                 raise Failed(f"With {lie}, {replica.name} answered {answer.said}.")
-            elif code != HEADER_MISMATCH and replica is scene.a:
-                scene.warn(f"With {lie}, the refusal lacks the code {HEADER_MISMATCH}: {answer.said}.")
-    scene.saw(f"Rejected: {', '.join(tested)}.")
+            judge_lie(scene, answer, lie)
+    scene.saw(f"Rejected: {', '.join(lies)}. The headers of a tool call are left to call-headers.")
+
+
+def judge_lie(scene: Scene, answer: Exchange, lie: str) -> None:
+    """A server of one revision may object to the body's revision before it looks at the header."""
+    if answer.status != 400:
+        raise Failed(f"With {lie}, {answer.replica.name} answered {answer.said}.")
+    if answer.error.get("code") not in (HEADER_MISMATCH, UNSUPPORTED_VERSION) and answer.replica is scene.a:
+        scene.warn(f"With {lie}, the refusal lacks the code {HEADER_MISMATCH}: {answer.said}.")

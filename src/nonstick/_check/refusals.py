@@ -5,29 +5,31 @@ import base64
 import json
 import secrets
 import string
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from .clients import Client, Message, NewClient, owner
 from .exchange import Exchange
-from .journey import Journey, stranger
-from .moves import CONTROL, asks_again
+from .journey import GRACE, Journey, stranger
+from .moves import CONTROL
+from .protocol import COMPARE_HEADERS, judge_lie
 from .replicas import Replica
 from .results import plural
 from .scene import Failed, Group, NotRun, Scene
 from .workflow import Lifetime
 
-_GRACE = 1.2
 _LONG_HANDLE = 16
-_NOT_AN_ANSWER = (401, 429, 502, 503, 504)
+_NOT_AN_ANSWER = (401, 502, 503, 504)
 
-checks = Group("Refusing what is not the caller's", needs=(CONTROL, "handle-moves"))
+checks = Group("Refusals", needs=(CONTROL, "handle-moves"))
 
 
-def _judge(answer: Exchange, accepted: bool, what: str) -> None:
-    if accepted:
+def _judge(answer: Exchange, what: str) -> None:
+    if answer.ok:
         raise Failed(f"{answer.replica.name} accepted {what}: {answer.said}.")
-    if answer.lost or answer.status in _NOT_AN_ANSWER:
+    lacks_scope = "insufficient_scope" in answer.headers.get("WWW-Authenticate", "")
+    if answer.lost or lacks_scope or answer.status in _NOT_AN_ANSWER:
         raise NotRun(f"{answer.replica.name} neither accepted nor refused {what}: {answer.said}.")
 
 
@@ -40,26 +42,38 @@ async def _no_effect(journey: Journey, what: str, last: Exchange) -> None:
 async def _refuse_handle(journey: Journey, client: Client, replica: Replica, what: str) -> None:
     for message in journey.uses():
         answer = await client.complete(message, replica, replica, journey.answer)
-        _judge(answer, answer.ok, f"{what} in {message.params.get('name') or message.method}")
+        _judge(answer, f"{what} in {message.params.get('name') or message.method}")
     await _no_effect(journey, what, answer)
 
 
 async def _refuse_state(
-    journey: Journey, client: NewClient, replica: Replica, asked: Exchange, attempts: list[Message], what: str
+    journey: Journey, client: NewClient, replica: Replica, attempts: list[Message], what: str
 ) -> None:
-    """To ask the same question afresh is a refusal too."""
+    """Each attempt answers the last question, so to be asked anything again is a refusal too."""
     for message in attempts:
         answer = await client.send(replica, message, what)
-        _judge(answer, answer.ok or (answer.asks and not asks_again(asked, answer)), what)
+        _judge(answer, what)
     await _no_effect(journey, what, answer)
 
 
-async def _sealed(journey: Journey, replica: Replica) -> tuple[Exchange, Message]:
+async def _sealed(scene: Scene, client: NewClient, replica: Replica) -> tuple[Journey, Message]:
+    """The request that would answer the effect's last question, with its genuine requestState."""
+    journey = Journey(scene, client)
     await journey.arrange(replica)
-    asked, answered = await journey.question(replica)
-    if not (isinstance(state := asked.result.get("requestState"), str) and state):
+    _, answered = await journey.question(client, replica, scene.deployment.questions)
+    if not (isinstance(state := answered.params.get("requestState"), str) and state):
         raise NotRun("The server's question carries no requestState.")
-    return asked, answered
+    await journey.count_from_here()
+    return journey, answered
+
+
+@contextmanager
+def _as_stranger() -> Iterator[None]:
+    """Someone who may not use the tools at all is refused whatever they present."""
+    try:
+        yield
+    except NotRun as reason:
+        raise NotRun(f"The stranger cannot run the workflow. {reason}", "Give both users the same rights.") from None
 
 
 async def _with_handle(scene: Scene, replica: Replica) -> tuple[Journey, str]:
@@ -67,6 +81,21 @@ async def _with_handle(scene: Scene, replica: Replica) -> tuple[Journey, str]:
     name = journey.handle
     await journey.arrange(replica)
     return journey, name
+
+
+@checks.add("call-headers", "A call whose headers disagree with it is rejected", COMPARE_HEADERS)
+async def call_headers(scene: Scene) -> None:
+    journey, client = Journey(scene), owner(scene)
+    await journey.arrange()
+    lies: dict[str, Message] = {}
+    for message in map(journey.message, (*journey.workflow.calls, journey.workflow.effect)):
+        for header, value in client.mirrors(message).items():
+            if header.startswith(("Mcp-Name", "Mcp-Param-")):
+                false = "0" if value != "0" else "1"
+                lies.setdefault(f"a false {header}", message._replace(headers={**message.headers, header: false}))
+    for lie, message in lies.items():
+        judge_lie(scene, await client.send(scene.a, message, lie), lie)
+    scene.saw(f"Rejected: {', '.join(lies)}.")
 
 
 @checks.add(
@@ -78,6 +107,8 @@ async def handle_stranger(scene: Scene) -> None:
     client = await stranger(scene)
     journey, name = await _with_handle(scene, scene.a)
     await _refuse_handle(journey, client, scene.b, f"another user's {name}")
+    with _as_stranger():
+        await Journey(scene, client).arrange(scene.b)
 
 
 @checks.add("handle-altered", "An altered handle is refused", "Refuse a handle that you did not issue.")
@@ -122,9 +153,13 @@ async def handle_expired(scene: Scene) -> None:
     needs="question-moves",
 )
 async def state_stranger(scene: Scene) -> None:
-    client, journey = await stranger(scene), Journey(scene)
-    asked, answered = await _sealed(journey, scene.a)
-    await _refuse_state(journey, client, scene.b, asked, [answered], "another user's requestState")
+    client, what = await stranger(scene), "another user's requestState"
+    journey, answered = await _sealed(scene, owner(scene), scene.a)
+    await _refuse_state(journey, client, scene.b, [answered], what)
+    # That may have been refused for the owner's handle alone. So the state also goes into the stranger's own call.
+    with _as_stranger():
+        journey, own = await _sealed(scene, client, scene.a)
+    await _refuse_state(journey, client, scene.b, [own.adding(requestState=answered.params["requestState"])], what)
 
 
 @checks.add(
@@ -134,22 +169,23 @@ async def state_stranger(scene: Scene) -> None:
     needs="question-moves",
 )
 async def state_altered(scene: Scene) -> None:
-    journey = Journey(scene)
-    asked, answered = await _sealed(journey, scene.a)
-    state = asked.result["requestState"]
+    journey, answered = await _sealed(scene, owner(scene), scene.a)
+    state = answered.params["requestState"]
     forgeries = [*_rewritten(state), *(_changed(state, len(state) * fifth // 5) for fifth in (1, 3, 4))]
     attempts = [answered.adding(requestState=forgery) for forgery in dict.fromkeys(forgeries)]
-    await _refuse_state(journey, owner(scene), scene.b, asked, attempts, "an altered requestState")
+    await _refuse_state(journey, owner(scene), scene.b, attempts, "an altered requestState")
 
 
 def _rewritten(state: str) -> list[str]:
-    """Bare JSON, or Base64 of it, with one more member. A changed letter might only break its syntax."""
+    """JSON with one more member: bare, or as Base64 between dots. A changed letter might only break its syntax."""
     with suppress(ValueError, TypeError, RecursionError):
         return [json.dumps(json.loads(state) | {"altered": True})]
-    with suppress(ValueError, TypeError, RecursionError):
-        forged = json.dumps(json.loads(base64.urlsafe_b64decode(state + "==")) | {"altered": True})
-        return [base64.urlsafe_b64encode(forged.encode() + b" " * (-len(forged) % 3)).decode()]
-    return []
+    forgeries = []
+    for part in state.split(".")[:3]:
+        with suppress(ValueError, TypeError, RecursionError):
+            forged = json.dumps(json.loads(base64.urlsafe_b64decode(part + "==")) | {"altered": True}).encode()
+            forgeries.append(state.replace(part, base64.urlsafe_b64encode(forged + b" " * (-len(forged) % 3)).decode()))
+    return forgeries
 
 
 @checks.add(
@@ -160,10 +196,11 @@ def _rewritten(state: str) -> list[str]:
 )
 async def state_expired(scene: Scene) -> None:
     seconds, here, there = await _short_lived(scene, scene.workflow.expiry.state, "state")
-    journey = Journey(scene)
-    asked, answered = await _sealed(journey, here)
+    journey, answered = await _sealed(scene, owner(scene), here)
     await _outlast(scene, seconds)
-    await _refuse_state(journey, owner(scene), there, asked, [answered], "an expired requestState")
+    await _refuse_state(journey, owner(scene), there, [answered], "an expired requestState")
+    if not (afresh := await owner(scene).send(there, journey.effect, "afresh")).asks:
+        raise NotRun(f"The call is refused without the state too: {afresh.said}.", "Let the handle outlive the state.")
 
 
 async def _short_lived(scene: Scene, lifetime: Lifetime | None, name: str) -> tuple[float, Replica, Replica]:
@@ -182,5 +219,5 @@ async def _short_lived(scene: Scene, lifetime: Lifetime | None, name: str) -> tu
 
 
 async def _outlast(scene: Scene, seconds: float) -> None:
-    scene.note(f"waits {seconds + _GRACE:g} s")
-    await asyncio.sleep(seconds + _GRACE)
+    scene.note(f"waits {seconds + GRACE:g} s")
+    await asyncio.sleep(seconds + GRACE)

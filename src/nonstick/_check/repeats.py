@@ -1,11 +1,12 @@
 """A call that is sent again must not have its effect again."""
 
 import asyncio
+import re
 
 from .._upstream.catalogue import objects
 from .clients import ROUNDS, Message, endless, owner
 from .exchange import Exchange
-from .journey import Journey
+from .journey import GRACE, Journey
 from .moves import CONTROL
 from .replicas import Launched, Replica
 from .results import plural
@@ -35,7 +36,7 @@ async def _begin(journey: Journey) -> tuple[Message, Exchange]:
             if not exchange.ok:
                 raise NotRun(f"The first attempt failed by itself: {exchange.said}.")
             return message, exchange
-        message = message.continuing(exchange, journey.answer)
+        message = await message.continuing(exchange, journey.answer)
     raise endless(exchange)
 
 
@@ -43,9 +44,8 @@ async def _retry(journey: Journey, message: Message, replica: Replica) -> Exchan
     """What a client does when a reply is lost: the same request under a new id, answering whatever it is asked."""
     answer = await owner(journey.scene).send(replica, message, "retry, new id")
     if answer.asks:
-        return await journey.client.complete(
-            message.continuing(answer, journey.answer), replica, replica, journey.answer
-        )
+        message = await message.continuing(answer, journey.answer)
+        return await journey.client.complete(message, replica, replica, journey.answer)
     return answer
 
 
@@ -60,26 +60,29 @@ def _same(original: Exchange, repeat: Exchange) -> bool:
         return False
     if "structuredContent" in original.result:
         return bool(original.result["structuredContent"] == repeat.result.get("structuredContent"))
-    return original.text in repeat.text and len(objects(repeat.result, "content")) >= len(
-        objects(original.result, "content")
-    )
+    if len(objects(repeat.result, "content")) < len(objects(original.result, "content")):
+        return False
+    return bool(re.search(rf"(?<!\w){re.escape(original.text)}(?!\w)", repeat.text))
 
 
 @checks.add("cut-retry", "A call cut mid-effect and retried on B has one effect", _ONCE, across=True)
 async def cut_retry(scene: Scene) -> None:
     journey = Journey(scene)
     message, first = await _begin(journey)
-    if first.ended:
-        scene.warn("The reply came before the effect was counted, so the call was not cut while it ran.", _SLOWER)
-    await first.cut()
+    if not (too_quick := first.ended):
+        await first.cut()
     retried, deadline = await _retry(journey, message, scene.b), scene.seconds + scene.deployment.wait
     # A server may rightly say "still running" instead of waiting.
     while not (retried.ok or retried.lost) and scene.seconds < deadline and await journey.so_far() == 1:
         await asyncio.sleep(1)
         retried = await _retry(journey, message, scene.b)
-    await _at_most_once(journey, f"Cut on {scene.a.name} and retried on {scene.b.name}")
+    await _at_most_once(
+        journey, f"{'Answered' if too_quick else 'Cut'} on {scene.a.name} and retried on {scene.b.name}"
+    )
     if not retried.ok:
         raise Failed(f"There was one effect, but the client never learns its result: {retried.said}.")
+    if too_quick:
+        raise NotRun("The reply came before the effect was counted, so there was no moment to cut.", _SLOWER)
     scene.saw(f"One effect, and the retry got {retried.said}.")
 
 
@@ -101,13 +104,13 @@ async def lost_reply(scene: Scene) -> None:
 async def double_confirmation(scene: Scene) -> None:
     journey, client = Journey(scene), owner(scene)
     await journey.arrange()
-    _, message = await journey.question(scene.a)
+    _, message = await journey.question(client, scene.a)
     for _ in range(ROUNDS):
         pair = [client.send(scene.a, message), client.send(scene.b, message, "the same, new id")]
         first, second = sorted([await each for each in pair], key=lambda each: (not each.ok, not each.asks))
         if not first.asks:
             break
-        message = message.continuing(first, journey.answer)
+        message = await message.continuing(first, journey.answer)
     await _at_most_once(journey, f"Confirmed on {scene.a.name} and {scene.b.name} at once")
     if not first.ok:
         raise Failed(f"There was one effect, but neither request got its result: {first.said}.")
@@ -135,14 +138,22 @@ async def killed_replica(scene: Scene) -> None:
     await victim.kill()
     if victim.alive:
         raise NotRun("The server outlived its start command.", "Start it directly, not through a daemon or container.")
+    lock = journey.workflow.expiry.lock
+    lapse = scene.seconds + (lock.seconds if lock else scene.deployment.timeout) + GRACE
     try:
         await first
         retried = await _retry(journey, message, scene.b)
     finally:
         await victim.start()
     scene.note("started again", victim.name)
+    left = lapse - scene.seconds
     again = retried if retried.lost else await _retry(journey, message, victim)
+    # An error may only mean that the dead replica's lock still stands. The repeat would come when it is gone.
+    if left > 0 and not (again.ok or again.lost) and await journey.so_far() == 1:
+        scene.note("waits for the dead replica's lock to lapse")
+        await asyncio.sleep(lapse - scene.seconds)
+        again = await _retry(journey, message, scene.b)
     await _at_most_once(journey, f"Killed on {victim.name} and retried")
     if again.lost:
         raise Failed(f"The retry got neither a result nor an error: {again.said}.", "Let a dead replica's lock expire.")
-    scene.saw(f"One effect, and the retry got {'the result' if retried.ok else 'an error'}: {retried.said}.")
+    scene.saw(f"One effect, and the retry got {'the result' if again.ok else 'an error'}: {again.said}.")

@@ -95,7 +95,7 @@ def _admit(check: Check, scene: Scene, earlier: dict[str, Result]) -> None:
     if moves.CONTROL in check.needs and earlier[moves.CONTROL].status != "passed":
         raise NotRun("The workflow does not run on one replica.")
     if check.era and check.era not in deployment.eras:
-        raise NotRun(f"Not every replica speaks {REVISION}." if check.era == "new" else "Old clients are not served.")
+        raise NotRun(f"It needs {REVISION if check.era == 'new' else 'a 2025 revision'} on every replica.")
     for id in check.needs:
         if earlier[id].status == "failed":
             raise NotRun(f"It would prove nothing while {id} fails.")

@@ -56,6 +56,8 @@ class Deployment:
     eras: set[Era] = field(default_factory=set)
     capabilities: Json = field(default_factory=dict)
     tools: list[Json] = field(default_factory=list)
+    # How many the workflow's effect asked, when it ran on one replica.
+    questions: int = 0
 
 
 class Scene:

@@ -14,6 +14,25 @@ from .scene import Deployment
 _MAKES = re.compile(r"(?i)(?:create|new|open|start|begin)[-_.]?(\w+)")
 _COMMITS = re.compile(r"(?i)checkout|pay|charge|submit|send|order|book|commit|publish|transfer")
 _EXAMPLES = {"integer": 1, "number": 1, "boolean": True, "array": [], "object": {}}
+_PATHS = '"text", "text.id", "structuredContent.id", ...'
+_REST = """
+[count]  # prints how many times it has happened
+command = "echo 'Set count.command.' >&2; exit 1"
+
+# [answers]  # values for the fields of its questions
+# name = "Alice"
+
+# [change]  # a call that changes a list, or the URI given as `resource = "..."` at the top of this file
+# tool = ""
+
+# [task]  # a call that becomes a task
+# tool = ""
+
+# [expiry]  # how long each lasts
+# handle = { seconds = 60 }
+# state = { seconds = 60 }
+# lock = { seconds = 10 }
+"""
 
 
 def starter(deployment: Deployment) -> str:
@@ -37,17 +56,12 @@ def starter(deployment: Deployment) -> str:
             "",
             "[[calls]]",
             *_call(tools[maker], ""),
-            f"save = {{ handle = {_toml(_path(tools[maker], handle))} }}",
+            f"save = {{ handle = {_toml(_path(tools[maker], handle))} }}  # where the result has it: {_PATHS}",
         ]
     for name in [name for name in users if name != effect][:10] if maker else ():
         lines += ["", *(f"# {line}" for line in ("[[calls]]", *_call(tools[name], handle)))]
     lines += ["", "[effect]  # the call that must never happen twice", *_call(tools[effect], handle)]
-    lines += [
-        "",
-        "[count]  # prints how many times it has happened",
-        "command = \"echo 'Set count.command.' >&2; exit 1\"",
-    ]
-    return deployment.scrub.text("\n".join(lines) + "\n", limit=2**20)
+    return deployment.scrub.text("\n".join([*lines, _REST]), limit=2**20)
 
 
 def _handle(tools: dict[str, Json]) -> tuple[str, str]:

@@ -2,9 +2,9 @@
 
 from .._protocol.messages import REVISION, SERVER_INFO_KEY, Json
 from .._upstream.link import member
-from .clients import Message, NewClient, OldClient, old_owner, owner
-from .lists import items, pages
-from .protocol import DISCOVER, versions
+from .catalogue import DISCOVER, items, pages
+from .clients import Message, connected, old_owner, owner
+from .protocol import versions
 from .replicas import Replica
 from .results import CheckError
 from .scene import Deployment, Era, Finding, Scene
@@ -12,23 +12,30 @@ from .scene import Deployment, Era, Finding, Scene
 
 async def survey(deployment: Deployment) -> None:
     scene = Scene(deployment)
-    async with scene.cleanup:
-        spoken = [await _eras(scene, replica) for replica in reversed(deployment.replicas)]
-        if deployment.locked:
-            return
-        deployment.eras = set.intersection(*spoken)
-        client: NewClient | OldClient = owner(scene)
-        if "new" not in spoken[-1]:
-            try:
-                await (client := old_owner(scene)).connect(scene.a, scene.a)
-            except Finding as finding:
-                raise CheckError(str(finding)) from None
-        listed = await pages(client, "tools/list", [scene.a])
-        if listed[-1].status in (401, 403):
-            deployment.locked = _locked(deployment, listed[-1].said)
-        elif "tools" in deployment.capabilities and not listed[-1].ok:
-            raise CheckError(f"{scene.a.address} offers tools, but tools/list gave {listed[-1].said}.")
-        deployment.tools = items("tools/list", listed)
+    try:
+        async with scene.cleanup:
+            await _survey(scene)
+    except Finding as finding:
+        raise CheckError(f"{finding} {finding.fix}".strip()) from None
+
+
+async def _survey(scene: Scene) -> None:
+    deployment = scene.deployment
+    # A comes last, so that its description is the one that stays.
+    spoken = {replica.name: await _eras(scene, replica) for replica in reversed(deployment.replicas)}
+    if deployment.locked:
+        if accepting := [name for name, eras in spoken.items() if eras]:
+            refusing = next(name for name, eras in spoken.items() if not eras)
+            deployment.locked = f"{refusing} refuses what {accepting[-1]} accepts. Every replica must know every token."
+        return
+    deployment.eras = set.intersection(*spoken.values())
+    client = owner(scene) if "new" in spoken[scene.a.name] else await connected(scene, scene.a, scene.a)
+    listed = await pages(client, "tools/list", [scene.a])
+    if listed[-1].status in (401, 403):
+        deployment.locked = _locked(deployment, listed[-1].said)
+    elif "tools" in deployment.capabilities and not listed[-1].ok:
+        raise CheckError(f"{scene.a.address} offers tools, but tools/list gave {listed[-1].said}.")
+    deployment.tools = items("tools/list", listed)
 
 
 async def _eras(scene: Scene, replica: Replica) -> set[Era]:

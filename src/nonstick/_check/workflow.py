@@ -66,6 +66,11 @@ class Count(_Table, frozen=True):
 class Identities(_Table, frozen=True):
     owner: str | None = None
     stranger: str | None = None
+    oauth: bool = True
+
+
+class Lock(_Table, frozen=True):
+    seconds: Annotated[float, Meta(gt=0, le=3600)]
 
 
 class Lifetime(_Table, frozen=True):
@@ -76,6 +81,7 @@ class Lifetime(_Table, frozen=True):
 class Expiry(_Table, frozen=True):
     handle: Lifetime | None = None
     state: Lifetime | None = None
+    lock: Lock | None = None
 
 
 class Workflow(_Table, frozen=True):

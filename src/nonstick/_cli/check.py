@@ -39,10 +39,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
         metavar="SECONDS",
         help="for an event or span (default: %(default)s)",
     )
-    for name in _FORMATS:
-        add(
-            f"--{name}", metavar="FILE", help=f"write the {name.upper().replace('NIT', 'nit')} report here; - is stdout"
-        )
+    for name in ("HTML", "JSON", "JUnit"):
+        add(f"--{name.lower()}", metavar="FILE", help=f"write the {name} report here; - is stdout")
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -56,7 +54,14 @@ def run(arguments: argparse.Namespace) -> int:
     printer = _Printer(quiet_stdout="-" in files.values())
     try:
         if arguments.init:
-            setting = Setting(arguments.urls, arguments.start, arguments.token, headers, path=arguments.path)
+            setting = Setting(
+                arguments.urls,
+                arguments.start,
+                arguments.token,
+                headers,
+                path=arguments.path,
+                timeout=arguments.timeout,
+            )
             print(asyncio.run(_starter(setting)), end="")
             return 0
         shared = ("start", "path", "workflow", "token", "baseline", "conformance", "otlp_port", "timeout", "wait")
