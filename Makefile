@@ -12,7 +12,7 @@ test: $(VENV)/development
 	$(BIN)/python -m pytest -n 2 --dist loadfile --ignore tests/conformance $(ONLY)
 
 demo: $(VENV)/development
-	PATH="$(abspath $(BIN)):$$PATH" nonstick check --start "nonstick serve examples/shop.py --port {port}" \
+	PATH="$(abspath $(BIN)):$$PATH" nonstick check --start "nonstick serve examples/shop.py --port {port} --access-log" \
 		--workflow examples/shop.check.toml --html build/check.html
 
 soak: $(VENV)/development

@@ -13,7 +13,7 @@ from pydantic import BaseModel, Field, create_model
 from nonstick import Context, Header, Server, ToolError
 from nonstick.extensions import Skills
 
-server = Server("conformance", version="1.0.0", changing_lists=True)
+server = Server("conformance", version="1.0.0", changing_lists=True, client_logs=True)
 server.middleware(Skills(Path(__file__).parents[2] / "examples" / "skills"))
 
 PIXEL = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAIAAACQd1PeAAAADElEQVR4nGP4z8AAAAMBAQDJ/pLvAAAAAElFTkSuQmCC"

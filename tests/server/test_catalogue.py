@@ -31,7 +31,7 @@ async def test_a_cursor_works_on_a_replica_that_registered_in_another_order():
 async def test_discovery_offers_only_what_exists():
     async with hosted(with_tools("a", instructions="Be brief.", cache_ttl=5)) as wire:
         found = (await wire.request("server/discover")).result
-        assert found["capabilities"] == {"tools": {}, "logging": {}}
+        assert found["capabilities"] == {"tools": {}}
         assert (found["instructions"], found["ttlMs"], found["cacheScope"]) == ("Be brief.", 5000, "public")
         assert found["supportedVersions"][0] == "2026-07-28"
         for method in ("prompts/list", "resources/list", "completion/complete", "initialize", "ping"):

@@ -183,7 +183,9 @@ async def test_what_cannot_be_encoded_still_gets_a_reply_with_its_id(server):
                 assert (reply.status, reply.error["code"], "id" in reply.messages[0]) == (status, -32603, True)
 
 
-async def test_anything_can_be_logged(server):
+async def test_anything_can_be_logged():
+    server = Server("test", client_logs=True)
+
     @server.tool
     async def report(ctx: Context):
         await ctx.log("error", OSError("The disk is full."))

@@ -229,7 +229,9 @@ async def test_methods_partials_and_string_annotations(server):
         assert (await wire.call("weigh", {"n": 2})).text == "2 kg"
 
 
-async def test_progress_rises_and_logs_follow_the_requested_level(server):
+async def test_progress_rises_and_logs_follow_the_requested_level():
+    server = Server("test", client_logs=True)
+
     @server.tool
     async def work(ctx: Context):
         for done in (1, 1, 0, 2):
@@ -246,6 +248,16 @@ async def test_progress_rises_and_logs_follow_the_requested_level(server):
         {"progressToken": "t", "progress": 2, "total": 2},
         {"level": "error", "data": {"code": 7}, "logger": "db"},
     ]
+
+
+async def test_logs_stay_on_the_server_unless_it_offers_them(server, caplog):
+    @server.tool
+    async def work(ctx: Context):
+        await ctx.log("alert", "two\nlines", logger="db")
+
+    async with hosted(server) as wire:
+        assert len((await wire.call("work", meta={PREFIX + "logLevel": "info"})).messages) == 1
+    assert ("nonstick.handler.db", 50, r"'two\nlines'") in caplog.record_tuples
 
 
 def taking(annotation):

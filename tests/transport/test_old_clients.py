@@ -11,7 +11,7 @@ from tests.harness.wire import YES, messages
 
 
 def build(store, **options):
-    server = Server("old", store=store, auth=StaticTokens({"a": "alice", "b": "bob"}), **options)
+    server = Server("old", store=store, client_logs=True, auth=StaticTokens({"a": "alice", "b": "bob"}), **options)
     server.states = []
     server.resource("news://{day}", name="news")(lambda day: None if day == "never" else "Rain.")
 

@@ -7,7 +7,6 @@ from typing import Any
 from .._protocol.envelope import mapping, string
 from .._protocol.messages import Json, Request
 from .._state.run import Run, Terms
-from .context import Context
 from .entries import Entry, Options, Surroundings
 
 _MOST = 100
@@ -32,7 +31,7 @@ class Completing(Entry):
         name, typed = string(argument, "name"), string(argument, "value")
         completer = self._completers.get(name)
         if callable(completer):
-            context = Context(Run(around.state, request, Terms(self.name)), around.kinds, around.provided)
+            context = around.context(Run(around.state, request, Terms(self.name)))
             offers = {"arguments": mapping(mapping(request.params, "context"), "arguments"), "ctx": context}
             wanted = {key: value for key, value in offers.items() if key in inspect.signature(completer).parameters}
             values = [str(value) for value in await around.state.invoke(completer, typed, **wanted)]

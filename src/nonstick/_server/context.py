@@ -1,5 +1,6 @@
 """What a handler can do besides return. Declare a parameter of this type to be given one."""
 
+import logging
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Generator, Mapping
 from contextlib import AbstractAsyncContextManager
 from functools import cached_property
@@ -22,6 +23,8 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 Model = TypeVar("Model", bound=BaseModel)
+
+_PYTHON_LEVELS = {"debug": 10, "info": 20, "notice": 20, "warning": 30, "error": 40}
 
 
 def resource_topic(uri: str) -> str:
@@ -54,7 +57,8 @@ class _Consent(Coroutine[Any, Any, bool]):
 class Context:
     """One round of one call. A handler is replayed from the top after each question, so effects go in steps."""
 
-    def __init__(self, run: Run, kinds: dict[type, Kind], provided: Mapping[object, Any]) -> None:
+    def __init__(self, run: Run, kinds: dict[type, Kind], provided: Mapping[object, Any], client_logs: bool) -> None:
+        self._client_logs = client_logs
         self._run = run
         self._kinds = kinds
         self._provided = provided
@@ -155,11 +159,14 @@ class Context:
             await self.request.notify("notifications/progress", {k: v for k, v in params.items() if v is not None})
 
     async def log(self, level: str, data: Any, *, logger: str | None = None) -> None:
-        """Send the client a log message, if it asked for that level."""
+        """Write to the server's log; or, on a `Server(client_logs=True)`, to a client that asked for that level."""
         if level not in LOG_LEVELS:
             raise ValueError(f"Unknown log level {level!r}. Use one of: {', '.join(LOG_LEVELS)}.")
         wanted = self.request.meta.get(LOG_LEVEL_KEY)
-        if wanted is not None and log_level(level) >= log_level(wanted):
+        if not self._client_logs:
+            own = logging.getLogger("nonstick.handler")
+            (own.getChild(logger) if logger else own).log(_PYTHON_LEVELS.get(level, logging.CRITICAL), "%r", data)
+        elif wanted is not None and log_level(level) >= log_level(wanted):
             data = to_jsonable_python(data, bytes_mode="base64", fallback=str)
             params = {"level": level, "data": data} | ({"logger": logger} if logger else {})
             await self.request.notify("notifications/message", params)

@@ -44,7 +44,11 @@ class Surroundings:
 
     state: State
     kinds: dict[type, Kind]
+    client_logs: bool
     provided: dict[object, Any] = field(default_factory=dict)
+
+    def context(self, run: Run) -> Context:
+        return Context(run, self.kinds, self.provided, self.client_logs)
 
 
 class Entry:
@@ -104,7 +108,7 @@ class Entry:
         if self._plain and not handles:
             return await body()
         run = Run(around.state, request, terms(values) if terms else Terms(self.name, blocking=self._blocking))
-        context = Context(run, around.kinds, around.provided)
+        context = around.context(run)
         if self.signature.context:
             values[self.signature.context] = context
         return await execute(run, body, [partial(context._handles.load, each, argument=True) for each in handles])

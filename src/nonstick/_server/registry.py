@@ -27,6 +27,7 @@ class Registry:
         self.lifespans: list[Callable[[], Any]] = []
         self.middleware: list[Middleware] = []
         self.changing_lists = False
+        self.client_logs = False
         self._ttl = ttl
         self._scope = scope
         self._guarded = guarded
@@ -63,7 +64,7 @@ class Registry:
             "prompts": (self.prompts.entries, changes),
             "resources": (self.resources.entries or self.templates.entries, changes | {"subscribe": True}),
             "completions": (self.prompts.entries or self.templates.entries, {}),
-            "logging": (True, {}),
+            "logging": (self.client_logs, {}),
             "extensions": (extensions, extensions),
         }
         return {name: details for name, (offered, details) in offers.items() if offered}

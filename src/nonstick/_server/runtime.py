@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import AsyncIterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
 from .._protocol.envelope import mapping, string
@@ -28,7 +28,7 @@ async def running(
     registry: Registry, settings: Settings, info: Json, instructions: str | None, old_clients: bool
 ) -> AsyncIterator[Service]:
     registry.check_views()
-    around = Surroundings(State(settings), registry.kinds)
+    around = Surroundings(State(settings), registry.kinds, registry.client_logs)
     async with AsyncExitStack() as stack:
         for lifespan in registry.lifespans:
             opener = asynccontextmanager(lifespan) if inspect.isasyncgenfunction(lifespan) else lifespan
@@ -68,10 +68,7 @@ class _Runtime:
         }
         methods = self._methods
         self.call = pipeline(self._state, info, registry.middleware, lambda r: methods.get(r.method, _unknown)(r))
-
-    @cached_property
-    def worker(self) -> Worker:
-        return Worker(self._state, self.call)
+        self.worker = Worker(self._state, self.call, registry.tools.entries)
 
     def mirrors(self, name: str, caller: Caller) -> Sequence[Mirror]:
         tool = self._registry.tools.entries.get(name)
@@ -141,8 +138,8 @@ class _Runtime:
 
     async def _task(self, act: Any, request: Request) -> Json:
         result: Json = await act(self._state, request)
-        if request.method != "tasks/get" or "worker" not in vars(self):
-            self.worker.wake()  # whichever replica is asked about a task can take it over
+        if request.method != "tasks/get":
+            self.worker.wake()
         return result
 
 

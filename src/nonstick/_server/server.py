@@ -55,6 +55,7 @@ class Server:
         allowed_origins: str | Iterable[str] | None = None,
         old_clients: bool | None = None,
         changing_lists: bool = False,
+        client_logs: bool = False,
         cache_ttl: float | timedelta = 60,
         cache_scope: CacheScope | None = None,
         limits: Limits | None = None,
@@ -74,6 +75,7 @@ class Server:
             self._http = HTTPApp(self._serving, auth, setting("PUBLIC_URL", public_url), hosts, origins)
         self._registry = Registry(self._settings.limits.page_size, cache_ttl, cache_scope, guarded=auth is not None)
         self._registry.changing_lists = changing_lists
+        self._registry.client_logs = client_logs
         self._lifecycle = Lifecycle(lambda: running(self._registry, self._settings, info, instructions, old))
 
     @overload

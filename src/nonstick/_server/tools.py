@@ -105,6 +105,7 @@ class Tool(Entry):
             self._owner,
             identity,
             keyed=keyed,
+            scopes=self.scopes,
             detach=bool(self.task),
             blocking=self._blocking,
             arguments=dict(values),

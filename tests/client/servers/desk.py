@@ -7,7 +7,7 @@ from pydantic import BaseModel
 
 from nonstick import Context, Header, Server, ToolError
 
-server = Server("desk", version="1.2", instructions="Be kind.", changing_lists=True)
+server = Server("desk", version="1.2", instructions="Be kind.", changing_lists=True, client_logs=True)
 seen = {"reads": 0, "waiting": 0, "cancelled": 0}
 
 
