@@ -69,10 +69,11 @@ async def test_each_step_in_doubt_is_settled_by_name(pair, doubt, provider):
     assert "not in doubt" in await ops("resolve", id, "--did-not-happen", status=1)
 
 
-async def test_a_value_of_the_wrong_type_can_be_corrected(pair, doubt, provider):
+async def test_a_value_of_the_wrong_type_can_be_corrected(pair, doubt, provider, caplog):
     id = await doubt("buy", ORDER)
     await ops("resolve", id, "--happened", "17")
     assert (await pair.b.call("buy", ORDER)).result["isError"]
+    assert f"nonstick ops resolve {id}" in caplog.text
     await ops("resolve", id, "--happened", '"17"')
     assert (await pair.b.call("buy", ORDER)).text == "17"
     assert len(provider.calls) == 1

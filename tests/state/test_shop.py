@@ -152,9 +152,10 @@ async def test_lifetimes_can_be_set_and_an_expired_handle_is_like_an_unknown_one
     assert shop.charges() == []
 
 
-async def test_with_default_limits_a_killed_replica_is_succeeded_within_15_seconds(store_url, tmp_path):
+async def test_with_default_limits_a_killed_replica_is_succeeded_within_15_seconds(tmp_path):
+    """This waits out a whole lease, so it has one store. test_crashes.py does the same on both, with a short one."""
     ledger = tmp_path / "ledger.db"
-    env = {"NONSTICK_STORE": store_url, "SHOP_LEDGER": ledger}
+    env = {"NONSTICK_STORE": f"sqlite:///{tmp_path}/store.db", "SHOP_LEDGER": ledger}
     with serve(SHOP, env=env | {"SHOP_CHARGE_SECONDS": 600}) as a:
         wire = Wire(a.url, "dev-token", TASKS)
         basket = await filled(wire, 10, 20)

@@ -6,12 +6,12 @@ from contextlib import closing
 
 import pytest
 
-from nonstick import Context, Handle, ToolError
+from nonstick import Caller, Context, Handle, Server, StaticTokens, ToolError
 from nonstick._store.location import sqlite_path
-from tests.harness.processes import eventually
-from tests.harness.wire import NO, TASKS, YES
+from tests.harness.processes import PATIENCE, eventually
+from tests.harness.wire import NO, TASKS, YES, Wire
 
-from .replicas import Basket, agreed, polled, questions, reason, text
+from .replicas import Basket, agreed, hosted, new_server, polled, questions, reason, text
 
 ORDER = {"order": 1}
 
@@ -277,3 +277,55 @@ async def test_a_full_queue_invites_no_repeat_of_a_step_that_came_before(pair, p
     await (await provider.held(start(pair.task_a, "export")))
     assert "already carried out 'note'" in (await pair.task_b.call("export")).text
     assert (await pair.task_b.call("keyed")).error["data"]["retryable"]
+
+
+async def test_a_task_that_failed_between_its_steps_goes_on_when_it_is_called_again(pair, provider):
+    divisors = [0, 1]
+
+    @pair.tool(task=True, once="order")
+    async def work(order: int, ctx: Context) -> str:
+        return await ctx.step("charge", provider.charge) * (1 // divisors.pop(0))
+
+    assert (await polled(pair.task_b, await start(pair.task_a, "work", ORDER)))["status"] == "failed"
+    assert text(await polled(pair.task_a, await start(pair.task_b, "work", ORDER))) == "receipt-1"
+
+
+async def test_a_request_about_a_task_needs_the_scopes_of_its_tool(module_store_url):
+    tokens = {"wide": Caller("alice", scopes=frozenset({"pay"})), "narrow": Caller("alice")}
+    server = Server("scoped", store=module_store_url, auth=StaticTokens(tokens))
+
+    @server.tool(task=True, scopes="pay")
+    async def pay(ctx: Context) -> bool:
+        return await ctx.confirm("Pay?")
+
+    async with hosted(server) as url:
+        wide, narrow = (Wire(url, token, TASKS) for token in tokens)
+        id = await start(wide, "pay")
+        responses = dict.fromkeys((await polled(wide, id, "input_required"))["inputRequests"], YES)
+        for verb in ("get", "update", "cancel"):
+            assert (await narrow.request(f"tasks/{verb}", taskId=id, inputResponses=responses)).status == 403
+        await answer(wide, id, NO)
+        assert text(await polled(wide, id)) == "false"
+
+
+async def test_a_detached_task_is_left_by_a_replica_without_its_tool_and_taken_for_a_listener(module_store_url):
+    async def export(ctx: Context) -> str:
+        await ctx.detach()
+        await ctx.confirm("Export?")
+        return "exported"
+
+    first, older, last = (new_server("rolling", module_store_url) for _ in range(3))
+    first.tool(export)
+    last.tool(export)
+    older.tool(lambda: "done", name="other", task=True)
+    async with hosted(first) as url:
+        id = await start(Wire(url, "alice", TASKS), "export")
+        await polled(Wire(url, "alice", TASKS), id, "input_required")
+    async with hosted(older) as url:
+        wire = Wire(url, "alice", TASKS)
+        await answer(wire, id, YES)
+        await polled(wire, await start(wire, "other"))  # so it has looked at the queue
+    async with hosted(last) as url, Wire(url, "alice", TASKS).listen(taskIds=[id]) as heard:
+        async with asyncio.timeout(PATIENCE):
+            ended = await anext(each["params"] async for each in heard if each["params"].keys() & {"result", "error"})
+    assert text(ended) == "exported"

@@ -7,6 +7,16 @@ from nonstick._store.location import open_store, sqlite_path
 
 
 @pytest.fixture
+def store_url(module_store_url, tmp_path, request):
+    """An empty store. Emptying a PostgreSQL database is much quicker than making and removing another."""
+    if sqlite_path(module_store_url):
+        return f"sqlite:///{tmp_path}/store.db"
+    for statement in ("DROP SCHEMA public CASCADE", "CREATE SCHEMA public"):
+        request.getfixturevalue("postgres").execute(statement, module_store_url)
+    return module_store_url
+
+
+@pytest.fixture
 async def connect(store_url):
     """Open the store as one more replica would."""
     opened = []

@@ -56,6 +56,13 @@ def retention(record: Record, limits: Limits) -> tuple[float | None, str | None]
     return longest + limits.question_ttl, None
 
 
+def _gets_further(record: Record, task: tasks.Task) -> bool:
+    """Whether a new task could do more than this one did, which ended in doubt or failed between its steps."""
+    if task.active or not record.may_resume():
+        return False
+    return task.status == "failed" or any(step.resolved or step.status == "begun" for step in record.steps.values())
+
+
 class Operation:
     def __init__(self, state: State, identity: Identity, blank: Record) -> None:
         self.id = identity.id
@@ -94,7 +101,7 @@ class Operation:
                 return await self._same_task(task) if task and wants_task and task.will_give(record.result) else result
             if task and task.status == "cancelled":
                 record.next_attempt(tasks.CANCELLED_TEXT)
-            elif task and wants_task and same and (task.active or not record.revived()):
+            elif task and wants_task and same and not _gets_further(record, task):
                 return await self._same_task(task)
             if not busy and not (task and task.active):
                 if same and watched == record.attempt - 1:

@@ -95,10 +95,6 @@ class Record(msgspec.Struct, omit_defaults=True):
     def may_resume(self) -> bool:
         return all(slot != BODY and self.steps[slot].retry for slot in self.begun())
 
-    def revived(self) -> bool:
-        """Whether a repeat can get further than a task that ended in doubt did."""
-        return self.may_resume() and any(step.resolved or step.status == "begun" for step in self.steps.values())
-
     def next_attempt(self, error: str) -> None:
         """Finished steps stand, with the answers and failures that led to them. The rest is forgotten.
 

@@ -61,7 +61,12 @@ class Steps:
             if step.status == "failed":
                 run.failures[slot] = step.failure
                 raise ToolError(text)
-            return codec.load(text)
+            try:
+                return codec.load(text)
+            except TypeError as error:
+                if step.resolved:
+                    error.add_note(f"Correct it: nonstick ops resolve {operation.id} --step {slot!r} --happened VALUE")
+                raise
         if step is not None and not new.retry:
             step.retry = False
             await run.halter.halt(outcome_unknown(operation.id, operation.record, repeatable=False))
