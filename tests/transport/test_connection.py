@@ -154,12 +154,26 @@ def test_replies_without_a_body_and_unread_bodies_leave_the_connection_usable(li
         (whole("two lengths", "Transfer-Encoding: chunked"), 400),
         (whole("large", "X: " + "x" * 66_000), 431),
         (b"GET /mcp HTTP/1.1\r\nX: " + b"x" * 66_000, 431),
+        (whole("many", *["X: x"] * 257), 431),
     ],
-    ids=["junk", "connect", "path", "lengths", "head", "endless head"],
+    ids=["junk", "connect", "path", "lengths", "head", "endless head", "headers"],
 )
 def test_a_bad_request_is_refused(link, sent, status):
     link.send(sent)
     assert link.reply().status == status
+
+
+def test_junk_after_a_call_is_not_taken_for_a_refusal_of_it(link):
+    link.send(whole("ran") + b"junk\r\n\r\n")
+    assert link.text() == "ran"
+    assert link.read() == b""
+
+
+def test_past_the_pipelining_limit_the_rest_do_not_run(link):
+    link.send(whole("first", pause=0.1) + b"GET /healthz HTTP/1.1\r\n\r\n" * 100)
+    assert link.text() == "first"
+    assert [link.reply().getheader("connection") for _ in range(64)] == [None] * 63 + ["close"]
+    assert link.read() == b""
 
 
 async def test_a_reset_cancels_the_call(server, link):

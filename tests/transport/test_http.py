@@ -175,7 +175,7 @@ async def test_large_and_slow_bodies_are_refused(wire):
 
 async def test_past_its_capacity_it_sheds_load():
     async with hosted(server := echoing(limits=Limits(calls=2, buffered_bytes=2000))) as wire:
-        assert (await wire.call("echo", {"text": "x" * 3000})).status == 503
+        assert (await wire.call("echo", {"text": "x" * 3000})).status == 200, "one body alone always gets in"
         slow = [asyncio.create_task(wire.call("echo", {"seconds": 60})) for _ in range(2)]
         await eventually(lambda: len(server.running) == 2)
         shed = await wire.call("echo")

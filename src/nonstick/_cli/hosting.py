@@ -135,9 +135,13 @@ def _room_for(connections: int) -> int:
     import resource
 
     wanted = max(1024, connections * 4 // 3 + 1)
-    soft, hard = (wanted if n == resource.RLIM_INFINITY else n for n in resource.getrlimit(resource.RLIMIT_NOFILE))
-    if soft < min(wanted, hard):
-        resource.setrlimit(resource.RLIMIT_NOFILE, (soft := min(wanted, hard), hard))
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if soft == resource.RLIM_INFINITY or soft >= wanted:
+        return connections
+    raised = wanted if hard == resource.RLIM_INFINITY else min(wanted, hard)
+    with suppress(ValueError, OSError):  # macOS has a ceiling below its hard limit
+        resource.setrlimit(resource.RLIMIT_NOFILE, (raised, hard))
+        soft = raised
     return min(connections, soft * 3 // 4)
 
 

@@ -30,12 +30,12 @@ def decode(data: bytes) -> Any:
     except RecursionError:
         raise _too_deep() from None
     if data.count(b"{") + data.count(b"[") > MAX_DEPTH:
-        level = [[message]]
+        level: list[Any] = [[message]]
         for _ in range(MAX_DEPTH + 1):
             level = [
-                child.values() if type(child) is dict else child  # type: ignore[misc]
-                for children in level
-                for child in children
+                child
+                for parent in level
+                for child in (parent.values() if type(parent) is dict else parent)
                 if type(child) is dict or type(child) is list
             ]
         if level:

@@ -3,21 +3,25 @@
 Uvicorn's own class costs as much as the rest of a call: it writes twice and sets a timer for each response. Nor
 does it bound a request's head, in size or in time. This one serves only our own app, which follows the head of a
 response with its body at once, and gives a length unless it streams.
+
+A request starts only when the client has taken the response before it. Whatever waits here meanwhile, in either
+direction, is reported to the `Crowd`, which bounds the sum. A quick client causes no such report.
 """
 
 import asyncio
 import contextvars
 import logging
+import time
 from collections import deque
+from functools import cached_property
 from http import HTTPStatus
-from itertools import chain
 from typing import Any
 from urllib.parse import unquote
 
 import httptools
 
 from .crowd import Crowd
-from .exchange import Event, Scope
+from .exchange import Event, Scope, head_weight
 
 _HEAD_BYTES = 64 * 1024
 _HEADERS = 256
@@ -34,19 +38,20 @@ class Connection(asyncio.Protocol):
         self.app = config.loaded_app
         self.server = server_state
         self.loop = asyncio.get_running_loop()
-        self.turns: deque[_Turn] = deque()  # the first is being answered, and the rest were pipelined
         self.last = server_state.lame_duck  # the next response closes the connection
+        self.waiting: deque[_Turn] = deque()
         self.writable = asyncio.Event()
         self.writable.set()
-        self.withheld = 0  # bytes of a response that waits until the client has read the one before
+        self.held = 0
         self._crowd = crowd
         self._patience = config.timeout_keep_alive
         self._context = contextvars.copy_context()
-        self._parser = self._new_parser()
+        self._parser = self._new_parser()  # None once nothing more will be served
+        self._running: _Turn | None = None
         self._incoming: _Turn | None = None  # whose body is arriving
         self._url = b""
         self._headers: list[tuple[bytes, bytes]] = []
-        self._head_bytes = self._last_read = 0
+        self._head_bytes = self._last_read = self._unsent = 0
 
     def _new_parser(self) -> Any:
         parser = httptools.HttpRequestParser(self)
@@ -55,71 +60,78 @@ class Connection(asyncio.Protocol):
 
     def connection_made(self, transport: Any) -> None:
         self.transport: asyncio.Transport = transport
-        self.idle_since = self.loop.time()
+        self.server.connections.add(self)
         self._timer = self.loop.call_later(self._patience, self._expire)
         transport.set_write_buffer_limits(_UNREAD_BYTES, 0)
-        if self._crowd.admits(self.server.connections):
-            self.server.connections.add(self)
-        else:
+        if not self._crowd.admit(transport):
             self._refuse(503, b"retry-after: 1\r\n")
 
     def connection_lost(self, exc: Exception | None) -> None:
         self.server.connections.discard(self)
-        self._crowd.hold(self, 0)
+        self._crowd.leave(self.transport)
         self._timer.cancel()
-        self._parser = None  # it refers back to this object
         self.writable.set()
-        if self.turns:
-            self.turns[0].end()
-        self.turns.clear()  # and so do they
-        self._incoming = None
+        if self._running:
+            self._running.end()
+        self._parser = self._running = self._incoming = None  # they refer back to this object
+        self.waiting.clear()
+
+    def write(self, data: bytes) -> None:
+        self.transport.write(data)
+        if not self.writable.is_set():
+            self._unsent += len(data)  # the transport may keep all of it until its last byte has left
+            self.weigh()
 
     def pause_writing(self) -> None:
         self.writable.clear()
-        self.weigh()
 
     def resume_writing(self) -> None:
         self.writable.set()
+        self._unsent = 0
+        self._start_next()
         self.weigh()
 
     def weigh(self) -> None:
-        """Tell the crowd what is kept for this client outside any call: unread responses, and early requests."""
-        if self._parser is not None:
-            early = self._last_read + self._head_bytes if self._url or len(self.turns) > 1 else 0
-            self._crowd.hold(self, self.transport.get_write_buffer_size() + self.withheld + early)
+        self.held = self._unsent + sum(turn.head_weight + len(turn.unread) for turn in self.waiting)
+        if self._running:
+            self.held += len(self._running.unread)
+        if self._url:  # a head is arriving, and may have begun anywhere in a read
+            self.held += len(self._url) + head_weight(self._headers) + max(self._head_bytes, self._last_read)
+        self._crowd.hold(self.transport, self.held)
 
     def retire(self, within: float) -> None:
         self.last = True
 
     def shutdown(self) -> None:
         self.last = True
-        if self.turns:
-            self.turns[0].keep_alive = False
+        if self._running:
+            self._running.keep_alive = False
         else:
             self.transport.close()
 
     def _expire(self) -> None:
         """Only a whole head ends idleness, so one that trickles in is cut off too."""
-        left = self._patience if self.turns else self.idle_since + self._patience - self.loop.time()
-        if left > 0:
+        now = time.monotonic()
+        if (left := self._crowd.idle.get(self.transport, now) + self._patience - now) > 0:
             self._timer = self.loop.call_later(left, self._expire)
         else:
             self.transport.close()
 
     def data_received(self, data: bytes) -> None:
+        if self._parser is None:
+            return
+        self._last_read = len(data)
         self._head_bytes += len(data)  # until a callback shows that the parser has kept none of it
         try:
             self._parser.feed_data(data)
         except httptools.HttpParserUpgrade as upgrade:
             self._decline(data[upgrade.args[0] :])
         except httptools.HttpParserError as error:
-            if len(self.turns) < _PIPELINED:
-                self._refuse(431 if isinstance(error.__context__, OverflowError) else 400)
+            self._refuse(431 if isinstance(error.__context__, OverflowError) else 400)
         else:
             if self._head_bytes > _HEAD_BYTES:
                 self._refuse(431)
-        if self._url or len(self.turns) > 1 or self in self._crowd.holding:
-            self._last_read = len(data)
+        if self.held or self._url or self.waiting or not self.transport.is_reading():
             self.weigh()
 
     def _decline(self, rest: bytes) -> None:
@@ -132,14 +144,21 @@ class Connection(asyncio.Protocol):
         return self.data_received(head + rest)
 
     def _refuse(self, status: int, headers: bytes = b"") -> None:
-        if not self.turns or not self.turns[0].started:
-            self.transport.write(b"%b\r\n%bcontent-length: 0\r\nconnection: close\r\n\r\n" % (_STATUS[status], headers))
+        """Serve no more. Whole requests that came first are still answered, and the status must not pass for theirs."""
+        broken, self._parser, self._url, self._headers = self._incoming, None, b"", []
+        if broken in self.waiting:
+            self.waiting.pop()
+        if (last := self.waiting[-1] if self.waiting else self._running) and last.whole:
+            last.keep_alive = False
+            self.transport.resume_reading()  # closing with bytes unread would reset the connection
+            return
+        if not (broken and broken.started):
+            self.write(b"%b\r\n%bcontent-length: 0\r\nconnection: close\r\n\r\n" % (_STATUS[status], headers))
         self.transport.close()
 
     def on_url(self, url: bytes) -> None:
         self._url += url
-        if len(self.turns) >= _PIPELINED:  # the client sends the rest again, on another connection
-            self.turns[-1].keep_alive = False
+        if len(self.waiting) >= _PIPELINED:
             raise OverflowError
 
     def on_header(self, name: bytes, value: bytes) -> None:
@@ -151,7 +170,7 @@ class Connection(asyncio.Protocol):
     def on_headers_complete(self) -> None:
         if (parser := self._parser).should_upgrade():
             return
-        if self._head_bytes > _HEAD_BYTES and sum(map(len, [self._url, *chain(*self._headers)])) > _HEAD_BYTES:
+        if self._head_bytes + self._last_read > _HEAD_BYTES and self._head_length() > _HEAD_BYTES:
             raise OverflowError
         url = httptools.parse_url(self._url)
         scope = {
@@ -165,11 +184,13 @@ class Connection(asyncio.Protocol):
         }
         self._url, self._headers, self._head_bytes = b"", [], 0
         self._incoming = _Turn(self, scope, parser.should_keep_alive() and scope["http_version"] == "1.1")
-        self.turns.append(self._incoming)
-        if len(self.turns) == 1:
-            self._start()
-        else:
+        self.waiting.append(self._incoming)
+        self._start_next()
+        if self.waiting:
             self.transport.pause_reading()
+
+    def _head_length(self) -> int:
+        return len(self._url) + sum(len(name) + len(value) for name, value in self._headers)
 
     def on_body(self, chunk: bytes) -> None:
         self._head_bytes = 0
@@ -185,19 +206,24 @@ class Connection(asyncio.Protocol):
             turn.whole = True
             turn.wake()
 
-    def _start(self) -> None:
-        self.server.tasks.add(self.loop.create_task(self.turns[0].run(), context=self._context.copy()))
-
-    def answered(self) -> None:
-        if not self.turns.popleft().keep_alive:
+    def answered(self, turn: "_Turn") -> None:
+        self._running = None
+        self._crowd.idle[self.transport] = time.monotonic()
+        if not turn.keep_alive:
+            self.waiting.clear()
             self.transport.close()
-        elif self.turns:
-            self._start()
+        elif self.waiting:
+            self._start_next()
         else:
-            self.idle_since = self.loop.time()
             self.transport.resume_reading()
-        if self in self._crowd.holding:
+        if self.held:
             self.weigh()
+
+    def _start_next(self) -> None:
+        if self.waiting and not self._running and self.writable.is_set() and not self.transport.is_closing():
+            self._running = self.waiting.popleft()
+            del self._crowd.idle[self.transport]
+            self.server.tasks.add(self.loop.create_task(self._running.run(), context=self._context.copy()))
 
 
 class _Turn:
@@ -212,6 +238,10 @@ class _Turn:
         self.keep_alive = keep_alive
         self._connection = connection
         self._scope = scope
+
+    @cached_property
+    def head_weight(self) -> int:
+        return head_weight(self._scope["headers"]) + len(self._scope["path"]) + len(self._scope["query_string"])
 
     async def run(self) -> None:
         connection = self._connection
@@ -230,22 +260,27 @@ class _Turn:
 
     def end(self) -> None:
         self.ended = True
+        if self.unread:
+            self.unread = bytearray()  # `clear` would shrink it in place, and so fragment the heap
         self.wake()
 
     async def _receive(self) -> Event:
+        connection = self._connection
         while not self.ended:
             if self.unread or (self.whole and not self._delivered):
                 body, self._delivered = bytes(self.unread), self.whole
-                self.unread.clear()
+                self.unread = bytearray()
+                if connection.held:
+                    connection.weigh()
                 return {"type": "http.request", "body": body, "more_body": not self.whole}
-            transport = self._connection.transport
+            transport = connection.transport
             if not (self.whole or self._waited or self.started or transport.is_closing()):
                 self._waited = True
                 if any(name == b"expect" for name, _ in self._scope["headers"]):
-                    transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
-            if len(self._connection.turns) == 1:
+                    connection.write(b"HTTP/1.1 100 Continue\r\n\r\n")
+            if not connection.waiting:
                 transport.resume_reading()
-            self._waiter = self._connection.loop.create_future()
+            self._waiter = connection.loop.create_future()
             await self._waiter
         return {"type": "http.disconnect"}
 
@@ -254,14 +289,6 @@ class _Turn:
         if event["type"] == "http.response.start":
             self._head = self._begin(event["status"], event["headers"])
             return
-        if not connection.writable.is_set():
-            connection.withheld = len(event["body"])
-            connection.weigh()
-            try:
-                await connection.writable.wait()
-            finally:
-                connection.withheld = 0
-                connection.weigh()
         if self.ended or connection.transport.is_closing():
             return
         body, more = event["body"], event.get("more_body")
@@ -269,11 +296,13 @@ class _Turn:
             body = b""
         elif self._chunked:
             body = (body and b"%x\r\n%b\r\n" % (len(body), body)) + (b"" if more else b"0\r\n\r\n")
-        connection.transport.write(self._head + body)
+        connection.write(self._head + body)
         self._head, self.started = b"", True
         if not more:
             self.end()
-            connection.answered()
+            connection.answered(self)
+        else:
+            await connection.writable.wait()
 
     def _begin(self, status: int, headers: list[tuple[bytes, bytes]]) -> bytes:
         lines = [_STATUS[status], *map(b": ".join, self._connection.server.default_headers + headers)]

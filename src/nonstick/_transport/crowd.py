@@ -1,43 +1,64 @@
-"""The connections of one process, and what they hold for clients that send or read slowly.
+"""The connections of one process, and the bytes that they hold outside any call.
 
 When there is too much of either, those that have waited longest go, so that the slow cannot keep the quick out.
 """
 
 import asyncio
-from collections.abc import Collection, Sized
-from typing import Protocol
+import logging
+import time
+from collections import OrderedDict
 
+_GRACE = 1  # a connection that has been idle for less is probably about to send
+_WARN_EVERY = 60
 
-class Member(Protocol):
-    transport: asyncio.Transport
-    idle_since: float
-
-    @property
-    def turns(self) -> Sized: ...
+log = logging.getLogger("nonstick")
 
 
 class Crowd:
     def __init__(self, most_connections: int, most_bytes: int) -> None:
-        self.holding: dict[Member, int] = {}  # oldest first
+        self.idle: OrderedDict[asyncio.Transport, float] = OrderedDict()  # since when, longest first
+        self._present: set[asyncio.Transport] = set()
+        self._holding: OrderedDict[asyncio.Transport, int] = OrderedDict()  # how much, longest first
         self._most_connections = most_connections
         self._most_bytes = most_bytes
         self._bytes = 0
+        self._quiet_until = 0.0
 
-    def admits(self, present: Collection[Member]) -> bool:
-        """Whether there is room for one more, if need be in place of idle ones."""
-        if len(present) < self._most_connections:
-            return True
-        idle = sorted((each for each in present if not each.turns), key=lambda each: each.idle_since)
-        for each in idle[: self._most_connections // 10 + 1]:  # several, as finding them is a pass over all
-            each.transport.abort()
-        return bool(idle)
+    def admit(self, transport: asyncio.Transport) -> bool:
+        """Whether there is room for one more, if need be in place of an idle one."""
+        now = time.monotonic()
+        if len(self._present) >= self._most_connections:
+            longest = next(iter(self.idle), None)
+            if longest is None or now - self.idle[longest] < _GRACE:
+                self._warn(f"All {self._most_connections} connections are in use. Add replicas, or raise `ulimit -n`.")
+                return False
+            self._cut(longest)
+        self._present.add(transport)
+        self.idle[transport] = now
+        return True
 
-    def hold(self, member: Member, size: int) -> None:
-        self._bytes += size - self.holding.get(member, 0)
-        self.holding[member] = size
+    def hold(self, transport: asyncio.Transport, size: int) -> None:
+        """Set how much a connection holds. One alone may hold any amount."""
+        if transport not in self._present:
+            return
+        self._bytes += size - self._holding.get(transport, 0)
+        self._holding[transport] = size
         if not size:
-            del self.holding[member]
-        while self._bytes > self._most_bytes and len(self.holding) > 1:
-            oldest = next(iter(self.holding))
-            self._bytes -= self.holding.pop(oldest)
-            oldest.transport.abort()
+            del self._holding[transport]
+        while self._bytes > self._most_bytes and len(self._holding) > 1:
+            self._warn("Slow clients were cut off, as they held more than Limits(buffered_bytes=...).")
+            self._cut(next(iter(self._holding)))
+
+    def leave(self, transport: asyncio.Transport) -> None:
+        self._present.discard(transport)
+        self.idle.pop(transport, None)
+        self._bytes -= self._holding.pop(transport, 0)
+
+    def _cut(self, transport: asyncio.Transport) -> None:
+        self.leave(transport)
+        transport.abort()
+
+    def _warn(self, message: str) -> None:
+        if (now := time.monotonic()) >= self._quiet_until:
+            self._quiet_until = now + _WARN_EVERY
+            log.warning(message)

@@ -1,16 +1,16 @@
 """One HTTP request and its response: JSON, until there is a reason to stream."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, MutableMapping
+from collections.abc import Awaitable, Callable, Iterable, MutableMapping
 from contextlib import suppress
 from typing import Any
 
 from .._limits import Limits
 from .._protocol.envelope import too_large
-from .._protocol.errors import INVALID_REQUEST, ProtocolError, unavailable
+from .._protocol.errors import INVALID_REQUEST, ProtocolError
 from .._protocol.messages import ANONYMOUS, Headers
 from .guard import Pairs
-from .service import Peer
+from .service import Peer, overloaded
 
 Scope = MutableMapping[str, Any]
 Event = MutableMapping[str, Any]
@@ -19,29 +19,37 @@ Emit = Callable[[Event], Awaitable[None]]
 
 _TICK = 0.025
 _CROWDED_UPLOAD = 1
-_VALUE_BYTES = 64  # about what one decoded value takes
+_VALUE_BYTES = 64  # about what Python needs for one small value
 _SMALL_BODY = 1024
-_SMALL_STREAM = 16 * 1024
 _JSON = (b"content-type", b"application/json")
 _STREAM = [(b"content-type", b"text/event-stream"), (b"cache-control", b"no-store"), (b"x-accel-buffering", b"no")]
 
 
+def head_weight(headers: Iterable[tuple[bytes, bytes]]) -> int:
+    """About how much memory these take."""
+    return sum(len(name) + len(value) + 2 * _VALUE_BYTES for name, value in headers)
+
+
 class Traffic:
-    """The exchanges of one event loop. One timer finds the slow ones, so that a quick one costs no task or timer."""
+    """The exchanges of one event loop. One timer finds the slow ones, so that a quick one costs no task or timer.
+
+    Of `buffered_bytes`, one call counts for at most three quarters, and all streams together for at most the rest.
+    So there is always a time when a body of any allowed size can get in.
+    """
 
     def __init__(self, limits: Limits) -> None:
         self.limits = limits
         self.calls: set[Exchange] = set()
-        self.buffered = 0
-        self.lingering = 0  # the part of `buffered` that streams hold
-        self.crowded = False  # something was refused since the last tick
+        self.crowded = False  # a call was refused since the last tick
+        self._buffered = self._in_streams = 0
+        self._most_for_one = limits.buffered_bytes * 3 // 4
         self._unwatched: set[Exchange] = set()
         self._ticking = False
         self._loop = asyncio.get_running_loop()
 
     def enter(self, exchange: "Exchange") -> None:
         if len(self.calls) >= self.limits.calls:
-            raise self.shed()
+            raise self._shed()
         self.calls.add(exchange)
         self._unwatched.add(exchange)
         if not self._ticking:
@@ -51,22 +59,33 @@ class Traffic:
     def leave(self, exchange: "Exchange") -> None:
         self.calls.discard(exchange)
         self._unwatched.discard(exchange)
-        self.buffered -= exchange.buffered
-        self.lingering -= exchange.lingering
-        exchange.buffered = exchange.lingering = 0
+        self._buffered -= exchange.buffered
+        if exchange.subscribed:
+            self._in_streams -= exchange.buffered
+        exchange.buffered = 0
 
     def hold(self, exchange: "Exchange", size: int) -> None:
-        exchange.buffered += size
-        self.buffered += size
-        if self.buffered > self.limits.buffered_bytes:
-            raise self.shed()
+        """Set how much memory an exchange's request takes."""
+        size = min(size, self._most_for_one)
+        self._buffered += size - exchange.buffered
+        exchange.buffered = size
+        if self._buffered > self.limits.buffered_bytes:
+            raise self._shed()
 
-    def shed(self) -> ProtocolError:
+    def keep(self, exchange: "Exchange") -> None:
+        """Count the request of a stream, which is held for as long as the client likes."""
+        self.hold(exchange, exchange.buffered + head_weight(exchange.headers.items()))
+        if self._in_streams + exchange.buffered > self.limits.buffered_bytes - self._most_for_one:
+            raise overloaded()
+        self._in_streams += exchange.buffered
+
+    def _shed(self) -> ProtocolError:
         self.crowded = True
-        return unavailable("overloaded", "This replica is at capacity, and did nothing. Try again shortly.")
+        return overloaded()
 
     def _tick(self) -> None:
-        self._unwatched = {exchange for exchange in self._unwatched if not exchange.tick(self._loop.time())}
+        now = self._loop.time()
+        self._unwatched = {exchange for exchange in self._unwatched if not exchange.tick(now)}
         self.crowded = False
         self._ticking = bool(self._unwatched)
         if self._ticking:
@@ -75,10 +94,10 @@ class Traffic:
 
 class Exchange(Peer):
     headers: Headers
-    buffered = lingering = 0
+    buffered = 0
     reading = True
     streaming = False
-    _uploading = False
+    displaced = False  # its body was still arriving when other calls needed the room
     _first_seen: float | None = None
     _watcher: asyncio.Task[None] | None = None
     _writing: asyncio.Lock | None = None
@@ -96,36 +115,24 @@ class Exchange(Peer):
         limit = self._traffic.limits.body_bytes
         if len(length := self.headers.get(b"content-length", b"")) > 2 and length.isdigit() and float(length) > limit:
             raise too_large(limit)
-        chunks, self._uploading = [], True
+        chunks, size = [], 0
         while self.reading:
             event = await self.receive()
             if event["type"] != "http.request":
                 raise ProtocolError(INVALID_REQUEST, "The request was cut short.")
             chunks.append(chunk := event.get("body", b""))
             self.reading = event.get("more_body", False)
-            if self.buffered + len(chunk) > limit:
+            if (size := size + len(chunk)) > limit:
                 raise too_large(limit)
-            self._traffic.hold(self, len(chunk))
+            self._traffic.hold(self, size)
         body = b"".join(chunks)
-        if len(body) > _SMALL_BODY:
-            # Decoding `[{},{},...]` takes 25 times its size. The estimate is capped, so that any one body can get in.
-            decoded = _VALUE_BYTES * (body.count(b",") + body.count(b"[") + body.count(b"{"))
-            self._traffic.hold(self, max(0, min(decoded, self._traffic.limits.buffered_bytes * 3 // 4 - len(body))))
+        if size > _SMALL_BODY:  # decoded, `[{},{},...]` takes 25 times its size
+            self._traffic.hold(self, size + _VALUE_BYTES * (body.count(b",") + body.count(b"[") + body.count(b"{")))
         return body
 
-    def linger(self) -> None:
-        """A stream never gives its request back. Small ones are bounded by their number; large ones get an eighth."""
-        traffic = self._traffic
-        if self.buffered <= _SMALL_STREAM:
-            traffic.buffered -= self.buffered
-            self.buffered = 0
-        elif self.buffered > (most := traffic.limits.buffered_bytes // 8):
-            message = f"A listen request may take {most} bytes when decoded. Follow less in one stream."
-            raise ProtocolError(INVALID_REQUEST, message, status=413)
-        elif traffic.lingering + self.buffered > most:
-            raise unavailable("overloaded", "This replica takes no more large streams. Try again shortly.")
-        self.lingering = self.buffered
-        traffic.lingering += self.lingering
+    def subscribe(self) -> None:
+        self._traffic.keep(self)
+        super().subscribe()
 
     def tick(self, now: float) -> bool:
         """Called while the exchange is suspended. True once it needs no more of these calls."""
@@ -133,12 +140,11 @@ class Exchange(Peer):
             self._first_seen = now
         elif not self.reading:
             self._watcher = asyncio.create_task(self._watch())
-        elif now - self._first_seen > (_CROWDED_UPLOAD if self._in_the_way() else self._traffic.limits.upload):
-            self.abandon()
+        else:
+            self.displaced = self._traffic.crowded and now > self._first_seen + _CROWDED_UPLOAD
+            if self.displaced or now > self._first_seen + self._traffic.limits.upload:
+                self.abandon()
         return self._watcher is not None or self.abandoned
-
-    def _in_the_way(self) -> bool:
-        return self._traffic.crowded and self._uploading
 
     async def _watch(self) -> None:
         """Notice the client leaving, and keep proxies from timing out."""
@@ -158,6 +164,7 @@ class Exchange(Peer):
 
     async def write(self, message: bytes) -> None:
         await self._stream(b"data: %b\n\n" % message)
+        await asyncio.sleep(0)  # or a handler that only sends would keep the loop, and never hear that its client left
 
     async def _stream(self, chunk: bytes, *, more: bool = True) -> None:
         self._writing = self._writing or asyncio.Lock()

@@ -14,7 +14,7 @@ from .endpoint import Reply, answer, public_error
 from .exchange import Emit, Exchange, Receive, Scope, Traffic
 from .guard import Guard, preflight
 from .lifecycle import Lifecycle, on_shutdown_signal
-from .service import Service
+from .service import Service, overloaded
 
 ENDPOINT = "/mcp"
 
@@ -60,7 +60,8 @@ class HTTPApp:
             except Exception as failure:
                 reply = encode_error(None, refusal := public_error(service, failure)), refusal
             if reply is None and exchange.reading:
-                refusal = ProtocolError(INVALID_REQUEST, "The request's body came too slowly.", status=408)
+                late = ProtocolError(INVALID_REQUEST, "The request's body came too slowly.", status=408)
+                refusal = overloaded() if exchange.displaced else late
                 reply = encode_error(None, refusal), refusal
             body, error = reply or (b"", None)
             if error is not None:

@@ -16,6 +16,10 @@ def revisions(old_clients: bool) -> tuple[str, ...]:
     return (REVISION, *OLD_REVISIONS) if old_clients else (REVISION,)
 
 
+def overloaded() -> ProtocolError:
+    return unavailable("overloaded", "This replica is at capacity, and did nothing. Try again shortly.")
+
+
 @dataclass(eq=False)
 class Service:
     """One endpoint, running on one event loop."""
@@ -36,9 +40,8 @@ class Service:
         """Count a stream that stays open until its client leaves."""
         if self.streams >= self.state.limits.streams or self.state.draining.is_set():
             raise unavailable("overloaded", "This replica takes no more streams. Try again shortly.")
-        peer.linger()
+        peer.subscribe()
         self.streams += 1
-        peer.can_stream = peer.subscribed = True
         try:
             yield
         finally:
@@ -66,8 +69,9 @@ class Peer(Channel):
     async def write(self, message: bytes) -> None:
         raise NotImplementedError
 
-    def linger(self) -> None:
-        """Refuse to become a stream if its request is too large to keep."""
+    def subscribe(self) -> None:
+        """Become a stream that stays open, or refuse to."""
+        self.can_stream = self.subscribed = True
 
     async def open(self) -> None:
         """Tell the client that its stream has begun."""

@@ -1,0 +1,49 @@
+"""A server whose memory, open files and `Limits` are set by the environment."""
+
+import asyncio
+import json
+import os
+import resource
+from typing import Any
+
+from nonstick import Auth, Caller, Context, Limits, Server
+
+for kind, most in json.loads(os.environ["RLIMITS"]).items():
+    resource.setrlimit(getattr(resource, kind), (most, most))
+
+
+async def verify(token):
+    await asyncio.sleep(600 if token == "slow" else 0)
+    return Caller(token)
+
+
+limits = Limits(**json.loads(os.environ["LIMITS"]))
+server = Server("limits", auth=Auth(verify, issuer="test"), changing_lists=True, limits=limits)
+started = []
+
+
+@server.tool
+async def make(size: int = 1) -> str:
+    started.append("make")
+    return "x" * size
+
+
+@server.tool
+async def keep(value: Any = None) -> str:
+    started.append("keep")
+    await asyncio.sleep(600)
+
+
+@server.tool
+async def chatter(ctx: Context) -> str:
+    try:
+        for step in range(1_000_000):
+            await ctx.progress(step, message="x" * 100_000)
+    finally:
+        started.append("silence")
+    return "done"
+
+
+@server.tool
+async def count(name: str) -> str:
+    return str(started.count(name))

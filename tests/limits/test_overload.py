@@ -1,0 +1,215 @@
+"""`nonstick serve` under a memory cap. Each flood is larger than the cap, unless the server sheds it."""
+
+import asyncio
+import json
+import re
+import resource
+import socket
+import sys
+from contextlib import ExitStack, asynccontextmanager, suppress
+from pathlib import Path
+
+import pytest
+
+from tests.harness.processes import PATIENCE, eventually, serve
+from tests.harness.wire import Wire
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux applies RLIMIT_DATA to all allocations")
+
+MIB = 2**20
+CAP = 192 * MIB
+SMALL = {"body_bytes": 2 * MIB, "buffered_bytes": 16 * MIB}
+MANY_HEADERS = {f"h{n}": "x" * 240 for n in range(240)}
+
+
+def message(method, params, token="quick", headers=None, meta=None):
+    wire = Wire("", token)
+    body, mirrored = wire.build(method, params, meta)
+    body = json.dumps(body, separators=(",", ":"))
+    fields = {"Host": "localhost", "Content-Length": len(body)} | wire.headers | mirrored | (headers or {})
+    head = "".join(f"{name}: {value}\r\n" for name, value in fields.items() if value)
+    return f"POST /mcp HTTP/1.1\r\n{head}\r\n{body}".encode()
+
+
+def call(tool, arguments=None, **options):
+    return message("tools/call", {"name": tool, "arguments": arguments or {}}, **options)
+
+
+def listen(**options):
+    return message("subscriptions/listen", {"notifications": {"toolsListChanged": True}}, **options)
+
+
+class Replica(ExitStack):
+    """The process, and clients of it that stay connected and read nothing unless asked to."""
+
+    def __init__(self, process):
+        super().__init__()
+        self.process = process
+        self.wire = Wire(process.url, "quick")
+
+    def open(self, data=b"", patience=PATIENCE):
+        client = self.enter_context(socket.socket())
+        client.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4096)
+        client.settimeout(PATIENCE)
+        client.connect(("127.0.0.1", self.process.port))
+        client.settimeout(patience)
+        with suppress(ConnectionError, TimeoutError):  # the server may stop reading, or cut the connection
+            client.sendall(data)
+        client.settimeout(PATIENCE)
+        return client
+
+    async def count(self, name):
+        """The answer of a quick client that obeys a 503."""
+
+        async def served():
+            return (reply := await self.wire.call("count", {"name": name})).status != 503 and reply
+
+        return int((await eventually(served)).text)
+
+    async def reaches(self, name, times):
+        async def reached():
+            return await self.count(name) == times
+
+        await eventually(reached)
+
+
+@asynccontextmanager
+async def replica(files=None, **limits):
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 8192)), hard))
+    caps = {"RLIMIT_DATA": CAP} | ({"RLIMIT_NOFILE": files} if files else {})
+    env = {"RLIMITS": json.dumps(caps), "LIMITS": json.dumps(SMALL | limits)}
+    with serve(Path(__file__).with_name("app.py"), env=env) as process, Replica(process) as running:
+        await running.count("make")
+        yield running
+        await running.count("make")
+        assert not re.search("Traceback|MemoryError", process.log()), process.log()[-3000:]
+
+
+def head(client):
+    with client.makefile("rb") as file:
+        return b"".join(iter(lambda: file.readline().removeprefix(b"\r\n"), b"")).lower()
+
+
+def is_shed(client):
+    found = head(client)
+    return found.startswith(b"http/1.1 503") and b"retry-after: 1\r\n" in found
+
+
+def rest(client):
+    """All that comes until the server closes or cuts the connection."""
+    received = bytearray()
+    with suppress(ConnectionError):
+        while chunk := client.recv(MIB):
+            received += chunk
+    return received
+
+
+async def test_bodies_that_never_end_are_shed():
+    async with replica() as server:
+        unfinished = call("keep", {"value": "x" * (2 * MIB - 1000)})[:-1]
+        clients = [server.open(unfinished) for _ in range(200)]
+        assert await server.count("keep") == 0
+        for client in clients:
+            client.shutdown(socket.SHUT_WR)
+        assert sum(map(is_shed, clients)) > 180
+
+
+async def test_without_the_limit_the_same_flood_passes_the_cap():
+    with pytest.raises((AssertionError, OSError), match=r"MemoryError|[Cc]onnect"):
+        async with replica(buffered_bytes=2**40) as server:
+            for _ in range(200):
+                server.open(call("keep", {"value": "x" * (2 * MIB - 1000)})[:-1])
+
+
+async def test_bodies_that_swell_when_decoded_are_shed():
+    async with replica() as server:
+        swelling = call("keep", {"value": [{}] * 30_000})
+        clients = [server.open(swelling) for _ in range(150)]
+        assert is_shed(clients[-1])
+        assert 0 < await server.count("keep") < 10
+
+
+async def test_slow_senders_give_way_to_a_quick_client():
+    async with replica(calls=20, upload=600) as server:
+        clients = [server.open(call("make")[:-1]) for _ in range(20)]
+        assert await server.count("make") == 0
+        assert is_shed(clients[0])
+
+
+async def test_past_its_calls_it_sheds_and_still_answers_probes():
+    async with replica(calls=20) as server:
+        clients = [server.open(call("keep")) for _ in range(19)]
+        await server.reaches("keep", 19)
+        assert head(server.open(call("keep"))).startswith(b"http/1.1 200")
+        assert all(is_shed(server.open(call("make"))) for _ in range(100))
+        assert head(server.open(b"GET /healthz HTTP/1.1\r\n\r\n")).startswith(b"http/1.1 200")
+        clients[0].close()
+        assert await server.count("make") == 0
+
+
+@pytest.mark.parametrize(
+    ("sent", "clients"),
+    [
+        (call("make", headers=MANY_HEADERS).partition(b"\r\n\r\n")[0], 3000),
+        (call("keep") + (b"GET / HTTP/1.1\r\n" + b"ab:cd\r\n" * 250 + b"\r\n") * 100, 150),
+        (call("keep", {"value": "x" * 300_000}, token="slow"), 1500),
+    ],
+    ids=["heads that never end", "pipelined behind a slow call", "bodies behind slow authentication"],
+)
+async def test_what_waits_outside_a_call_is_bounded(sent, clients):
+    async with replica() as server:
+        first, *_ = [server.open(sent, patience=0.01) for _ in range(clients)]
+        assert b'"result"' not in rest(first)
+        assert server.process.log().count("Slow clients were cut off") == 1
+
+
+async def test_replies_that_are_not_read_are_bounded():
+    async with replica() as server:
+        clients = [server.open(call("make", {"size": 12 * MIB}, headers={"Connection": "close"})) for _ in range(40)]
+        await server.reaches("make", 40)
+        assert sum(len(rest(client)) > 12 * MIB for client in clients) == 1
+
+
+async def test_a_call_does_not_start_until_the_reply_before_it_is_read():
+    async with replica() as server:
+        client = server.open(call("make", {"size": 20 * MIB}) + call("make", headers={"Connection": "close"}))
+        await server.reaches("make", 1)
+        await asyncio.sleep(0.2)
+        assert await server.count("make") == 1
+        assert rest(client).count(b"HTTP/1.1 200") == 2
+
+
+async def test_a_stream_that_is_not_read_holds_its_call_back_and_then_ends_it():
+    async with replica(wait=0.5) as server:
+        for _ in range(10):
+            server.open(call("chatter", meta={"progressToken": 1}))
+        await server.reaches("silence", 10)
+
+
+async def test_streams_are_bounded_in_number_and_leave_room_for_calls():
+    async with replica(streams=30, calls=5) as server:
+        assert all(head(server.open(listen())).startswith(b"http/1.1 200") for _ in range(30))
+        assert is_shed(server.open(listen()))
+
+
+@pytest.mark.parametrize("large", [{"headers": MANY_HEADERS}, {"meta": {"padding": "x" * 100_000}}])
+async def test_streams_with_large_requests_leave_room_for_the_largest_body(large):
+    async with replica() as server:
+        sent = listen(**large)
+        assert 30 < sum(not is_shed(server.open(sent)) for _ in range(100)) < 60
+        assert (await server.wire.call("count", {"name": "," * (2 * MIB - 1000)})).text == "0"
+        server.close()
+        await eventually(lambda: not is_shed(server.open(sent)))
+
+
+async def test_idle_connections_give_way_and_busy_ones_do_not():
+    async with replica(files=128) as server:
+        idle = [server.open() for _ in range(96)]
+        busy = []
+        while len(busy) < 96:
+            client = server.open(listen())
+            await asyncio.sleep(0.1) if is_shed(client) else busy.append(client)
+        assert rest(idle[0]) == b""
+        assert all(is_shed(server.open(call("make"))) for _ in range(200))
+        busy[0].close()
