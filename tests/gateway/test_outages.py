@@ -6,8 +6,9 @@ import threading
 
 import pytest
 
-from tests.gateway.cluster import Recorder, cluster, names, tool
+from tests.gateway.cluster import READ_ONLY, Recorder, cluster, names, tool
 from tests.harness.old_wire import initialized
+from tests.harness.processes import free_port
 from tests.harness.wire import Wire, messages
 
 # It notes that it was started, and exits as soon as a file lets it.
@@ -61,3 +62,45 @@ async def test_a_listener_hears_of_an_upstream_that_comes_late(tmp_path, era):
                 started.set()
                 assert (await anext(stream))["method"] == "notifications/tools/list_changed"
                 assert names(await wire.request("tools/list")) == ["early_echo", "late_echo"]
+
+
+DOUBT = {"nonstick/error": "outcome_unknown", "retryable": True}
+BUSY = {"nonstick/error": "overloaded", "retryable": True}
+IDEMPOTENT = {"annotations": {"idempotentHint": True}}
+
+
+@pytest.fixture(scope="module")
+def lossy(tmp_path_factory):
+    tools = [tool("put", **IDEMPOTENT), tool("get", **READ_ONLY), tool("add")]
+    with Recorder(*tools) as cutting, Recorder(*tools) as doubting, Recorder(*tools) as busy:
+        cutting.results |= {"put": None, "get": None}
+        doubting.results["add"] = {"error": {"code": -32603, "message": "Lost.", "data": DOUBT}}
+        busy.results["put"] = {"error": {"code": -32603, "message": "Busy.", "data": BUSY}}
+        dead = f"http://127.0.0.1:{free_port()}/mcp"
+        servers = {
+            "alone": {"url": cutting.url},
+            "dead": {"url": [cutting.url, dead]},
+            "busy": {"url": [cutting.url, busy.url]},
+            "once": {"url": [cutting.url, dead], "once": True},
+            "doubting": {"url": [doubting.url, doubting.url]},
+            "guarded": {"url": doubting.url, "once": True},
+        }
+        with cluster(tmp_path_factory.mktemp("lossy"), {"mcpServers": servers}) as site:
+            site.cutting, site.doubting = cutting, doubting
+            yield site
+
+
+@pytest.mark.parametrize("upstream", ["alone", "dead", "busy"])
+async def test_a_lost_write_that_may_be_repeated_is_not_called_a_refusal(lossy, upstream):
+    new, old, unprefixed = Wire(lossy.url), await initialized(lossy.url), Wire(f"{lossy.url}/{upstream}")
+    for wire, name in [(new, f"{upstream}_put"), (old, f"{upstream}_put"), (unprefixed, "put")] * 2:
+        assert (await wire.call(name)).error["data"] == DOUBT
+    assert (await new.call("alone_get")).error["data"]["nonstick/error"] == "upstream_unavailable"
+
+
+async def test_doubt_is_not_forgotten_in_a_failover_or_an_operation(lossy):
+    wire, before = Wire(lossy.url), len(lossy.cutting.calls("put"))
+    assert (await wire.call("doubting_add")).error["data"] == DOUBT
+    for name in ("once_put", "guarded_add") * 2:
+        assert (await wire.call(name)).result["_meta"]["nonstick/error"] == "outcome_unknown"
+    assert (len(lossy.cutting.calls("put")) - before, len(lossy.doubting.calls("add"))) == (1, 2)

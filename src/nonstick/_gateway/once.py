@@ -97,9 +97,10 @@ class _Attempt:
                 raise
             raise self._without_effect(error, "The upstream could not be reached, and nothing was done.") from None
         except ProtocolError as error:
-            if error.status in (403, 429, 503):
+            in_doubt = isinstance(error, RemoteError) and error.in_doubt
+            if error.status in (403, 429, 503) and not in_doubt:
                 raise self._without_effect(error, error.message) from None
-            if error.code not in _BEFORE_ANY_EFFECT or (isinstance(error, RemoteError) and error.in_doubt):
+            if error.code not in _BEFORE_ANY_EFFECT or in_doubt:
                 raise RuntimeError(f"The upstream failed with error {error.code}.") from None
             self._start_over = True
             raise self._without_effect(error, error.message) from None

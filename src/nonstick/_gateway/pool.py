@@ -106,23 +106,27 @@ class Pool:
         if len(replicas) > 1:
             first = next(self._turns[request.group]) % len(replicas)
             replicas = sorted(replicas[first:] + replicas[:first], key=lambda replica: replica.up is False)
+        # Once an attempt may have taken effect, no later refusal can say that nothing was done.
+        doubt: RemoteError | TransportError | None = None
         for replica in replicas:
             try:
                 result = await self._send(replica, request, headers)
                 if not replica.up:
                     self._mark(replica, None)
                 return result
-            except RemoteError as error:
-                if not error.retryable or replica is replicas[-1] or not _resendable(request):
-                    raise
-            except Refused:
+            except Refused as error:
                 if self._exchange:
                     self._exchange.forget(_token(request))
-                raise
-            except TransportError as error:
-                self._mark(replica, error)
-                if replica is replicas[-1] or (error.sent and not harmless(request)) or not _resendable(request):
+                raise doubt or error from None
+            except (RemoteError, TransportError) as error:
+                if isinstance(error, TransportError):
+                    self._mark(replica, error)
+                elif not error.retryable:
                     raise
+                if error.sent if isinstance(error, TransportError) else error.in_doubt:
+                    doubt = error
+                if replica is replicas[-1] or (doubt and not harmless(request)) or not _resendable(request):
+                    raise doubt or error from None
         raise AssertionError("a group has at least one replica")
 
     async def serve(self, job: Job, request: Request) -> Json:
@@ -180,11 +184,15 @@ class Pool:
         replica.up = failure is None
 
 
+def only_reads(request: Routed) -> bool:
+    if request.tool:
+        return request.tool.read_only
+    return request.method.endswith(("/list", "/get", "/read", "/complete", "/discover"))
+
+
 def harmless(request: Routed) -> bool:
     """Whether a request that may have arrived can be sent again."""
-    if request.tool:
-        return request.tool.repeatable
-    return request.method.endswith(("/list", "/get", "/read", "/complete", "/discover"))
+    return request.tool.repeatable if request.tool else only_reads(request)
 
 
 def _resendable(request: Routed) -> bool:

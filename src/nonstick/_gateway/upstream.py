@@ -26,7 +26,7 @@ from .cache import Cache, Memory
 from .catalogue import Catalogue
 from .metrics import Metrics
 from .once import Once
-from .pool import Pool, Targets, harmless
+from .pool import Pool, Targets, harmless, only_reads
 from .rates import Rates
 from .relay import Refused, Relay
 from .routed import LISTEN, Forward, Layer, Routed, Tool, identity
@@ -158,11 +158,14 @@ class Upstream:
         said = f"The upstream {self.name} failed: {error.cause}"
         if isinstance(error, Refused):
             raise ProtocolError(INTERNAL_ERROR, f"{said} The gateway's config must give it others.", status=502)
-        if not error.sent or (harmless(request) and error.transient) or request.method == LISTEN:
+        if not error.sent or (only_reads(request) and error.transient) or request.method == LISTEN:
             raise unavailable("upstream_unavailable", said)
-        if harmless(request):
+        if only_reads(request):
             raise ProtocolError(INTERNAL_ERROR, said, status=504 if isinstance(error, TimedOut) else 502)
         what = quoted(request.tool.name if request.tool else request.method)
+        if harmless(request) and error.transient:
+            message = f"{said} The outcome of {what} is unknown. It is safe to send the same call again."
+            raise ProtocolError(INTERNAL_ERROR, message, {ERROR_KEY: "outcome_unknown", "retryable": True}, status=503)
         message = f"{said} The outcome of {what} is unknown. It was not sent again; find out whether it took effect."
         if request.tool is None or (request.verbatim and request.verbatim.spent):  # whose id was never read
             raise ProtocolError(INTERNAL_ERROR, message, {ERROR_KEY: "outcome_unknown"}, status=502)
