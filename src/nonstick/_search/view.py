@@ -88,7 +88,7 @@ class Views:
         async def fetch(params: Json) -> Json:
             return await call_next(replace(request, method="tools/list", params=params, _channel=channel))
 
-        found = [page async for page in pages("The server", fetch)]
+        found = [page async for page in pages("The server", fetch, own=True)]
         listed: list[Json] = []
         for page in found:
             listed += page["tools"]

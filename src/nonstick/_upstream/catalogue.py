@@ -14,8 +14,11 @@ RETRY_SAFE_KEY = "nonstick/retrySafe"
 _PAGES = 10_000
 
 
-async def pages(server: str, fetch: Callable[[Json], Awaitable[Json]]) -> AsyncIterator[Json]:
-    """Every page of a list. A cursor is any string, even an empty one; one that comes twice ends the list."""
+async def pages(server: str, fetch: Callable[[Json], Awaitable[Json]], *, own: bool = False) -> AsyncIterator[Json]:
+    """Every page of a list. A cursor is any string, even an empty one; one that comes twice ends the list.
+
+    A list that is this process's `own` is not measured, which would take longer than to search it.
+    """
     seen: set[str] = set()
     params: Json = {}
     size = 0
@@ -26,7 +29,7 @@ async def pages(server: str, fetch: Callable[[Json], Awaitable[Json]]) -> AsyncI
         if type(cursor) is not str or cursor in seen:
             return
         seen.add(cursor)
-        size += len(encode(page))
+        size += 0 if own else len(encode(page))
         params = {"cursor": cursor}
     raise InvalidReply(server, f"its list goes on for more than {_PAGES} pages or {MAX_BYTES} bytes.")
 
