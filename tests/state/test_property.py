@@ -238,7 +238,7 @@ def lapse(store_url, request):
 
 @pytest.mark.parametrize("seed", range(int(os.environ.get("SEEDS", 1))))
 async def test_no_history_repeats_an_effect_or_loses_a_result(store_url, lapse, monkeypatch, seed):
-    monkeypatch.setattr(journal, "_WRITES_PER_PAGE", 2)  # so that short operations have pages too
+    monkeypatch.setattr(journal, "_CHANGES_PER_PAGE", 2)  # so that short operations have pages too
     world = World(seed, store_url, lapse, monkeypatch)
     try:
         await world.replace_the_dead()

@@ -9,6 +9,7 @@ import pytest
 from pydantic import BaseModel
 
 from nonstick import Context, Handle, ToolError
+from nonstick._state.journal import read_record
 from nonstick._store.base import Store
 from tests.harness.processes import eventually
 from tests.harness.wire import NO, YES
@@ -338,3 +339,25 @@ async def test_what_is_written_grows_no_faster_than_the_steps(pair, monkeypatch,
         assert (await pair.a.call("run", {"count": count})).text == str(sum(range(count)))
         written.append(sum(sizes))
     assert written[1] < 6 * written[0]
+
+
+async def test_a_crash_after_any_write_would_leave_doubt_listed_and_unexpiring(pair, monkeypatch):
+    checked, write = [], Store.write
+
+    async def inspected(store, first, *others):
+        made = await write(store, first, *others)
+        if first.key.startswith("operation/") and first.parent is None:
+            row = await store.get(first.key)
+            begun = bool((await read_record(store, row)).begun())
+            checked.append(begun == (row.ttl is None) == (first.tag == "begun"))
+        return made
+
+    everyone = asyncio.Barrier(40)
+
+    @pair.tool
+    async def run(ctx: Context) -> int:
+        return len(await asyncio.gather(*(ctx.step("wait", everyone.wait) for _ in range(everyone.parties))))
+
+    monkeypatch.setattr(Store, "write", inspected)
+    assert (await pair.a.call("run")).text == "40"
+    assert len(checked) > 80 and all(checked)

@@ -16,7 +16,7 @@ from .record import Change, Entry, Record, Step, decode_record
 E = TypeVar("E", bound=Entry)
 
 _INLINE = 1024
-_WRITES_PER_PAGE = 32
+_CHANGES_PER_PAGE = 32
 
 
 class _Page(msgspec.Struct, omit_defaults=True):
@@ -32,24 +32,30 @@ class Journal:
         self._store = store
         self._key = key
         self._page: str | None = None
-        self._written: list[str] = []  # the slots written since that page
+        self._changed: list[str] = []  # the slots that have changed since that page
+
+    def note(self, slot: str) -> None:
+        """Call this as soon as an entry changes, so that whichever write comes next stores the record as it is."""
+        self._changed.append(slot)
+
+    def drop_pages(self) -> None:
+        """Store the record whole again: a page cannot say that an entry was removed."""
+        self._page = None
 
     async def make_room(self, record: Record) -> None:
         """Call this before an entry is added that must be stored together with another write, or not at all."""
-        if len(self._written) >= _WRITES_PER_PAGE:
+        if (count := len(self._changed)) >= _CHANGES_PER_PAGE:
             latest = self._latest(record)
             if page := await self._add(msgspec.json.encode(_Page(latest.steps, latest.changes, latest.page))):
-                self._page, self._written = page, []
+                self._page, self._changed = page, self._changed[count:]
 
-    async def encode(self, record: Record, slot: str | None) -> bytes:
-        """What the record's row is to hold, now that `slot` has changed. Without a slot, it holds all."""
-        if slot is not None:
-            self._written.append(slot)
-        stored = record if slot is None else self._latest(record)
-        for entry in (*stored.steps.values(), *stored.changes.values()):
+    async def encode(self, record: Record) -> bytes:
+        """What the record's row is to hold."""
+        latest = self._latest(record)
+        for entry in (*latest.steps.values(), *latest.changes.values()):
             if entry.value and len(entry.value) > _INLINE and (row := await self._add(entry.value.encode())):
                 entry.value, entry.row = None, row
-        return msgspec.json.encode(stored)
+        return msgspec.json.encode(self._latest(record))  # more may have changed meanwhile
 
     def _latest(self, record: Record) -> Record:
         if self._page is None:
@@ -58,7 +64,7 @@ class Journal:
         return msgspec.structs.replace(record, steps=steps, changes=changes, page=self._page)
 
     def _unpaged(self, entries: dict[str, E]) -> dict[str, E]:
-        return {slot: entries[slot] for slot in self._written if slot in entries}
+        return {slot: entries[slot] for slot in self._changed if slot in entries}
 
     async def _add(self, value: bytes) -> str | None:
         part = Write(f"{self._key}/{random_id()}", ABSENT, value, parent=self._key)

@@ -152,12 +152,19 @@ class Operation:
     async def save(self, *also: Write, hold: bool = True) -> bool:
         """Write the whole record, together with `also`. False if either was refused."""
         async with self._saving:
-            return await self._write(None, *also, hold=hold)
+            self._journal.drop_pages()
+            return await self._write(*also, hold=hold)
 
     async def save_step(self, slot: str) -> bool:
+        self._journal.note(slot)
         async with self._saving:
             await self._journal.make_room(self.record)
-            return await self._write(slot, hold=True)
+            return await self._write(hold=True)
+
+    def withdraw_step(self, slot: str) -> None:
+        """Remove a step whose `save_step` has just failed, so that it never began."""
+        del self.record.steps[slot]
+        self._journal.drop_pages()
 
     def stop_renewing(self) -> None:
         if self.lease is not None:
@@ -168,9 +175,10 @@ class Operation:
         async with self._saving:
             await self._journal.make_room(self.record)
             self.record.changes[slot] = change
+            self._journal.note(slot)
             entered = False
             try:
-                entered = await self._write(slot, write, hold=True)
+                entered = await self._write(write, hold=True)
             except StoreError:
                 # The stored record may or may not have the entry now, so ours must never overwrite it.
                 self.stop_renewing()
@@ -181,9 +189,9 @@ class Operation:
                     del self.record.changes[slot]
             return entered
 
-    async def _write(self, slot: str | None, *also: Write, hold: bool) -> bool:
+    async def _write(self, *also: Write, hold: bool) -> bool:
         if self.lease is None:
             return False
-        value = await self._journal.encode(self.record, slot)
+        value = await self._journal.encode(self.record)
         ttl, tag = retention(self.record, self._state.limits)
         return await self.lease.write(value, ttl, tag, *also, hold=hold)

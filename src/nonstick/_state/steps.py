@@ -95,7 +95,7 @@ class Steps:
             obstacle = error
         if obstacle is not None:
             if not repeated:
-                del record.steps[slot]
+                operation.withdraw_step(slot)
             run.halter.stop(obstacle)
             return None
 

@@ -26,7 +26,7 @@ log = logging.getLogger("nonstick")
 class Worker:
     """It looks for work once it is woken or anything else has used the store, so plain calls open none."""
 
-    def __init__(self, state: State, call: Handler, tools: Container[str] | None = None) -> None:
+    def __init__(self, state: State, call: Handler, tools: Container[str]) -> None:
         self._state = state
         self._call = call
         self._tools = tools
@@ -64,7 +64,7 @@ class Worker:
             # A task with a cancellation pending is taken too: only its operation knows what already happened.
             if task.status != "working" or lease > 0 or self._state.draining.is_set():
                 return None
-            if self._tools is not None and task.params["name"] not in self._tools and task.idle_for() < _LEFT_TO_OTHERS:
+            if task.params["name"] not in self._tools and task.idle_for() < _LEFT_TO_OTHERS:
                 return None
             task.lapses += task.running
             task.run += 1
