@@ -41,7 +41,8 @@ def run(bench):
     report.rates("`tools/call`", calls)
 
     large = {BARE: _large(bare), HEADERS: _large(unprefixed), PREFIXED: _prefixed(_large(prefixed))}
-    report.rates("`tools/call` of 4 MiB", bench.race(large))
+    large_calls = bench.race(large)
+    report.rates("`tools/call` of 4 MiB", large_calls)
 
     # The upstream shares a core with the load, and may be what limits the rate. Processor time has no such ceiling.
     for measure, ratio in [
@@ -54,8 +55,11 @@ def run(bench):
     report.target(
         "Gateway, prefixed, against FastMCP's proxy", calls[PREFIXED].rate / calls[PEER].rate, "x", at_least=5
     )
+    many_against_one = 100 * calls[MANY].cpu / calls[PREFIXED].cpu
+    report.target(f"Gateway, processor time with {UPSTREAMS} upstreams against one", many_against_one, "%", at_most=110)
+    streamed_against_decoded = 100 * large_calls[HEADERS].cpu / large_calls[PREFIXED].cpu
     report.target(
-        f"Gateway, {UPSTREAMS} upstreams against one", 100 * calls[MANY].rate / calls[PREFIXED].rate, "%", at_least=90
+        "Gateway, processor time for 4 MiB, streamed against decoded", streamed_against_decoded, "%", under=100
     )
 
 

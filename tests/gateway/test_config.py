@@ -10,7 +10,7 @@ import pytest
 from nonstick._cli.main import main
 from nonstick._gateway import schema
 from nonstick._gateway.app import Gateway
-from nonstick._gateway.config import load
+from nonstick._gateway.config import _ALIASES, _HOLDERS, load
 from tests.harness.programs import ROOT
 
 FILES = {"command": "npx", "args": ["-y", "files", "http://a//b,]"], "env": {"KEY": "${KEY}", "PORT": "80"}}
@@ -131,5 +131,6 @@ def test_the_example_and_every_config_in_the_docs_load(tmp_path, monkeypatch):
             monkeypatch.setenv(name, name)
         (path := tmp_path / f"config.{suffix}").write_text(text)
         assert Gateway(path)._config.upstreams
-    for key in (*schema.Policy.__struct_encode_fields__, *schema.Upstream.__struct_encode_fields__):
+    keys = [key for section in schema.Section.__subclasses__() for key in section.__struct_encode_fields__]
+    for key in (*keys, *_ALIASES, *_HOLDERS):
         assert f"`{key}`" in pages

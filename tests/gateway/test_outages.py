@@ -1,12 +1,14 @@
-"""Upstreams that start late, hang or keep failing, and what that costs the callers of the others."""
+"""Upstreams that start late, hang, fail or write loosely, and what that costs the callers of the others."""
 
 import asyncio
+import itertools
+import json
 import sys
 import threading
 
 import pytest
 
-from tests.gateway.cluster import READ_ONLY, Recorder, cluster, names, tool
+from tests.gateway.cluster import READ_ONLY, Recorder, cluster, gateway, names, old_child, tool
 from tests.harness.old_wire import initialized
 from tests.harness.processes import free_port
 from tests.harness.wire import Wire, messages
@@ -104,3 +106,29 @@ async def test_doubt_is_not_forgotten_in_a_failover_or_an_operation(lossy):
     for name in ("once_put", "guarded_add") * 2:
         assert (await wire.call(name)).result["_meta"]["nonstick/error"] == "outcome_unknown"
     assert (len(lossy.cutting.calls("put")) - before, len(lossy.doubting.calls("add"))) == (1, 2)
+
+
+async def test_an_upstream_that_writes_null_for_what_it_leaves_out(tmp_path):
+    offers = {"tools": {"listChanged": None}, "resources": None, "prompts": None, "experimental": None}
+    with Recorder(tool("echo", outputSchema=None, annotations=None, _meta=None), capabilities=offers) as loose:
+        loose.results["echo"] = {"content": [{"type": "text", "text": "done"}], "_meta": None, "isError": None}
+        with cluster(tmp_path, {"mcpServers": {"loose": {"url": loose.url}}}) as site:
+            old = await initialized(site.url)
+            assert old.greeting.result["capabilities"] == {"tools": {}}
+            assert (await old.send(None, method="GET")).status == 405
+            for wire in (Wire(site.url), old):
+                assert (await wire.request("tools/list")).result["tools"] == [tool("loose_echo")]
+                called = await wire.call("loose_echo")
+                assert (called.text, "isError" in called.result) == ("done", False)
+            assert not loose.calls("resources/list")
+
+
+async def test_an_endless_list_or_a_store_that_is_down_costs_only_the_upstreams_concerned(tmp_path):
+    with Recorder(tool("echo")) as healthy, Recorder() as endless:
+        cursors, padding = itertools.count(), "x" * 2**23
+        endless.results["tools/list"] = lambda _: {"tools": [], "nextCursor": str(next(cursors)), "padding": padding}
+        servers = {"endless": {"url": endless.url}, "child": old_child(), "up": {"url": healthy.url}}
+        (config := tmp_path / "mcp.json").write_text(json.dumps({"mcpServers": servers}))
+        with gateway(config, env={"NONSTICK_STORE": f"postgresql://127.0.0.1:{free_port()}/none"}) as site:
+            assert names(await Wire(site.url).request("tools/list")) == ["up_echo"]
+            assert "The store is unavailable" in site.log()

@@ -16,7 +16,9 @@ from .._protocol.headers import NAMED_BY
 from .._protocol.messages import REVISION, Channel, Json, Request, declares
 from .._state.digest import canonical, random_id
 from .._state.state import State
+from .._store.base import StoreError
 from .._upstream.connection import Connection
+from .._upstream.errors import ConnectionLost
 from .._upstream.link import FAILURES, Extra, Target
 from .._upstream.session import Session
 from . import schema
@@ -141,8 +143,11 @@ class Parking:
             {key: question for key, (question, _) in call.questions.items()},
             self.state.limits.question_ttl,
         )
-        await self._relay.appear()
-        token = (await self.state.sealer()).seal((self._relay.id, call.id), self._binding(request), ttl)
+        try:
+            await self._relay.appear()
+            token = (await self.state.sealer()).seal((self._relay.id, call.id), self._binding(request), ttl)
+        except StoreError as error:  # the call has begun, so this is no refusal
+            raise ConnectionLost(self._name, "the store failed while it was asking a question.") from error
         self._keep(call, ttl)
         return {"resultType": "input_required", "inputRequests": questions, "requestState": _MARK + token}
 

@@ -6,9 +6,10 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 from .._auth.sharing import Expiring, Flights
-from .._protocol.errors import METHOD_NOT_FOUND, ProtocolError, unavailable
+from .._protocol.errors import INTERNAL_ERROR, METHOD_NOT_FOUND, ProtocolError, unavailable
 from .._protocol.messages import Json, Request
 from .._upstream.catalogue import objects, pages
+from .._upstream.errors import InvalidReply
 from .._upstream.link import member
 from .routed import Forward, Tool, errand, identity
 
@@ -85,18 +86,20 @@ class Catalogue:
         return method + identity(request.caller) if self._personal() else method
 
     async def _attempt(self, flight: str, method: str, request: Request, fresh: bool) -> Listing:
-        listing, began = Listing(), time.monotonic()
+        listing, began, key = Listing(), time.monotonic(), self._key(method, request)
         try:
             await self._fill(listing, method, request, fresh)
-        except ProtocolError as error:
+        except (ProtocolError, InvalidReply) as error:
+            if time.monotonic() > began + _SECOND_CHANCE:
+                self._failed_slowly.put(key, True, time.time() + _REMEMBERED)
+            if isinstance(error, InvalidReply):
+                raise ProtocolError(INTERNAL_ERROR, f"{self._name} failed: {error.cause}", status=502) from None
             if error.code != METHOD_NOT_FOUND or method == DISCOVER:
-                if time.monotonic() > began + _SECOND_CHANCE:
-                    self._failed_slowly.put(self._key(method, request), True, time.time() + _REMEMBERED)
                 raise
             listing.offered = False
         finally:
             del self._deadlines[flight]
-        self._failed_slowly.drop(self._key(method, request))
+        self._failed_slowly.drop(key)
         return self._keep(method, request, listing)
 
     def _keep(self, method: str, request: Request, listing: Listing) -> Listing:
@@ -121,10 +124,18 @@ class Catalogue:
         ttls = []
         async for page in pages(self._name, lambda p: self._call(replace(errand(request, method, p), fresh=fresh))):
             if method == DISCOVER:
-                listing.items[DISCOVER] = page
+                declared = member(page, "capabilities").items()
+                offers = {name: _without_nulls(each) for name, each in declared if type(each) is dict}
+                listing.items[DISCOVER] = page | {"capabilities": offers}
             else:
                 held_in, key = LISTS[method]
-                listing.items |= {item[key]: item for item in objects(page, held_in) if type(item.get(key)) is str}
+                items = map(_without_nulls, objects(page, held_in))
+                listing.items |= {item[key]: item for item in items if type(item.get(key)) is str}
             ttls.append(ttl if type(ttl := page.get("ttlMs")) is int else 0)
             listing.public = listing.public and page.get("cacheScope") == "public"
         listing.ttl = min(ttls)
+
+
+def _without_nulls(members: Json) -> Json:
+    """Some servers write null for what they leave out. A strict client would refuse a whole merged list over one."""
+    return {name: value for name, value in members.items() if value is not None}

@@ -51,6 +51,10 @@ def read_document(path: Path) -> Json:
         where = f"line {error.lineno}, column {error.colno}"
         found = repr(text[error.pos]) if error.pos < len(text) else "the end of the file"
         raise ConfigError(where, f"this is not JSON: {error.msg.removesuffix(' at')}, at {found}. {advice}") from None
+    except ConfigError:
+        raise
+    except ValueError:
+        raise ConfigError("", "it holds a number with too many digits. Put it in quotes.") from None
     except RecursionError:
         raise ConfigError("", "it is nested too deeply to be a config.") from None
     if not isinstance(document, dict):

@@ -11,7 +11,6 @@ from .._protocol.errors import INVALID_PARAMS, NotFoundError, ProtocolError
 from .._protocol.messages import SUBSCRIPTION_KEY, Channel, Json, Request
 from .._server.subscriptions import LISTS, _strings
 from .._state.state import State
-from .._store.base import StoreError
 from .._upstream.link import member
 from .._upstream.old_listen import ACKNOWLEDGED, CHANGES, UPDATED
 from .catalogue import DISCOVER
@@ -42,8 +41,6 @@ class _Source:
             await self.upstream(request)
         except ProtocolError as error:
             self.failure = error
-        except StoreError:
-            pass
         finally:
             self.settled.set()
 
@@ -105,7 +102,7 @@ async def _welcome(upstream: Upstream, request: Request, gate: asyncio.Event) ->
     pause = 0.5
     while True:
         await asyncio.sleep(pause)
-        with suppress(ProtocolError, StoreError):
+        with suppress(ProtocolError):
             await upstream.catalogue.fetch(DISCOVER, request, fresh=True)
             wanted = _changing(request, await upstream.catalogue.offers(request))
             break

@@ -98,6 +98,8 @@ class Upstream:
             if isinstance(error, RemoteError) and error.retryable and error.retry_after and type(error.data) is dict:
                 error.data["retryAfter"] = math.ceil(error.retry_after)
             raise
+        except StoreError as error:
+            raise self._shared.state.outage(error) from None
         except asyncio.CancelledError:
             outcome = "cancelled"
             raise
@@ -137,6 +139,9 @@ class Upstream:
             raise TimedOut(self.name, f"it did not answer within {self.spec.timeout:g} s.") from None
         if result.get("resultType") == "task" and type(result.get("taskId")) is str:
             await self._remember(request, result)
+        for name in ("_meta", "isError"):  # other members, such as a task's ttlMs, may rightly be null
+            if result.get(name) is None:
+                result.pop(name, None)
         return result
 
     async def _remember(self, request: Routed, task: Json) -> None:
