@@ -122,12 +122,19 @@ async def test_without_the_limit_the_same_flood_passes_the_cap():
                 server.open(call("keep", {"value": "x" * (2 * MIB - 1000)})[:-1])
 
 
-async def test_bodies_that_swell_when_decoded_are_shed():
+@pytest.mark.parametrize("value", [[{}] * 30_000, "x" * 500_000 + "😀"], ids=["objects", "wide text"])
+async def test_bodies_that_swell_when_decoded_are_shed(value):
     async with replica() as server:
-        swelling = call("keep", {"value": [{}] * 30_000})
+        swelling = call("keep", {"value": value})
         clients = [server.open(swelling) for _ in range(150)]
         assert is_shed(clients[-1])
         assert 0 < await server.count("keep") < 10
+
+
+async def test_a_million_arrays_are_refused_undecoded_but_brackets_in_text_are_not():
+    async with replica(body_bytes=16 * MIB) as server:
+        assert head(server.open(call("keep", {"value": [[[[]]]] * 1_000_000}))).startswith(b"http/1.1 413")
+        assert (await server.wire.call("count", {"name": '["' * 1_100_000})).text == "0"
 
 
 async def test_slow_senders_give_way_to_a_quick_client():

@@ -1,6 +1,7 @@
 """JSON-RPC messages to and from bytes, and the checks that every request must pass."""
 
 import codecs
+import re
 from typing import Any
 
 import msgspec
@@ -17,6 +18,9 @@ from .errors import (
 from .messages import CAPABILITIES_KEY, LOG_LEVEL_KEY, LOG_LEVELS, VERSION_KEY, Json, Prebuilt, RequestId
 
 MAX_DEPTH = 128
+_MOST_CONTAINERS = 1_000_000
+# Up to the next bracket that is outside a string. Nothing backtracks, so this takes one pass and no memory.
+_NEXT_CONTAINER = rb'(?:[^"\[{]++|"(?:[^"\\]++|\\.)*+")*+[\[{]'
 
 encode = msgspec.json.Encoder().encode
 _decode = msgspec.json.Decoder().decode
@@ -45,6 +49,15 @@ def decode(data: bytes) -> Any:
 
 def _too_deep() -> ProtocolError:
     return ProtocolError(INVALID_REQUEST, f"The message is nested more than {MAX_DEPTH} levels deep. Flatten it.")
+
+
+def check_breadth(data: bytes, most: int = _MOST_CONTAINERS) -> int:
+    """Refuse JSON that would take a hundred times its size to decode. Gives a bound on its objects and arrays."""
+    brackets = data.count(b"{") + data.count(b"[")
+    if brackets > most and re.match(rb"(?:%b){%d}+" % (_NEXT_CONTAINER, most + 1), data):
+        message = f"The message holds more than {most} objects and arrays. Send it in parts."
+        raise ProtocolError(INVALID_REQUEST, message, status=413)
+    return brackets
 
 
 def too_large(limit: int) -> ProtocolError:

@@ -129,7 +129,7 @@ class Connection(asyncio.Protocol):
         except httptools.HttpParserError as error:
             self._refuse(431 if isinstance(error.__context__, OverflowError) else 400)
         else:
-            if self._head_bytes > _HEAD_BYTES:
+            if self._head_bytes > _HEAD_BYTES or len(self._headers) > _HEADERS:
                 self._refuse(431)
         if self.held or self._url or self.waiting or not self.transport.is_reading():
             self.weigh()
@@ -164,22 +164,22 @@ class Connection(asyncio.Protocol):
     def on_header(self, name: bytes, value: bytes) -> None:
         if self._incoming is None:  # or else it is a trailer
             self._headers.append((name.lower(), value.rstrip(b" \t")))
-            if len(self._headers) > _HEADERS:
-                raise OverflowError
 
     def on_headers_complete(self) -> None:
-        if (parser := self._parser).should_upgrade():
-            return
+        if len(self._headers) > _HEADERS:
+            raise OverflowError
         if self._head_bytes + self._last_read > _HEAD_BYTES and self._head_length() > _HEAD_BYTES:
             raise OverflowError
-        url = httptools.parse_url(self._url)
+        if (parser := self._parser).should_upgrade():
+            return
+        path, query = ("/mcp", b"") if self._url == b"/mcp" else _split(self._url)
         scope = {
             "type": "http",
             "asgi": _ASGI,
             "http_version": parser.get_http_version(),
             "method": parser.get_method().decode(),
-            "path": unquote(url.path.decode()),
-            "query_string": url.query or b"",
+            "path": path,
+            "query_string": query,
             "headers": self._headers,
         }
         self._url, self._headers, self._head_bytes = b"", [], 0
@@ -224,6 +224,11 @@ class Connection(asyncio.Protocol):
             self._running = self.waiting.popleft()
             del self._crowd.idle[self.transport]
             self.server.tasks.add(self.loop.create_task(self._running.run(), context=self._context.copy()))
+
+
+def _split(target: bytes) -> tuple[str, bytes]:
+    url = httptools.parse_url(target)
+    return unquote(url.path.decode()), url.query or b""
 
 
 class _Turn:

@@ -2,11 +2,10 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Iterable, MutableMapping
-from contextlib import suppress
 from typing import Any
 
 from .._limits import Limits
-from .._protocol.envelope import too_large
+from .._protocol.envelope import check_breadth, too_large
 from .._protocol.errors import INVALID_REQUEST, ProtocolError
 from .._protocol.messages import ANONYMOUS, Headers
 from .guard import Pairs
@@ -66,7 +65,8 @@ class Traffic:
 
     def hold(self, exchange: "Exchange", size: int) -> None:
         """Set how much memory an exchange's request takes."""
-        size = min(size, self._most_for_one)
+        if size > self._most_for_one:
+            size = self._most_for_one
         self._buffered += size - exchange.buffered
         exchange.buffered = size
         if self._buffered > self.limits.buffered_bytes:
@@ -126,8 +126,9 @@ class Exchange(Peer):
                 raise too_large(limit)
             self._traffic.hold(self, size)
         body = b"".join(chunks)
-        if size > _SMALL_BODY:  # decoded, `[{},{},...]` takes 25 times its size
-            self._traffic.hold(self, size + _VALUE_BYTES * (body.count(b",") + body.count(b"[") + body.count(b"{")))
+        if size > _SMALL_BODY:
+            width = 1 if body.isascii() and b"\\u" not in body else 4  # one wide character widens its whole string
+            self._traffic.hold(self, size * width + _VALUE_BYTES * (check_breadth(body) + body.count(b",")))
         return body
 
     def subscribe(self) -> None:
@@ -187,9 +188,11 @@ class Exchange(Peer):
             return
         length = (b"content-length", b"%d" % len(body))
         headers = [_JSON, length, *self.extra] if body else self.extra if status == 204 else [length, *self.extra]
-        with suppress(OSError):
+        try:
             await self.emit({"type": "http.response.start", "status": status, "headers": headers})
             await self.emit({"type": "http.response.body", "body": body})
+        except OSError:
+            pass  # the client has left
 
     def close(self) -> None:
         self.can_stream = False

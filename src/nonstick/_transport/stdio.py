@@ -9,7 +9,7 @@ from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any, BinaryIO
 
-from .._protocol.envelope import decode, encode_error, is_response, too_large
+from .._protocol.envelope import check_breadth, decode, encode_error, is_response, too_large
 from .._protocol.errors import ProtocolError
 from .._protocol.messages import Caller
 from .._store.base import StoreError
@@ -81,6 +81,7 @@ class Connection:
         try:
             if line is None:
                 raise too_large(self._state.limits.body_bytes)
+            check_breadth(line)
             message = decode(line)
         except ProtocolError as error:
             return await self.write(encode_error(None, error))
