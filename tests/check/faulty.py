@@ -235,7 +235,8 @@ class Shop:
 
     async def create_basket(self, params, user, region=None):
         lives = self.ttl if "short-baskets" in self.faults else 3600
-        self.put("basket", id := secrets.token_hex(12), {"owner": user, "total": 0, "expires": time.time() + lives})
+        id = "0" * 24 if "one-basket" in self.faults else secrets.token_hex(12)
+        self.put("basket", id, {"owner": user, "total": 0, "expires": time.time() + lives})
         return text(f"Made basket {id}.") | {"structuredContent": {"basket": {"id": id}, "price": 1250}}
 
     async def add_item(self, params, user, basket, cents):

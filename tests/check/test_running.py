@@ -95,6 +95,14 @@ async def test_a_workflow_that_does_not_run_concludes_nothing(pair, old, new, sa
     assert said in report["workflow"].evidence[0] + report["workflow"].fix
 
 
+async def test_an_effect_that_is_the_same_each_time_blames_the_workflow(pair):
+    await pair.start("one-basket")
+    report = await pair.check("cut-retry")
+    assert (report.exit_code, report.failures) == (2, [])
+    assert "${unique}" in report["workflow"].fix
+    assert "basket = '000" in report["workflow"].evidence[1]
+
+
 async def test_effects_can_be_counted_by_a_tool(pair):
     await pair.start("repeats")
     workflow = pair.workflow("command = ", 'tool = "charges"\npath = "text.charges"\n# ')
@@ -136,6 +144,7 @@ async def test_a_workflow_saved_on_windows(pair):
     [
         ("[effect]", "[efect]", "Did you mean effect?"),
         ("[effect]", "[effect", r"not valid TOML: .*line 22"),
+        pytest.param("cents = 1 ", f"cents = {'9' * 5000} ", "not valid TOML", id="endless-number"),
         ("[change]", 'logs = ["a"]\n[change]', "above the first"),
         ('cents = "${price}"', 'cents = "${prize}"', "Did you mean price?"),
         ("[count]", '[count]\nsqlite = "a.db"', "exactly one of"),

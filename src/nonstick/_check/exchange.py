@@ -94,7 +94,8 @@ class Exchange:
         if self.lost:
             return self.lost
         if self.error:
-            return f"HTTP {self.status}, error {self.error.get('code')}: {self.error.get('message')}"
+            status = "" if self.status == 200 else f"HTTP {self.status}, "
+            return f"{status}error {self.error.get('code')}: {self.error.get('message')}"
         if "result" not in self.reply:
             said = self.body.decode(errors="replace").strip()
             return f"HTTP {self.status}" + (f": {said}" if self.status >= 300 and said[:1] not in "<" else "")

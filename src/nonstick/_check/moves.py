@@ -15,6 +15,7 @@ CONTROL = "workflow"
 
 _SHARE_HANDLES = "Keep what a handle names in a store that all replicas share, not in memory or in a session."
 _ASK = "Ask an old client too, or refuse its call. Never take silence for consent."
+_MAKE_IT_NEW = "It worked once. Put ${unique} or a new handle into the effect, so that each run is a new operation."
 _QUIET = 0.5
 
 checks = Group("Moving between replicas", needs=(CONTROL,))
@@ -24,20 +25,32 @@ checks = Group("Moving between replicas", needs=(CONTROL,))
 async def control(scene: Scene) -> None:
     """If this fails, the workflow is as likely to be wrong as the server, so nothing is concluded."""
     workflow, names = scene.workflow, [str(tool.get("name")) for tool in scene.deployment.tools]
-    try:
-        journey = Journey(scene, await newest(scene, scene.a))
-        await journey.prepare(scene.a)
-        if journey.reading and not (read := await _read(journey, journey.reading, scene.a)).ok:
-            raise Failed(f"The resource could not be read: {read.said}.")
-        journey.questions = 0
-        done = await journey.run(workflow.effect, scene.a)
+    unlisted = [call.tool for call in (*workflow.calls, workflow.effect) if call.tool not in names]
+    hint = "".join(f"The server lists no {tool}.{suggestion(tool, names)} " for tool in unlisted)
+    # Twice, since a correct server would take every later check's effect for a retry of an identical first one.
+    for fix in (f"{hint}Correct the workflow, and keep other traffic away.", _MAKE_IT_NEW):
+        journey = Journey(scene)
+        try:
+            journey.client = await newest(scene, scene.a)
+            done = await _run_alone(journey)
+        except Finding as finding:
+            saved = [f"{name} = {journey.values[name]!r}" for name in workflow.saved if name in journey.values.maps[0]]
+            if saved:
+                scene.saw(f"It had saved {', '.join(saved)}.")
+            raise NotRun(str(finding), finding.fix or fix) from None
         scene.deployment.questions = journey.questions
-        await journey.exactly_one()
-    except Finding as finding:
-        unlisted = [call.tool for call in (*workflow.calls, workflow.effect) if call.tool not in names]
-        hint = "".join(f"The server lists no {tool}.{suggestion(tool, names)} " for tool in unlisted)
-        raise NotRun(str(finding), finding.fix or f"{hint}Correct the workflow, and keep other traffic away.") from None
     scene.saw(f"{workflow.effect.tool} gave {done.said}, and the count rose by 1.")
+
+
+async def _run_alone(journey: Journey) -> Exchange:
+    replica = journey.scene.a
+    await journey.prepare(replica)
+    if journey.reading and not (read := await _read(journey, journey.reading, replica)).ok:
+        raise Failed(f"The resource could not be read: {read.said}.")
+    journey.questions = 0
+    done = await journey.run(journey.workflow.effect, replica)
+    await journey.exactly_one()
+    return done
 
 
 async def _read(journey: Journey, reading: Message, replica: Replica) -> Exchange:

@@ -1,6 +1,7 @@
 """The report as one HTML page, which loads nothing and runs no script."""
 
 import itertools
+import re
 from html import escape
 from importlib.resources import files
 
@@ -13,6 +14,7 @@ _HINT = '<p class="hint">Open a check to see what was sent and answered, and an 
 
 
 def as_html(report: Report) -> str:
+    headline, _, reason = report.verdict.partition(". ")
     tone = ("passed", "failed", "not-run")[report.exit_code]
     if tone == "passed" and (report.limits or report.counts["not run"] or report.counts["failed"]):
         tone = "warned"
@@ -32,9 +34,9 @@ def as_html(report: Report) -> str:
 <title>{escape(report.server or "MCP server")}: nonstick check</title>
 <style>{files(__package__).joinpath("page.css").read_text("utf-8")}</style></head>
 <body><main><header class="{tone}"><p class="kicker">nonstick check · {escape(report.server or "MCP server")}</p>
-<h1>{escape(report.verdict)}</h1><p class="facts">{"".join(f"<span>{fact}</span>" for fact in facts)}</p>
+<h1>{escape(headline.removesuffix("."))}</h1><p class="facts">{"".join(f"<span>{fact}</span>" for fact in facts)}</p>
 <ul class="counts">{"".join(counts)}</ul>
-{"".join(f'<p class="limit">{escape(limit)}</p>' for limit in report.limits)}
+{"".join(f'<p class="limit">{escape(limit)}</p>' for limit in (reason, *report.limits) if limit)}
 {"".join(map(_link, findings))}</header>{_HINT}
 {"".join(groups)}</main></body></html>
 """
@@ -52,7 +54,8 @@ def _link(result: Result) -> str:
 def _check(result: Result, opened: bool) -> str:
     first, *rest = [*map(escape, result.evidence)] or [""]
     status = "known failure" if result.known else result.status
-    fix = f'<p class="fix"><b>Fix</b> {escape(result.fix)}</p>' if result.fix else ""
+    advice = re.sub("`([^`]+)`", r"<code>\1</code>", escape(result.fix))
+    fix = f'<p class="fix"><b>Fix</b> {advice}</p>' if advice else ""
     body = "".join(f"<p>{line}</p>" for line in rest) + fix + _sequence(result.events)
     return f"""
 <details class="check {_tone(result.status)}{"" if body else " bare"}" id="{escape(result.id)}"{" open" * opened}>

@@ -129,6 +129,6 @@ async def header_mismatch(scene: Scene) -> None:
 def judge_lie(scene: Scene, answer: Exchange, lie: str) -> None:
     """A server of one revision may object to the body's revision before it looks at the header."""
     if answer.status != 400:
-        raise Failed(f"With {lie}, {answer.replica.name} answered {answer.said}.")
+        raise Failed(f"With {lie}, {answer.replica.name} answered {answer.said}, without HTTP 400.")
     if answer.error.get("code") not in (HEADER_MISMATCH, UNSUPPORTED_VERSION) and answer.replica is scene.a:
         scene.warn(f"With {lie}, the refusal lacks the code {HEADER_MISMATCH}: {answer.said}.")

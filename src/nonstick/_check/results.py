@@ -73,7 +73,7 @@ class Report:
     @property
     def verdict(self) -> str:
         if self.failures:
-            return f"Not ready: {plural(len(self.failures), 'check')} failed."
+            return f"Not ready: {plural(len(self.failures), 'check')} failed. {self.obstacle}".strip()
         if self.obstacle:
             return f"Could not run. {self.obstacle}"
         if known := self.counts["failed"]:

@@ -114,6 +114,6 @@ def _limits(deployment: Deployment, chosen: Collection[str]) -> list[str]:
     limits = {
         f"{_ONE_URL} A failure is real, but a pass proves nothing about affinity.": len(deployment.replicas) == 1,
         "Without a workflow, nothing is known about handles, questions, retries or tasks.": not deployment.workflow,
-        f"Only {len(chosen)} of the {len(CHECKS)} checks were chosen.": len(chosen) < len(CHECKS),
+        f"This run covers {len(chosen)} of the {len(CHECKS)} checks.": len(chosen) < len(CHECKS),
     }
     return [limit for limit, applies in limits.items() if applies]

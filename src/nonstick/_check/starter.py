@@ -96,7 +96,7 @@ def _call(tool: Json, handle: str) -> list[str]:
 
 def _example(field: Json) -> Any:
     offered = [each[0] for each in (field.get("examples"), field.get("enum")) if isinstance(each, list) and each]
-    return offered[0] if offered else _EXAMPLES.get(str(field.get("type")), "example")
+    return offered[0] if offered else _EXAMPLES.get(str(field.get("type")), "example-${unique}")
 
 
 def _toml(value: Any) -> str:

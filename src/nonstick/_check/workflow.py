@@ -134,10 +134,11 @@ def read_text(path: Path) -> str:
 
 def load(path: Path) -> Workflow:
     try:
-        document = tomllib.loads(read_text(path))
-        return msgspec.convert(msgspec.to_builtins(document), Workflow)
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        document = msgspec.to_builtins(tomllib.loads(read_text(path)))
+    except (ValueError, RecursionError) as error:
         raise CheckError(f"{path} is not valid TOML: {error}.") from None
+    try:
+        return msgspec.convert(document, Workflow)
     except msgspec.ValidationError as error:
         problem = (
             str(error)

@@ -117,7 +117,7 @@ class _Printer:
         self.say(f"  {self._paint(status.ljust(7), _COLOURS[status])}  {result.title}{name}")
         if result.status == "not run" and last and last.evidence == result.evidence:
             return
-        for line in result.evidence[: 5 if result.status in ("failed", "warned") else 1]:
+        for line in result.evidence[: 1 if result.status == "passed" else 5]:
             self._detail(line, "2" if result.status == "passed" else "0")
         if result.fix:
             self._detail(f"Fix: {result.fix}", "36")
