@@ -98,11 +98,14 @@ def _fold(deployment: Deployment, scenario: str, file: Path, missing: set[str]) 
         if each["status"] in ("FAILURE", "WARNING")
     }
     absent = [f"{kind}-list" for kind in ("tools", "prompts", "resources") if kind not in deployment.capabilities]
+    # These fixtures only change a list, for the checks that wait to hear of it.
+    if triggers := {fixture for fixture in missing if fixture.startswith("test_trigger_")}:
+        absent.append("list-changed-on-subscription")
     moot = [text for text in problems if any(sign in text for sign in (*_UNTESTABLE, *absent))]
     real = [text for text in problems if text not in moot]
     status: Status
-    # A scenario that says which of its checks it could not make is believed about the rest.
-    if missing and not moot:
+    # A scenario that noticed each fixture's absence is believed about the rest. Otherwise any failure may be due to it.
+    if any(all(fixture not in text for text in moot) for fixture in missing - triggers):
         status, evidence = "not run", [f"It needs the suite's own fixtures: {', '.join(sorted(missing))}."]
     elif real:
         status, evidence = "failed" if any(problems[text] == "FAILURE" for text in real) else "warned", real
