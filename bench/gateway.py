@@ -32,7 +32,9 @@ def run(bench):
     bare, unprefixed = proxy("proxy"), gateway("unprefixed", {"up": up["up"] | {"prefix": ""}})
     prefixed = gateway("prefixed", up)
     many = gateway("many", {f"other{n}": up["up"] for n in range(UPSTREAMS - 1)} | up)
-    _load_every_list(many)
+    for server in (unprefixed, prefixed):
+        _load_lists(server, "quote_0")
+    _load_lists(many, '"nextCursor"')
     loads = {BARE: plain_call(bare), HEADERS: plain_call(unprefixed)}
     loads |= {PREFIXED: _prefixed(plain_call(prefixed)), MANY: _prefixed(plain_call(many))}
     # With the usual number of connections, it finishes no call within a short round. Two keep its core busy.
@@ -63,8 +65,10 @@ def run(bench):
     )
 
 
-def _load_every_list(server):
-    request(server, "tools/list", {}, '"nextCursor"').send()
+def _load_lists(server, expect):
+    load = request(server, "tools/list", {}, expect)
+    load.headers["Accept"] = "application/json"  # the first list is slow enough to become a stream
+    load.send()
 
 
 def _prefixed(load):

@@ -4,7 +4,11 @@ import asyncio
 import json
 import os
 import resource
+import secrets
+import time
 from typing import Any
+
+from pydantic import BaseModel
 
 from nonstick import Auth, Caller, Context, Limits, Server
 
@@ -18,7 +22,7 @@ async def verify(token):
 
 
 limits = Limits(**json.loads(os.environ["LIMITS"]))
-server = Server("limits", auth=Auth(verify, issuer="test"), changing_lists=True, limits=limits)
+server = Server(f"limits-{secrets.token_hex(4)}", auth=Auth(verify, issuer="test"), changing_lists=True, limits=limits)
 started = []
 
 
@@ -42,6 +46,28 @@ async def chatter(ctx: Context) -> str:
     finally:
         started.append("silence")
     return "done"
+
+
+@server.handle(ttl=600)
+class Note(BaseModel):
+    text: str
+
+
+@server.tool
+async def create(size: int, ctx: Context) -> str:
+    return (await ctx.create(Note(text="x" * size))).id
+
+
+@server.tool(task=True)
+async def later() -> str:
+    started.append("later")
+    await asyncio.sleep(600)
+
+
+@server.tool
+def block() -> str:
+    started.append("block")
+    time.sleep(600)
 
 
 @server.tool

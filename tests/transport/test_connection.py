@@ -1,12 +1,18 @@
 """HTTP/1.1 itself, as `nonstick serve` speaks it."""
 
+import asyncio
 import json
 import socket
 import struct
+from contextlib import suppress
+from functools import partial
 from http.client import HTTPResponse
+from types import SimpleNamespace
 
 import pytest
 
+from nonstick._transport.connection import Connection
+from nonstick._transport.crowd import Crowd
 from tests.harness.processes import PATIENCE, eventually, serve
 from tests.harness.wire import Wire
 
@@ -197,3 +203,20 @@ def test_clients_that_leave_at_any_point_do_no_harm(server):
     (link := Link(server)).send(whole("well"))
     assert link.text() == "well"
     link.end()
+
+
+async def test_a_head_that_trickles_in_is_cut_off():
+    config = SimpleNamespace(loaded_app=None, timeout_keep_alive=0.2)
+    state = SimpleNamespace(lame_duck=False, connections=set())
+    accept = partial(Connection, Crowd(10, 2**20), config, state)
+    async with await asyncio.get_running_loop().create_server(accept, "127.0.0.1") as listener:
+        with socket.create_connection(listener.sockets[0].getsockname()) as client:
+
+            def is_cut():
+                with suppress(ConnectionError):
+                    return not client.send(b"x")
+                return True
+
+            client.send(b"GET /")
+            await eventually(is_cut)
+    assert not state.connections

@@ -34,8 +34,11 @@ class Mirror(NamedTuple):
     path: tuple[str, ...]
 
 
-def find_mirrors(schema: Json) -> tuple[Mirror, ...]:
-    """The marked properties of an input schema. ValueError if a mark breaks the specification's rules."""
+def find_mirrors(schema: Json, *, own: bool = False) -> tuple[Mirror, ...]:
+    """The marked properties of an input schema. ValueError if a mark breaks the specification's rules.
+
+    The specification merely advises against marking a secret, so that is an error in our `own` tools alone.
+    """
     found: dict[str, Mirror] = {}
     for path, marked in _marks(schema, ()):
         name = marked[MARK]
@@ -44,7 +47,7 @@ def find_mirrors(schema: Json) -> tuple[Mirror, ...]:
         where = ".".join(path)
         if not isinstance(name, str) or not _TOKEN.fullmatch(name):
             raise ValueError(f"{name!r} on {where} is not an HTTP header name; use letters, digits and hyphens")
-        if marked.get("format") == "password" or marked.get("writeOnly"):
+        if own and (marked.get("format") == "password" or marked.get("writeOnly")):
             raise ValueError(f"{where} is a secret, and proxies log headers; take the header mark off it")
         if marked.get("type") not in ("string", "integer", "boolean"):
             raise ValueError(f"{where} cannot be a header; only a string, an integer or a boolean can")

@@ -63,7 +63,7 @@ class Signature:
             self.schema = raw
         if raw is not None or any(map(_may_fail, parts)):
             try:
-                self.mirrors = find_mirrors(self.schema)
+                self.mirrors = find_mirrors(self.schema, own=True)
             except PydanticUserError as error:
                 raise TypeError(_advice(error)) from None
 
