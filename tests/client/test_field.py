@@ -266,10 +266,11 @@ async def test_invalid_tools_are_left_out(scripted, caplog):
         return {"name": name, "inputSchema": {"type": "object", "properties": {"zone": field}}}
 
     good = marked("good", {"type": "string", "x-mcp-header": "Zone"})
+    unwise = marked("unwise", {"type": "string", "x-mcp-header": "Key", "writeOnly": True})  # yet valid
     bad = [marked("spaced", {"type": "string", "x-mcp-header": "A B"}), {"name": 7}, "junk"]
-    scripted.script["tools/list"] = {"tools": [*bad, good]}
+    scripted.script["tools/list"] = {"tools": [*bad, good, unwise]}
     async with Client(scripted.url) as client:
-        assert await client.list_tools() == [good]
+        assert await client.list_tools() == [good, unwise]
     assert "spaced" in caplog.text
 
 
