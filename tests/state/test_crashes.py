@@ -104,7 +104,11 @@ async def test_attempts_are_bounded_and_cancelling_a_dead_replicas_task_hides_no
         failed = await polled(Wire(c.url, capabilities=TASKS), doomed)
         assert failed["status"] == "failed" and "interrupted 2 times" in failed["error"]["message"]
         assert failed["error"]["data"]["nonstick/error"] == "outcome_unknown"
-        assert failed["error"]["data"]["operation"] in await ops("list", "--store", bank.store)
+
+        async def listed():  # the operation's lease may lapse a little after the task's
+            return failed["error"]["data"]["operation"] in await ops("list", "--store", bank.store)
+
+        await eventually(listed)
     assert (bank.steps("doomed"), bank.steps("unwanted")) == ("reserve charge charge", "reserve charge")
 
 
