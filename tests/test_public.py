@@ -7,6 +7,7 @@ import argparse
 import importlib
 import inspect
 import pkgutil
+import re
 import typing
 from pathlib import Path
 
@@ -33,6 +34,11 @@ def parameters(label, function):
             yield f"{label}({place}{each.name}{'' if each.default is each.empty else '='})"
 
 
+def assigned(kind):
+    """The attributes that its instances are given."""
+    return re.findall(r"\bself\.(\w+)(?::[^=\n]+)? = ", inspect.getsource(kind))
+
+
 def members(label, value):
     if inspect.isfunction(value):
         yield from parameters(label, value)
@@ -43,7 +49,7 @@ def members(label, value):
     if inspect.isfunction(value.__init__) and value.__init__.__module__.startswith("nonstick"):
         yield from parameters(label, value.__init__)
     ours = [each for each in value.__mro__ if each.__module__.startswith("nonstick")]
-    for name in {name for each in ours for name in (*vars(each), *inspect.get_annotations(each))}:
+    for name in {name for each in ours for name in (*vars(each), *inspect.get_annotations(each), *assigned(each))}:
         if not name.startswith("_"):
             yield from members(f"{label}.{name}", getattr(value, name, None))
 

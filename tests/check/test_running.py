@@ -147,6 +147,7 @@ async def test_a_workflow_saved_on_windows(pair):
         pytest.param("cents = 1 ", f"cents = {'9' * 5000} ", "not valid TOML", id="endless-number"),
         ("[change]", 'logs = ["a"]\n[change]', "above the first"),
         ('cents = "${price}"', 'cents = "${prize}"', "Did you mean price?"),
+        ("[effect]", '[effect]\nsave = { receipt = "text" }', "unknown field `save`, at `effect`"),
         ("[count]", '[count]\nsqlite = "a.db"', "exactly one of"),
         ("(\\w+)", "(\\w+", "not a regular expression"),
         ('owner = "ALICE"', 'owner = "UNSET_TOKEN"', "Set UNSET_TOKEN"),

@@ -64,7 +64,8 @@ class Journey:
     async def prepare(self, *replicas: Replica) -> None:
         """Make the calls that lead up to the effect, on these replicas in turn, and start counting."""
         for call, replica in zip(self.workflow.calls, itertools.cycle(replicas)):
-            await self.run(call, replica)
+            done = await self.run(call, replica)
+            self.values.update({name: pick(done, how) for name, how in call.save.items()})
         self.questions = 0
         await self.count_from_here()
 
@@ -83,7 +84,6 @@ class Journey:
         if not done.ok:
             raise Failed(f"{call.tool} failed on {done.replica.name}: {done.said}.")
         self.expect(call, done, done.text)
-        self.values.update({name: pick(done, how) for name, how in call.save.items()})
         return done
 
     def expect(self, call: Call, done: Exchange, text: str) -> None:

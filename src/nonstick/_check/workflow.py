@@ -42,12 +42,15 @@ class Call(_Table, frozen=True):
     arguments: Json = {}
     headers: dict[str, str] = {}
     meta: Json = {}
-    save: dict[str, str | Pick] = {}
     expect: str | None = None
 
     @property
     def names(self) -> set[str]:
         return placeholders([self.arguments, self.headers, self.meta, self.expect])
+
+
+class Preparation(Call, frozen=True):
+    save: dict[str, str | Pick] = {}
 
 
 class Count(_Table, frozen=True):
@@ -87,7 +90,7 @@ class Expiry(_Table, frozen=True):
 class Workflow(_Table, frozen=True):
     effect: Call
     count: Count
-    calls: list[Call] = []
+    calls: list[Preparation] = []
     identities: Identities = Identities()
     env: Variables = {}
     handle: str | None = None
@@ -148,7 +151,7 @@ def load(path: Path) -> Workflow:
             .replace(" - at ", ", at ")
         )
         if unknown := re.search("unknown field `(.*?)`", problem):
-            known = {name for table in _Table.__subclasses__() for name in table.__struct_fields__}
+            known = {"save", *(name for table in _Table.__subclasses__() for name in table.__struct_fields__)}
             above = " Write it above the first [table]." if unknown[1] in Workflow.__struct_fields__ else ""
             raise CheckError(f"{path}: {problem}.{above or suggestion(unknown[1], known - {unknown[1]})}") from None
         raise CheckError(f"{path}: {problem}. `nonstick check URL --init` writes a starter.") from None

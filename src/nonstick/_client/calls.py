@@ -113,7 +113,7 @@ class Call:
             return text_result(task.message or "The task was cancelled.") | {"isError": True, "resultType": "complete"}
         if task.status == "failed" and is_error(task.raw):
             error = RemoteError(self._server, task.raw["error"])
-            raise OutcomeUnknown(self._server, error.message, task=task.id) if error.in_doubt else error
+            raise OutcomeUnknown(self._server, error.message, task=task.id) if error._in_doubt else error
         cause = f"the task {quoted(task.id)} ended as {quoted(task.status)}, with no result or error."
         raise OutcomeUnknown(self._server, cause, task=task.id)
 

@@ -23,12 +23,12 @@ class Subscription(AsyncIterator[Change]):
     `accepted` is what the server agreed to report. After a gap in the connection, all of that is yielded as changed.
     """
 
-    def __init__(self, exchange: Exchange, wanted: Json, retries: int, timeout: float | None) -> None:
+    def __init__(self, _exchange: Exchange, _wanted: Json, _retries: int, _timeout: float | None) -> None:
         self.accepted: list[Change] = []
-        self._exchange = exchange
-        self._wanted = wanted
-        self._retries = retries
-        self._timeout = timeout
+        self._exchange = _exchange
+        self._wanted = _wanted
+        self._retries = _retries
+        self._timeout = _timeout
         self._unread: dict[Change, None] = {}
         self._news = asyncio.Event()
         self._acknowledged = False

@@ -117,7 +117,7 @@ class Care:
 def _lost(error: Exception, begun: bool = False) -> str | None:
     """The cause, unless the failure is the server's verdict or shows that nothing was done."""
     if isinstance(error, RemoteError):
-        return (error.message or "it gave up.") if error.in_doubt or (begun and error.retryable) else None
+        return (error.message or "it gave up.") if error._in_doubt or (begun and error.retryable) else None
     if isinstance(error, AuthError):
         return str(error) if begun else None
     return error.cause if isinstance(error, TransportError) and (error.sent or begun) else None

@@ -97,7 +97,7 @@ class _Attempt:
                 raise
             raise self._without_effect(error, "The upstream could not be reached, and nothing was done.") from None
         except ProtocolError as error:
-            in_doubt = isinstance(error, RemoteError) and error.in_doubt
+            in_doubt = isinstance(error, RemoteError) and error._in_doubt
             if error.status in (403, 429, 503) and not in_doubt:
                 raise self._without_effect(error, error.message) from None
             if error.code not in _BEFORE_ANY_EFFECT or in_doubt:

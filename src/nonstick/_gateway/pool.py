@@ -14,6 +14,7 @@ from .._oauth.machine import ClientCredentials
 from .._protocol.errors import FORBIDDEN, ProtocolError
 from .._protocol.messages import ANONYMOUS, REVISION, Channel, Json, Request
 from .._protocol.mirroring import mirrored
+from .._state.digest import digest
 from .._state.state import State
 from .._upstream.errors import ConnectError, RemoteError, TransportError
 from .._upstream.http import Endpoint
@@ -26,6 +27,8 @@ from .relay import Job, Refused, Relay
 from .routed import Routed, ignore
 from .schema import words
 from .sessions import Sessions
+
+MARK = "nonstick-upstream"
 
 _CHECK_EVERY = 5
 
@@ -53,12 +56,14 @@ class Targets:
                     scopes=given.scopes,
                 )
         self.groups: dict[str | None, list[Callable[[], Target]]] = {}
+        # Sent with each request, so that a gateway knows one that it has sent to itself.
+        self.mark = digest(name, spec.url)
         if spec.command:
             self.groups[None] = [partial(Command, spec.command, env=spec.env, cwd=spec.cwd, name=name)]
             return
         for group, urls in [(None, spec.url), *(spec.route.urls.items() if spec.route else ())]:
             with blaming(f"{key}.url" if group is None else f"{key}.route.urls.{group}"):
-                make = partial(Endpoint, auth=machine, headers=spec.headers, name=name)
+                make = partial(Endpoint, auth=machine, headers={**spec.headers, MARK: self.mark}, name=name)
                 self.groups[group] = [partial(make, url.strip()) for url in words(urls) or [""]]
                 for target in self.groups[group]:
                     target()
@@ -123,7 +128,7 @@ class Pool:
                     self._mark(replica, error)
                 elif not error.retryable:
                     raise
-                if error.sent if isinstance(error, TransportError) else error.in_doubt:
+                if error.sent if isinstance(error, TransportError) else error._in_doubt:
                     doubt = error
                 if replica is replicas[-1] or (doubt and not harmless(request)) or not _resendable(request):
                     raise doubt or error from None

@@ -57,11 +57,13 @@ class _Consent(Coroutine[Any, Any, bool]):
 class Context:
     """One round of one call. A handler is replayed from the top after each question, so effects go in steps."""
 
-    def __init__(self, run: Run, kinds: dict[type, Kind], provided: Mapping[object, Any], client_logs: bool) -> None:
-        self._client_logs = client_logs
-        self._run = run
-        self._kinds = kinds
-        self._provided = provided
+    def __init__(
+        self, _run: Run, _kinds: dict[type, Kind], _provided: Mapping[object, Any], _client_logs: bool
+    ) -> None:
+        self._client_logs = _client_logs
+        self._run = _run
+        self._kinds = _kinds
+        self._provided = _provided
 
     @cached_property
     def _steps(self) -> Steps:

@@ -38,12 +38,12 @@ class _Entry(msgspec.Struct):
 class Skill:
     """A skill as its server described it at one moment. It reads from that server alone, and only those bytes."""
 
-    def __init__(self, client: "Client", entry: object) -> None:
+    def __init__(self, _client: "Client", _entry: object) -> None:
         try:
-            self._entry = msgspec.convert(entry, _Entry)
+            self._entry = msgspec.convert(_entry, _Entry)
             self._files = _manifest(self._entry)
         except ValueError as error:
-            uri = entry.get("uri") if isinstance(entry, dict) else None
+            uri = _entry.get("uri") if isinstance(_entry, dict) else None
             raise SkillError(f"The entry of the skill {quoted(uri)} is invalid: {error}.") from None
         self.uri = self._entry.uri
         self.frontmatter = self._entry.frontmatter
@@ -52,7 +52,7 @@ class Skill:
         self.files = tuple(self._files)
         # What an approval should be bound to: it changes when any file does.
         self.digest = digest(msgspec.json.encode(sorted(self._files.values()))) if self._files else None
-        self._client = client
+        self._client = _client
         self._verified: dict[str, bytes] = {}
 
     def __repr__(self) -> str:

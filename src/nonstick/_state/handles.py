@@ -69,9 +69,9 @@ class Handle(Generic[T]):
     _value: T
     _latest: str | bytes  # as it was loaded
 
-    def __init__(self, model: type[T], id: str) -> None:
-        self.id = id
-        self._model = model
+    def __init__(self, _model: type[T], _id: str) -> None:
+        self.id = _id
+        self._model = _model
         self._ahead: dict[int, Change] = {}  # edits of an earlier round, which `value` is not to show yet
 
     @property

@@ -77,7 +77,7 @@ class Unauthorized(AuthError):
 class RemoteError(ProtocolError):
     """A JSON-RPC error from a server.
 
-    `retryable` means that it was refused before any effect, and `in_doubt` that its sender lost sight of the request.
+    `retryable` means that it was refused before any effect, and `_in_doubt` that its sender lost sight of the request.
     """
 
     def __init__(self, server: str, error: Any, *, throttled: bool = False, retry_after: float | None = None) -> None:
@@ -85,7 +85,7 @@ class RemoteError(ProtocolError):
         reason = data.get(ERROR_KEY) if type(data) is dict else None
         # Other servers also say `retryable`, and mean only that the failure may pass, perhaps after an effect.
         self.retryable = throttled or (reason is not None and data.get("retryable") is True)
-        self.in_doubt = reason == "outcome_unknown"
+        self._in_doubt = reason == "outcome_unknown"
         super().__init__(error["code"], str(error.get("message", "")), data, status=503 if self.retryable else None)
         self.server = server
         self.retry_after = retry_after

@@ -111,7 +111,7 @@ class HttpLink(Link):
             return self._web.refusal(response, body)
         error = RemoteError(self.name, reply["error"], throttled=status == 429, retry_after=retry_after(response))
         # A proxy's timeout, and an error that names no request, are no verdict on what the request did.
-        error.in_doubt |= not error.retryable and (status == 504 or (status >= 500 and reply.get("id") is None))
+        error._in_doubt |= not error.retryable and (status == 504 or (status >= 500 and reply.get("id") is None))
         return error
 
     async def _follow(self, response: ClientResponse, id: object, receive: Receive, headers: Extra) -> Json:
