@@ -41,6 +41,16 @@ async def test_a_child_that_failed_slowly_holds_up_no_later_list_or_call(tmp_pat
             go.touch()
 
 
+async def test_an_upstream_that_is_the_gateway_itself_is_down(tmp_path):
+    port, config = free_port(), tmp_path / "gateway.json"
+    with Recorder(tool("echo")) as healthy:
+        servers = {"itself": {"url": f"http://127.0.0.1:{port}/mcp", "listTimeout": 600}, "up": {"url": healthy.url}}
+        config.write_text(json.dumps({"mcpServers": servers}))
+        with gateway(config, port=port) as looped:
+            assert names(await Wire(looped.url).request("tools/list")) == ["up_echo"]
+            assert "leads back to the gateway itself" in (await Wire(looped.url).call("itself_echo")).error["message"]
+
+
 @pytest.mark.parametrize("era", ["new", "old"])
 async def test_a_listener_hears_of_an_upstream_that_comes_late(tmp_path, era):
     with Recorder(tool("echo")) as early, Recorder(tool("echo")) as late:

@@ -24,7 +24,7 @@ from . import config, schema
 from .cache import Memory
 from .document import ConfigError
 from .metrics import Metrics, family
-from .pool import Targets
+from .pool import MARK, Targets
 from .rates import Rates
 from .relay import Job, Moved, Relay
 from .router import Router
@@ -33,6 +33,7 @@ from .table import Table
 from .upstream import Shared, Upstream
 
 _PAGES = ("/metrics", "/upstreams")
+_LOOP = b"This URL leads back to the gateway itself. Correct it, or give the gateway another --port."
 
 
 class Gateway:
@@ -44,6 +45,7 @@ class Gateway:
         self._targets = {name: Targets(name, spec, f"{found.holder}.{name}") for name, spec in found.upstreams.items()}
         if alone and any(targets.exchange for targets in self._targets.values()):
             raise ConfigError(found.holder, "token exchange needs a caller's token, and stdio has none. Serve HTTP.")
+        self._own_marks = {(MARK.encode(), targets.mark.encode()) for targets in self._targets.values()}
         self._scanner = Scanner(found.policy.secrets or schema.Secrets())
         with config.blaming("expose"):
             self._exposure = _exposure(found.policy)
@@ -55,12 +57,15 @@ class Gateway:
         self._upstreams: dict[str, Upstream] = {}
 
     async def __call__(self, scope: Scope, receive: Receive, emit: Emit) -> None:
-        if scope.get("path") not in _PAGES or scope.get("method") != "GET" or not self._shows_pages(scope):
+        if not self._own_marks.isdisjoint(scope.get("headers", ())):
+            status, kind, body = 508, b"text/plain", _LOOP
+        elif scope.get("path") not in _PAGES or scope.get("method") != "GET" or not self._shows_pages(scope):
             return await self._http(scope, receive, emit)
-        kind, body = b"application/json", encode(self._health())
-        if scope["path"] == "/metrics":
-            kind, body = b"text/plain; version=0.0.4; charset=utf-8", self._exposition().encode()
-        await emit({"type": "http.response.start", "status": 200, "headers": [(b"content-type", kind)]})
+        elif scope["path"] == "/metrics":
+            status, kind, body = 200, b"text/plain; version=0.0.4; charset=utf-8", self._exposition().encode()
+        else:
+            status, kind, body = 200, b"application/json", encode(self._health())
+        await emit({"type": "http.response.start", "status": status, "headers": [(b"content-type", kind)]})
         return await emit({"type": "http.response.body", "body": body})
 
     @asynccontextmanager
