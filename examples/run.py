@@ -25,6 +25,7 @@ def main() -> None:
 or, without a client:
 
   curl {url} -H 'Authorization: Bearer dev-token' -H 'Content-Type: application/json' \\
+    -H 'Accept: application/json, text/event-stream' \\
     -H 'MCP-Protocol-Version: 2026-07-28' -H 'Mcp-Method: tools/call' -H 'Mcp-Name: create_basket' \\
     -d '{json.dumps(body, separators=(",", ":"))}'
 """,

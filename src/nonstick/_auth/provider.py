@@ -131,7 +131,7 @@ def _read(url: str, status: int, body: bytearray, hidden: Iterable[str]) -> Json
 
 
 def refusal(reply: Mapping[str, object]) -> str:
-    return ": ".join(str(reply[name]) for name in ("error", "error_description") if reply.get(name))
+    return ": ".join(str(reply[name]) for name in ("error", "error_description") if type(reply.get(name)) is str)
 
 
 def _metadata_urls(issuer: str) -> list[str]:
