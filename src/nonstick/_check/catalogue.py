@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Sequence
 
 from .._protocol.messages import Json
+from .._protocol.methods import LISTS
 from .._upstream.catalogue import objects
 from .clients import Message, NewClient, OldClient
 from .exchange import Exchange
@@ -11,12 +12,6 @@ from .replicas import Replica
 from .scene import Scene
 
 DISCOVER = Message("server/discover", {})
-LISTS = {
-    "tools/list": "tools",
-    "prompts/list": "prompts",
-    "resources/list": "resources",
-    "resources/templates/list": "resourceTemplates",
-}
 
 _PAGES = 1000
 

@@ -9,7 +9,8 @@ from typing import NamedTuple
 from yarl import URL
 
 from .._protocol.headers import Mirror, find_mirrors
-from .._protocol.messages import CAPABILITIES_KEY, OLD_REVISIONS, REVISION, VERSION_KEY, Json
+from .._protocol.messages import CAPABILITIES_KEY, CLIENT_INFO_KEY, OLD_REVISIONS, REVISION, VERSION_KEY, Json
+from .._protocol.methods import ROUND_PARAMS
 from .._protocol.mirroring import mirrored
 from .._upstream.link import member
 from .exchange import Exchange
@@ -42,7 +43,7 @@ class Message(NamedTuple):
 
     async def continuing(self, asked: Exchange, answer: Answer) -> "Message":
         """The next round, after an `input_required` result. One with no questions means "come back later"."""
-        params = {name: value for name, value in self.params.items() if name not in ("requestState", "inputResponses")}
+        params = {name: value for name, value in self.params.items() if name not in ROUND_PARAMS}
         if asked.questions:
             params["inputResponses"] = {key: answer(member(asked.questions, key)) for key in asked.questions}
         else:
@@ -72,7 +73,7 @@ class Client:
 
 class NewClient(Client):
     def send(self, replica: Replica, message: Message, remark: str = "") -> Exchange:
-        meta = {VERSION_KEY: REVISION, CAPABILITIES_KEY: _ASKABLE, "io.modelcontextprotocol/clientInfo": _INFO}
+        meta = {VERSION_KEY: REVISION, CAPABILITIES_KEY: _ASKABLE, CLIENT_INFO_KEY: _INFO}
         label, body = self._envelope(message.adding(_meta=meta | member(message.params, "_meta")), remark)
         return Exchange(
             self._scene, replica, label, body, {**self._headers, **self.mirrors(message), **message.headers}

@@ -14,6 +14,7 @@ from pathlib import Path
 
 from .._protocol.headers import NAMED_BY
 from .._protocol.messages import REVISION, Json
+from .._protocol.methods import LIST_KINDS
 from .._upstream.link import member, parse
 from .baseline import SUITE
 from .catalogue import items, offered, pages
@@ -97,7 +98,7 @@ def _fold(deployment: Deployment, scenario: str, file: Path, missing: set[str]) 
         for each in checks
         if each["status"] in ("FAILURE", "WARNING")
     }
-    absent = [f"{kind}-list" for kind in ("tools", "prompts", "resources") if kind not in deployment.capabilities]
+    absent = [f"{kind}-list" for kind in LIST_KINDS if kind not in deployment.capabilities]
     # These fixtures only change a list, for the checks that wait to hear of it.
     if triggers := {fixture for fixture in missing if fixture.startswith("test_trigger_")}:
         absent.append("list-changed-on-subscription")

@@ -4,7 +4,8 @@ import asyncio
 from pathlib import Path
 
 from .._protocol.messages import Json
-from .catalogue import DISCOVER, LISTS, offered, pages, readings
+from .._protocol.methods import LISTS
+from .catalogue import DISCOVER, offered, pages, readings
 from .clients import Message, NewClient, owner
 from .exchange import Exchange
 from .journey import Journey, stranger

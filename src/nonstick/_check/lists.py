@@ -5,8 +5,9 @@ import re
 from .._protocol.envelope import encode
 from .._protocol.headers import find_mirrors
 from .._protocol.messages import Json
+from .._protocol.methods import LISTS
 from .._upstream.link import member
-from .catalogue import DISCOVER, LISTS, items, offered, pages, readings
+from .catalogue import DISCOVER, items, offered, pages, readings
 from .clients import newest, old_owner, owner
 from .exchange import Exchange
 from .replicas import Replica

@@ -3,6 +3,7 @@
 import asyncio
 
 from .._protocol.messages import CAPABILITIES_KEY, TASKS, Json
+from .._protocol.methods import LIST_KINDS
 from .._upstream.link import member
 from .clients import ROUNDS, Client, Message, OldClient, connected, newest, owner
 from .exchange import Exchange, text_of
@@ -146,7 +147,7 @@ async def change_reaches_listener(scene: Scene) -> None:
     if (change := journey.workflow.change) is None:
         raise NotRun("The workflow has no [change].", "Add the call that changes `resource`, or a list.")
     await journey.arrange()
-    lists = {f"{kind}ListChanged": True for kind in ("tools", "prompts", "resources")}
+    lists = {f"{kind}ListChanged": True for kind in LIST_KINDS}
     wanted = ({"resourceSubscriptions": [journey.reading.params["uri"]]} if journey.reading else {}) | lists
     stream = owner(scene).send(scene.a, Message("subscriptions/listen", {"notifications": wanted}))
     await scene.until(lambda: stream.notices or stream.ended)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from .._protocol.envelope import decode, encode
 from .._protocol.messages import Json
-from .._upstream.old_listen import LISTS, UPDATED
+from .._protocol.methods import LIST_CHANGES, UPDATED
 
 _BYTES = 32 * 1024 * 1024
 _ENTRIES = 1024
@@ -52,8 +52,8 @@ class Cache:
             # The update may name a part of a resource that was read.
             for key in [key for key in self._entries if key[0] == "resources/read" and uri.startswith(key[1] or "")]:
                 self._drop(key)
-        elif method in LISTS:
-            self.forget(LISTS[method])
+        elif method in LIST_CHANGES:
+            self.forget(LIST_CHANGES[method])
 
     def forget(self, prefix: str = "") -> None:
         self.generation += 1

@@ -11,7 +11,7 @@ import msgspec
 from .._oauth.credentials import AuthError, Credentials
 from .._protocol.envelope import encode
 from .._protocol.errors import INVALID_PARAMS, METHOD_NOT_FOUND, quoted
-from .._protocol.messages import SERVER_INFO_KEY, Json
+from .._protocol.messages import IDEMPOTENCY_KEY, SERVER_INFO_KEY, Json
 from .._upstream.catalogue import objects, pages
 from .._upstream.errors import ConnectError, RemoteError, TimedOut
 from .._upstream.link import FAILURES, MAX_BYTES, log, member
@@ -22,7 +22,7 @@ from .exchange import Exchange
 from .listening import Subscription
 from .outputs import mismatch
 from .results import OutcomeUnknown, PromptResult, ResourceResult, Task, ToolFailed, ToolResult
-from .retries import KEY, Care, Safety, pause, safety_of
+from .retries import Care, Safety, pause, safety_of
 from .targets import Where, is_url, resolve
 from .tracing import span
 
@@ -157,7 +157,7 @@ class Client:
             if not result.get("isError"):
                 return self._validated(name, result)
             keyed = check and ToolResult(result).in_doubt and await self._look_up(name, None, None) is Safety.KEYED
-            return self._checked(result, call.meta[KEY] if keyed else None) if check else ToolResult(result)
+            return self._checked(result, call.meta[IDEMPOTENCY_KEY] if keyed else None) if check else ToolResult(result)
 
     async def start(
         self,
@@ -252,8 +252,8 @@ class Client:
     ) -> tuple[Call, Json]:
         if key == "":
             raise ValueError("The idempotency key is empty. Give one that names this call, or leave it out.")
-        meta = {KEY: os.urandom(16).hex()} | (meta or {}) | ({} if key is None else {KEY: key})
-        care = Care(name, meta[KEY], partial(self._look_up, name, self._listed.get(name)))
+        meta = {IDEMPOTENCY_KEY: os.urandom(16).hex()} | (meta or {}) | ({} if key is None else {IDEMPOTENCY_KEY: key})
+        care = Care(name, meta[IDEMPOTENCY_KEY], partial(self._look_up, name, self._listed.get(name)))
         call = Call(self._exchange, self._retries, timeout or self._timeout, meta, on_progress, care)
         return call, {"name": name, "arguments": _plain(arguments)}
 

@@ -6,9 +6,9 @@ from collections.abc import AsyncIterator
 from typing import Any, Self, cast
 
 from .._protocol.messages import Json
+from .._protocol.methods import ACKNOWLEDGED, LIST_CHANGES, UPDATED
 from .._upstream.errors import ConnectionLost
 from .._upstream.link import FAILURES, member
-from .._upstream.old_listen import ACKNOWLEDGED, LISTS, UPDATED
 from .exchange import Exchange
 from .results import Change
 from .retries import pause
@@ -89,12 +89,12 @@ class Subscription(AsyncIterator[Change]):
             self._unread = dict.fromkeys(self.accepted)
         elif method == UPDATED:
             self._unread[Change("resource", str(params.get("uri")))] = None
-        elif method in LISTS:
-            self._unread[Change(cast(Any, LISTS[method]))] = None
+        elif method in LIST_CHANGES:
+            self._unread[Change(cast(Any, LIST_CHANGES[method]))] = None
         self._news.set()
 
 
 def _changes(notifications: Json) -> list[Change]:
     uris = notifications.get("resourceSubscriptions")
-    lists = [Change(cast(Any, kind)) for kind in LISTS.values() if notifications.get(f"{kind}ListChanged")]
+    lists = [Change(cast(Any, kind)) for kind in LIST_CHANGES.values() if notifications.get(f"{kind}ListChanged")]
     return lists + [Change("resource", str(uri)) for uri in (uris if type(uris) is list else ())]

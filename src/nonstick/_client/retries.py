@@ -12,13 +12,10 @@ from enum import Enum, auto
 
 from .._oauth.credentials import AuthError
 from .._protocol.errors import quoted
-from .._protocol.messages import Json
-from .._upstream.catalogue import RETRY_SAFE_KEY
+from .._protocol.messages import RETRY_SAFE_KEY, Json
 from .._upstream.errors import RemoteError, TransportError
 from .._upstream.link import FAILURES, LONGEST_PAUSE, log, member
 from .results import OutcomeUnknown, ToolResult
-
-KEY = "nonstick/idempotencyKey"
 
 
 class Safety(Enum):

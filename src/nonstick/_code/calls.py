@@ -7,10 +7,10 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
-from .._client.retries import KEY, Safety, safety_of
+from .._client.retries import Safety, safety_of
 from .._protocol.envelope import encode
 from .._protocol.errors import ERROR_KEY, INVALID_PARAMS, ProtocolError, ToolError, error_result
-from .._protocol.messages import CAPABILITIES_KEY, TASKS, Channel, Handler, Json, Request
+from .._protocol.messages import CAPABILITIES_KEY, IDEMPOTENCY_KEY, TASKS, Channel, Handler, Json, Request
 from .._search.view import read_only
 from .._state.answers import Question
 from .._state.digest import digest
@@ -139,7 +139,9 @@ class Calls:
 
     async def _send(self, number: int, tool: Json, params: Json) -> Json:
         operation = self._run.operation
-        request = self._request("tools/call", params, {KEY: digest(operation.id, operation.record.nonce, number)})
+        request = self._request(
+            "tools/call", params, {IDEMPOTENCY_KEY: digest(operation.id, operation.record.nonce, number)}
+        )
         work = self._run.state.spawn(request._channel.serve(self._exchange(request)))
         await asyncio.wait([work], timeout=self._deadline - asyncio.get_running_loop().time())
         if not work.done():
@@ -181,7 +183,7 @@ class Calls:
         outer = self._run.request
         extensions: Json = member(outer.capabilities, "extensions") | {TASKS: {}}
         capabilities = outer.capabilities | {"extensions": extensions}
-        meta = {name: value for name, value in outer.meta.items() if name not in ("progressToken", KEY)}
+        meta = {name: value for name, value in outer.meta.items() if name not in ("progressToken", IDEMPOTENCY_KEY)}
         meta |= extra | {CAPABILITIES_KEY: capabilities}
         channel = Channel(outer._channel.send)
         params = params | {"_meta": meta}

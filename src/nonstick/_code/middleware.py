@@ -10,10 +10,9 @@ from weakref import WeakKeyDictionary
 
 from pydantic import Field
 
-from .._protocol.messages import Handler, Json, Request
+from .._protocol.messages import RETRY_SAFE_KEY, Handler, Json, Request
 from .._search.front import DEFAULT_MODEL, Front, OwnTool, search_tool
 from .._search.view import View
-from .._server.once import RETRY_SAFE
 from .._state.state import State
 from .bounds import Bounds
 from .functions import Function, identifiers
@@ -67,7 +66,7 @@ class CodeMode(Front):
         if importlib.util.find_spec("pydantic_monty") is None:
             raise ImportError("Code mode needs pydantic-monty. Run: pip install 'nonstick[code]'")
         description, hints = _DESCRIPTION.format(self._bounds), {"readOnlyHint": False}
-        run = OwnTool("run_code", description, _run_parameters, annotations=hints, _meta={RETRY_SAFE: True})
+        run = OwnTool("run_code", description, _run_parameters, annotations=hints, _meta={RETRY_SAFE_KEY: True})
         super().__init__([search_tool("Then call them from a script, with run_code."), run], pinned, semantic, model)
         self._names: WeakKeyDictionary[View, _Names] = WeakKeyDictionary()
         self._slots: WeakKeyDictionary[State, asyncio.Semaphore] = WeakKeyDictionary()

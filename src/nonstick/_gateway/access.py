@@ -9,8 +9,7 @@ from .._auth.verifier import scope_set
 from .._protocol.envelope import encode
 from .._protocol.errors import INVALID_REQUEST, ProtocolError, quoted
 from .._protocol.headers import MARK, find_mirrors
-from .._protocol.messages import Json, Request
-from .._server.once import RETRY_SAFE
+from .._protocol.messages import RETRY_SAFE_KEY, Json, Request
 from .._upstream.link import member
 from . import schema
 from .routed import Tool, warn
@@ -58,11 +57,11 @@ def _admitted(policy: schema.Policy, spec: schema.Upstream, listing: Json) -> To
     for rules, known_as in ((spec, name), (policy, public)):
         if not matches(rules.allow, known_as) or matches(rules.deny, known_as) or (rules.read_only and not read_only):
             return None
-    keyed, once = member(listing, "_meta").get(RETRY_SAFE) is True, _once(spec, name, read_only)
+    keyed, once = member(listing, "_meta").get(RETRY_SAFE_KEY) is True, _once(spec, name, read_only)
     # A task of 2025-11-25 is run to its end here, so no client need know of it.
     listing = {key: value for key, value in listing.items() if key != "execution"}
     if once is not None:
-        listing["_meta"] = member(listing, "_meta") | {RETRY_SAFE: True}
+        listing["_meta"] = member(listing, "_meta") | {RETRY_SAFE_KEY: True}
     try:
         mirrors = find_mirrors(listing["inputSchema"]) if MARK.encode() in encode(listing) else ()
     except ValueError:  # only an old or stdio upstream gets this far, and it wants no headers

@@ -11,9 +11,10 @@ from dataclasses import replace
 
 from .._oauth.credentials import AuthError
 from .._protocol.envelope import mapping
-from .._protocol.errors import INTERNAL_ERROR, INVALID_PARAMS, METHOD_NOT_FOUND, ProtocolError
+from .._protocol.errors import INTERNAL_ERROR, INVALID_PARAMS, METHOD_NOT_FOUND, ProtocolError, foreign_state
 from .._protocol.headers import NAMED_BY
 from .._protocol.messages import REVISION, Channel, Json, Request, declares
+from .._protocol.methods import ASKING
 from .._state.digest import canonical, random_id
 from .._state.state import State
 from .._store.base import StoreError
@@ -23,12 +24,11 @@ from .._upstream.link import FAILURES, Extra, Target
 from .._upstream.session import Session
 from . import schema
 from .relay import Job, Moved, Refused, Relay
-from .routed import ASKING, identity
+from .routed import identity
 
 _MARK = "parked."
 _COLLECTED = 60  # how long a result waits for a client that lost it
 _OFFERS: Json = {"elicitation": {"form": {}, "url": {}}, "sampling": {"tools": {}}, "roots": {}}
-_FOREIGN = "The requestState has expired, was altered, or belongs to another call. Call again without it."
 _GONE = (
     "The call that asked this is no longer waiting, so the answer was not delivered. Whatever it did before it "
     "asked still stands. To start it anew, call again without the requestState."
@@ -210,7 +210,7 @@ class Bridge:
             if (await self.open(headers)).revision == REVISION or request.method not in ASKING:
                 return await self.connection(request, headers)
             if request.params.get("requestState"):  # an old server would ignore it, and start the call again
-                raise ProtocolError(INVALID_PARAMS, _FOREIGN)
+                raise foreign_state()
             call = _Call(request)
             inner = replace(request, _channel=Channel(call.forward))
             self._calls[inner] = call

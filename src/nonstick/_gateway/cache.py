@@ -12,20 +12,13 @@ from typing import NamedTuple
 import msgspec
 
 from .._protocol.messages import Json, Request
+from .._protocol.methods import CACHEABLE, ROUND_PARAMS
 from .._state.digest import digest
 from .._state.state import State
 from .._store.base import ABSENT, StoreError, Write
 from .._upstream.link import member
-from .routed import ROUNDS, Forward, Routed, identity
+from .routed import Forward, Routed, identity
 
-_CACHEABLE = {
-    "server/discover",
-    "tools/list",
-    "prompts/list",
-    "resources/list",
-    "resources/templates/list",
-    "resources/read",
-}
 _MOST_BYTES = 64 * 1024 * 1024
 _OVERHEAD = 300
 _LONGEST = 24 * 3600
@@ -77,7 +70,7 @@ class Cache:
         self._changes = state.key("changes", name)
 
     async def __call__(self, request: Routed, call_next: Forward) -> Json:
-        if request.method not in _CACHEABLE or any(name in request.params for name in ROUNDS):
+        if request.method not in CACHEABLE or any(name in request.params for name in ROUND_PARAMS):
             return await call_next(request)
         try:
             generation = await self._generation(request)

@@ -9,10 +9,10 @@ from typing import Any
 from .._protocol.envelope import mapping
 from .._protocol.errors import INVALID_PARAMS, NotFoundError, ProtocolError
 from .._protocol.messages import SUBSCRIPTION_KEY, Channel, Json, Request
-from .._server.subscriptions import LISTS, _strings
+from .._protocol.methods import ACKNOWLEDGED, CHANGES, LIST_KINDS, UPDATED
+from .._server.subscriptions import strings
 from .._state.state import State
 from .._upstream.link import member
-from .._upstream.old_listen import ACKNOWLEDGED, CHANGES, UPDATED
 from .catalogue import DISCOVER
 from .routed import Routed, errand, routed
 from .table import Table, each, first
@@ -120,7 +120,7 @@ async def _welcome(upstream: Upstream, request: Request, gate: asyncio.Event) ->
 
 
 def _kinds(request: Request) -> list[str]:
-    return [kind for kind in LISTS if mapping(request.params, "notifications").get(f"{kind}ListChanged") is True]
+    return [kind for kind in LIST_KINDS if mapping(request.params, "notifications").get(f"{kind}ListChanged") is True]
 
 
 def _changing(request: Request, offered: Json) -> Json:
@@ -135,7 +135,7 @@ async def _plan(table: Table, request: Request) -> tuple[Plan, set[Upstream]]:
     plan: Plan = {(up, None): lists for up, offered in offers.items() if (lists := _changing(request, offered))}
     refusals = []
     for name in (_URIS, "taskIds"):
-        for item in _strings(wanted, name):
+        for item in strings(wanted, name):
             try:
                 place = (
                     (await _holder(table, request, item), None) if name == _URIS else await table.task(request, item)

@@ -2,8 +2,9 @@
 
 from collections.abc import Collection, Iterator
 
-from .._protocol.errors import INVALID_PARAMS, METHOD_NOT_FOUND, ProtocolError, quoted
+from .._protocol.errors import quoted, unknown_cursor, unknown_method
 from .._protocol.messages import Json, Request
+from .._protocol.methods import LIST_KINDS
 from .._transport.service import revisions
 from .._upstream.link import member
 from . import access, schema
@@ -14,7 +15,7 @@ from .upstream import Upstream
 
 _LONGEST_NAME = 64  # the model APIs behind most hosts refuse a whole request over one longer name
 _SHORT_TTL = 5000
-_UNKNOWN_OFFERS: Json = {kind: {"listChanged": True} for kind in ("tools", "prompts", "resources")}
+_UNKNOWN_OFFERS: Json = {kind: {"listChanged": True} for kind in LIST_KINDS}
 
 
 class Merger:
@@ -44,10 +45,10 @@ class Merger:
     async def list(self, request: Request) -> Json:
         cursor = request.params.get("cursor") or "0"
         if not (type(cursor) is str and cursor.isascii() and cursor.isdigit() and len(cursor) < 10):
-            raise ProtocolError(INVALID_PARAMS, "The cursor is not one that this server gave. List again without it.")
+            raise unknown_cursor()
         listings, hints, whole = await self._gather(request)
         if whole and not any(listing.offered for listing in listings.values()):
-            raise ProtocolError(METHOD_NOT_FOUND, f"This server has no method {quoted(request.method)}.")
+            raise unknown_method(request.method)
         items, end = list(self._items(request, listings)), int(cursor) + self._page_size
         more = {"nextCursor": str(end)} if end < len(items) else {}
         return {LISTS[request.method][0]: items[int(cursor) : end], **more, **hints}

@@ -9,6 +9,7 @@ from dataclasses import replace
 from .._protocol.envelope import encode, mapping
 from .._protocol.errors import ERROR_KEY, INTERNAL_ERROR, ProtocolError, ToolError, quoted
 from .._protocol.messages import Json, structured_result, text_result
+from .._protocol.methods import ROUND_PARAMS
 from .._server.once import identify
 from .._state.answers import Question
 from .._state.rounds import execute
@@ -19,7 +20,7 @@ from .._store.base import StoreError
 from .._upstream.errors import RemoteError, TransportError
 from .._upstream.link import member
 from .bridge import needs
-from .routed import ROUNDS, Forward, Routed
+from .routed import Forward, Routed
 
 # JSON-RPC and MCP give these meanings that rule out an effect. Any other error may come after one.
 _BEFORE_ANY_EFFECT = (-32700, -32600, -32601, -32602, -32020, -32021, -32022, -32042)
@@ -89,7 +90,7 @@ class _Attempt:
         return await self.run.ask(Question(method, params, [needs(method, params)], dict, f"{key}@{round}"))
 
     async def _round(self, going_on: Json) -> object:
-        params = {name: value for name, value in self._request.params.items() if name not in ROUNDS}
+        params = {name: value for name, value in self._request.params.items() if name not in ROUND_PARAMS}
         try:
             result = await self._call_next(replace(self._request, params=params | going_on))
         except (TransportError, StoreError) as error:

@@ -12,7 +12,7 @@ from .._oauth.credentials import AuthError
 from .._oauth.exchange import ExchangeRefused, TokenExchange
 from .._oauth.machine import ClientCredentials
 from .._protocol.errors import FORBIDDEN, ProtocolError
-from .._protocol.messages import ANONYMOUS, REVISION, Channel, Json, Request
+from .._protocol.messages import ANONYMOUS, REVISION, Channel, Json, Request, ignore
 from .._protocol.mirroring import mirrored
 from .._state.digest import digest
 from .._state.state import State
@@ -24,7 +24,7 @@ from . import schema, verbatim
 from .bridge import Bridge, Parking
 from .config import blaming
 from .relay import Job, Refused, Relay
-from .routed import Routed, ignore
+from .routed import Routed
 from .schema import words
 from .sessions import Sessions
 

@@ -7,16 +7,13 @@ from functools import lru_cache
 from typing import TYPE_CHECKING
 
 from .._protocol.headers import Mirror
-from .._protocol.messages import Caller, Channel, Json, Request
+from .._protocol.messages import Caller, Channel, Json, Request, ignore
 from .schema import RateLimit
 
 if TYPE_CHECKING:
     from .._transport.exchange import Exchange
 
-# The requests that may ask questions.
-ASKING = ("tools/call", "prompts/get", "resources/read")
 LISTEN = "subscriptions/listen"
-ROUNDS = ("inputResponses", "requestState")
 
 
 @dataclass(frozen=True, slots=True)
@@ -77,7 +74,3 @@ def identity(caller: Caller) -> str:
 def warn(message: str) -> None:
     """Say something about the config once, however many lists show it."""
     logging.getLogger("nonstick").warning("%s", message)
-
-
-async def ignore(message: Json) -> None:
-    pass

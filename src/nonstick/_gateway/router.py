@@ -10,7 +10,8 @@ from .._protocol.errors import (
     NotFoundError,
     ProtocolError,
     missing_capability,
-    quoted,
+    unknown_method,
+    unknown_name,
 )
 from .._protocol.headers import check_mirrors
 from .._protocol.messages import REVISION, TASKS, Handler, Json, Middleware, Request, declares
@@ -23,7 +24,7 @@ from .catalogue import DISCOVER, LISTS
 from .listening import listen
 from .merging import Merger
 from .routed import LISTEN, Routed, Tool, Verbatim, routed
-from .table import Table, each, first, unknown
+from .table import Table, each, first
 from .upstream import Shared, Upstream
 
 _STREAMED = 256 * 1024
@@ -74,7 +75,7 @@ class Router:
     async def _find_tool(self, request: Request, name: str) -> tuple[Upstream, Tool]:
         upstream, tool = await self._table.tool(request, name)
         if access.narrows(request) and not access.view(self._policy, request)(tool):
-            raise unknown("tool", name)
+            raise unknown_name("tool", name)
         return upstream, tool
 
     async def _call_tool(self, request: Request) -> Json:
@@ -162,7 +163,7 @@ class Router:
 
     async def _other(self, request: Request) -> Json:
         """A method of some extension. One that might write goes to no upstream whose tools are restricted."""
-        missing = ProtocolError(METHOD_NOT_FOUND, f"This server has no method {quoted(request.method)}.")
+        missing = unknown_method(request.method)
         if request.method.lower() in map(str.lower, (*_REMOVED, "tools/call")):
             raise missing
         reads = request.method.endswith(("/list", "/get", "/read"))

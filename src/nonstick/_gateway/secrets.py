@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from .._protocol.errors import ERROR_KEY, INVALID_PARAMS, ProtocolError, error_result
-from .._protocol.headers import _decoded
+from .._protocol.headers import header_text
 from .._protocol.messages import Channel, Json
 from .._protocol.mirroring import mirrored
 from . import schema
@@ -48,7 +48,7 @@ class Scanner:
             made = mirrored(request.method, request.params, request.tool.mirrors if request.tool else ())
             sent += [(name, value.encode()) for name, value in made.items()]
         for name, value in sent:
-            if self._clean_text(text := _decoded(name, value)) != text:
+            if self._clean_text(text := header_text(name, value)) != text:
                 message = f"Nothing was done: the {name} header, which proxies log, seems to hold a secret."
                 raise ProtocolError(INVALID_PARAMS, message, {ERROR_KEY: "secret_detected"})
 

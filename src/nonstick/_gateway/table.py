@@ -6,8 +6,16 @@ from typing import TypeVar
 
 import msgspec
 
-from .._protocol.errors import INVALID_PARAMS, METHOD_NOT_FOUND, NotFoundError, ProtocolError, ScopeError, quoted
-from .._protocol.messages import Json, Request, declares
+from .._protocol.errors import (
+    INVALID_PARAMS,
+    METHOD_NOT_FOUND,
+    NotFoundError,
+    ProtocolError,
+    ScopeError,
+    quoted,
+    unknown_name,
+)
+from .._protocol.messages import APPS, Json, Request, declares
 from .._state.state import State
 from .._upstream.link import member
 from .catalogue import Listing
@@ -15,8 +23,6 @@ from .routed import Routed, Tool
 from .upstream import Upstream, task_key
 
 T = TypeVar("T")
-
-_APPS = "io.modelcontextprotocol/ui"
 
 
 async def each(
@@ -70,7 +76,7 @@ class Table:
             upstream, listing, own = await self._find("tools/list", request, name)
             return upstream, listing.tools[own]
         except ProtocolError as error:
-            if error.code != INVALID_PARAMS or not declares(request.capabilities, "extensions", _APPS):
+            if error.code != INVALID_PARAMS or not declares(request.capabilities, "extensions", APPS):
                 raise
             # An app's view knows its server's tools by their own names.
             listings, _ = await each(self.open_to(request), lambda up: up.catalogue.known("tools/list", request))
@@ -110,7 +116,7 @@ class Table:
                 own = name[len(self.prefixes[upstream]) :]
                 if own in (listing.tools if method == "tools/list" else listing.items):
                     return upstream, listing, own
-        raise next(iter(failures.values()), unknown(method.partition("s/")[0], name))
+        raise next(iter(failures.values()), unknown_name(method.partition("s/")[0], name))
 
     async def holders(self, request: Request, uri: str) -> list[Upstream]:
         """The upstream that lists a URI, or else all that might have it, likeliest first."""
@@ -153,7 +159,3 @@ class Table:
 
 def _has_views(listing: Listing) -> bool:
     return any(member(item, "_meta").keys() & {"ui", "ui/resourceUri"} for item in listing.items.values())
-
-
-def unknown(noun: str, name: str) -> ProtocolError:
-    return ProtocolError(INVALID_PARAMS, f"Unknown {noun} {quoted(name)}. List them to see which exist.")

@@ -12,10 +12,10 @@ import msgspec
 from .._auth.verifier import scope_set
 from .._client.tracing import span
 from .._protocol.errors import ERROR_KEY, INTERNAL_ERROR, ProtocolError, ScopeError, error_result, quoted, unavailable
-from .._protocol.headers import _decoded
-from .._protocol.messages import ANONYMOUS, Json, Request
+from .._protocol.headers import header_text
+from .._protocol.messages import ANONYMOUS, IDEMPOTENCY_KEY, Json, Request
 from .._protocol.mirroring import mirrored
-from .._server.once import _KEY, _client_key
+from .._server.once import client_key
 from .._state.digest import digest
 from .._state.state import State
 from .._state.waiting import patiently
@@ -115,7 +115,7 @@ class Upstream:
         route, logged = self.spec.route, [name.lower() for name in self._shared.policy.log_params]
         for header, _ in tool.mirrors:
             if (sent := request.header(header) if request.verbatim else made.get(header)) is not None:
-                name, value = header.lower().removeprefix("mcp-param-"), _decoded(header, sent.encode("latin-1"))
+                name, value = header.lower().removeprefix("mcp-param-"), header_text(header, sent.encode("latin-1"))
                 if name in logged:
                     request._channel.tags[f"mcp.param.{name}"] = value[:100]
                 if route and name == route.param.lower() and value in route.urls:
@@ -127,9 +127,9 @@ class Upstream:
 
     async def _send(self, request: Routed) -> Json:
         if request.tool and not request.verbatim:
-            key = _client_key(request) if request.tool.keyed else None
+            key = client_key(request) if request.tool.keyed else None
             own = digest(identity(request.caller), key) if self._mingles_keys(request.tool, request) else key
-            request = replace(request, meta=request.meta | {_KEY: own}) if key else request
+            request = replace(request, meta=request.meta | {IDEMPOTENCY_KEY: own}) if key else request
         tracing = nullcontext() if request.verbatim else span(request.method, request.params, request.meta)
         try:
             with tracing:

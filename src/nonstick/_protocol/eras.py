@@ -7,11 +7,10 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from .errors import MISSING_CAPABILITY, NotFoundError, ProtocolError
+from .errors import MISSING_CAPABILITY, OLD_NOT_FOUND, NotFoundError, ProtocolError
 from .messages import OLD_REVISIONS, SERVER_INFO_KEY, Json, Prebuilt
 
 _SESSION_LENGTH = 512
-_RESOURCE_NOT_FOUND = -32002
 _NEW_MEMBERS = frozenset({"resultType", "ttlMs", "cacheScope", "_meta"})
 _CAPABILITIES = {"elicitation": ("form", "url"), "sampling": ("context", "tools"), "roots": ()}
 _OWN_PREFIX = "io.modelcontextprotocol/"
@@ -139,5 +138,5 @@ def old_error(error: ProtocolError) -> ProtocolError:
     """These clients read an error's body only under status 200, and act on 401 and 403."""
     if error.status in (401, 403):
         return error
-    code = _RESOURCE_NOT_FOUND if isinstance(error, NotFoundError) else error.code
+    code = OLD_NOT_FOUND if isinstance(error, NotFoundError) else error.code
     return ProtocolError(-32600 if code == MISSING_CAPABILITY else code, error.message, error.data, status=200)

@@ -13,6 +13,7 @@ INTERNAL_ERROR = -32603
 HEADER_MISMATCH = -32020
 MISSING_CAPABILITY = -32021
 UNSUPPORTED_VERSION = -32022
+OLD_NOT_FOUND = -32002  # of a resource, before 2026-07-28
 # Ours, outside the range that JSON-RPC and MCP reserve.
 UNAUTHORIZED = -31401
 FORBIDDEN = -31403
@@ -55,6 +56,27 @@ def error_object(error: ProtocolError) -> Json:
 def unavailable(reason: str, message: str) -> ProtocolError:
     """A refusal made before any effect, which the client may simply try again."""
     return ProtocolError(INTERNAL_ERROR, message, {ERROR_KEY: reason, "retryable": True}, status=503)
+
+
+def internal_error() -> ProtocolError:
+    return ProtocolError(INTERNAL_ERROR, "Internal error. The server's log has the details.")
+
+
+def unknown_method(method: str) -> ProtocolError:
+    return ProtocolError(METHOD_NOT_FOUND, f"This server has no method {quoted(method)}.")
+
+
+def unknown_name(noun: str, name: str) -> ProtocolError:
+    return ProtocolError(INVALID_PARAMS, f"Unknown {noun} {quoted(name)}. List them to see which exist.")
+
+
+def unknown_cursor() -> ProtocolError:
+    return ProtocolError(INVALID_PARAMS, "The cursor is not one that this server gave. List again without it.")
+
+
+def foreign_state() -> ProtocolError:
+    message = "The requestState has expired, was altered, or belongs to another call. Call again without it."
+    return ProtocolError(INVALID_PARAMS, message)
 
 
 def missing_capability(*path: str) -> ProtocolError:

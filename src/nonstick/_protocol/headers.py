@@ -86,7 +86,7 @@ def check_route(headers: Headers, method: str, params: Json, *, required: bool) 
         raise _mismatch("Mcp-Method", sent and sent.decode("latin-1"), method)
     if method in NAMED_BY and type(name := params.get(NAMED_BY[method])) is str:
         sent = headers.get(b"mcp-name")
-        text = None if sent is None else _decoded("Mcp-Name", sent)
+        text = None if sent is None else header_text("Mcp-Name", sent)
         if text != name and (required or sent is not None):
             raise _mismatch("Mcp-Name", text, name)
 
@@ -99,7 +99,7 @@ def check_mirrors(headers: Headers, mirrors: Sequence[Mirror], arguments: Any, *
         sent = headers.get(header.lower().encode())
         if sent is None and (value is None or not required):
             continue
-        if sent is None or not _agrees(_decoded(header, sent), value):
+        if sent is None or not _agrees(header_text(header, sent), value):
             problem = "is missing" if sent is None else "does not match"
             raise ProtocolError(HEADER_MISMATCH, f"The {header} header {problem}: it must repeat {'.'.join(path)}.")
 
@@ -112,7 +112,7 @@ def _agrees(text: str, value: object) -> bool:
     return text == value
 
 
-def _decoded(header: str, value: bytes) -> str:
+def header_text(header: str, value: bytes) -> str:
     if not _VISIBLE.fullmatch(value):
         raise ProtocolError(HEADER_MISMATCH, f"The {header} header is not visible ASCII. Send it as =?base64?...?=.")
     if not (value.startswith(b"=?base64?") and value.endswith(b"?=", 9)):

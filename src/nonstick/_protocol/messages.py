@@ -15,9 +15,13 @@ OLD_REVISIONS = ("2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05")
 VERSION_KEY = "io.modelcontextprotocol/protocolVersion"
 CAPABILITIES_KEY = "io.modelcontextprotocol/clientCapabilities"
 LOG_LEVEL_KEY = "io.modelcontextprotocol/logLevel"
+CLIENT_INFO_KEY = "io.modelcontextprotocol/clientInfo"
 SERVER_INFO_KEY = "io.modelcontextprotocol/serverInfo"
 SUBSCRIPTION_KEY = "io.modelcontextprotocol/subscriptionId"
+IDEMPOTENCY_KEY = "nonstick/idempotencyKey"
+RETRY_SAFE_KEY = "nonstick/retrySafe"
 TASKS = "io.modelcontextprotocol/tasks"
+APPS = "io.modelcontextprotocol/ui"
 
 LOG_LEVELS = ("debug", "info", "notice", "warning", "error", "critical", "alert", "emergency")
 
@@ -39,6 +43,10 @@ class Caller:
 
 
 ANONYMOUS = Caller("anonymous")
+
+
+async def ignore(message: Json) -> None:
+    """A `Send` for a request whose notifications nobody hears."""
 
 
 class Channel:

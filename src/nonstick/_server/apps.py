@@ -7,7 +7,6 @@ import re
 
 from .._protocol.messages import Json
 
-EXTENSION = "io.modelcontextprotocol/ui"
 SCHEME = "ui://"
 MIME_TYPE = "text/html;profile=mcp-app"
 

@@ -5,7 +5,7 @@ import bisect
 from collections.abc import Callable, Iterator
 from typing import Generic, TypeVar
 
-from .._protocol.errors import INVALID_PARAMS, ProtocolError, quoted
+from .._protocol.errors import unknown_cursor, unknown_name
 from .._protocol.messages import Caller, Json, Prebuilt
 from .entries import Entry
 
@@ -46,7 +46,7 @@ class Shelf(Generic[E]):
         """What is hidden from a caller is unknown to them."""
         entry = self.entries.get(key)
         if entry is None or (entry.visible is not None and not entry.shown_to(caller)):
-            raise ProtocolError(INVALID_PARAMS, f"Unknown {self._noun} {quoted(key)}. List them to see which exist.")
+            raise unknown_name(self._noun, key)
         if entry.scopes:
             entry.authorize(caller)
         return entry
@@ -79,4 +79,4 @@ def _after(cursor: object) -> str:
             return raw.removeprefix(_CURSOR).decode()
     except ValueError:
         pass
-    raise ProtocolError(INVALID_PARAMS, "The cursor is not one that this server gave. List again without it.")
+    raise unknown_cursor()

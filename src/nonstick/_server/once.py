@@ -3,15 +3,12 @@
 from collections.abc import Sequence
 
 from .._protocol.errors import INVALID_PARAMS, ProtocolError
-from .._protocol.messages import Json, Request
+from .._protocol.messages import IDEMPOTENCY_KEY, Json, Request
 from .._state.digest import canonical, digest, preview
 from .._state.operation import Identity
 from .._state.owners import owner_of
 from .._state.state import State
 
-RETRY_SAFE = "nonstick/retrySafe"
-
-_KEY = "nonstick/idempotencyKey"
 _KEY_LENGTH = 255
 _WITHOUT_KEY = 300
 
@@ -19,7 +16,7 @@ _WITHOUT_KEY = 300
 def identify(state: State, request: Request, tool: str, owner: str, names: Sequence[str], values: Json) -> Identity:
     """By the named arguments; without names, by the client's key; without that, by all the arguments."""
     arguments = canonical(values)
-    key = None if names else _client_key(request)
+    key = None if names else client_key(request)
     basis = ("named", [arguments.get(name) for name in names]) if names else ("key", key) if key else ("all", arguments)
     keyless = not names and not key
     return Identity(
@@ -31,8 +28,8 @@ def identify(state: State, request: Request, tool: str, owner: str, names: Seque
     )
 
 
-def _client_key(request: Request) -> str | None:
-    given = (request.meta.get(_KEY), request.params.get("idempotencyKey"), request.header("idempotency-key"))
+def client_key(request: Request) -> str | None:
+    given = (request.meta.get(IDEMPOTENCY_KEY), request.params.get("idempotencyKey"), request.header("idempotency-key"))
     key = next((each for each in given if each is not None), None)
     if key is not None and not (isinstance(key, str) and 0 < len(key) <= _KEY_LENGTH):
         raise ProtocolError(INVALID_PARAMS, f"An idempotency key must be a string of 1 to {_KEY_LENGTH} characters.")

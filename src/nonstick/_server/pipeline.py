@@ -4,7 +4,7 @@ import asyncio
 import logging
 from collections.abc import Sequence
 
-from .._protocol.errors import INTERNAL_ERROR, INVALID_PARAMS, ProtocolError, ToolError
+from .._protocol.errors import INVALID_PARAMS, ProtocolError, ToolError, internal_error
 from .._protocol.messages import SERVER_INFO_KEY, Handler, Json, Middleware, Prebuilt, Request
 from .._state.state import State
 from .._store.base import StoreError
@@ -63,7 +63,7 @@ def _failed(request: Request, error: Exception) -> Json:
     if isinstance(error, ToolError):
         raise ProtocolError(INVALID_PARAMS, str(error)) from None
     log.error("A request failed.", exc_info=error)
-    raise ProtocolError(INTERNAL_ERROR, "Internal error. The server's log has the details.") from None
+    raise internal_error() from None
 
 
 async def _thaw(request: Request, call_next: Handler) -> Json:

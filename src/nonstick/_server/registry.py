@@ -4,7 +4,7 @@ from collections.abc import Callable
 from datetime import timedelta
 from typing import Any
 
-from .._protocol.messages import TASKS, Json, Middleware
+from .._protocol.messages import APPS, TASKS, Json, Middleware
 from .._state.handles import Kind
 from . import apps
 from .catalogue import Shelf
@@ -58,7 +58,7 @@ class Registry:
         may_detach = any(tool.task or tool.signature.context for tool in self.tools.entries.values())
         extensions: Json = {TASKS: {}} if may_detach else {}
         if any(tool.view for tool in self.tools.entries.values()):
-            extensions[apps.EXTENSION] = {"mimeTypes": [apps.MIME_TYPE]}
+            extensions[APPS] = {"mimeTypes": [apps.MIME_TYPE]}
         offers = {
             "tools": (self.tools.entries, changes),
             "prompts": (self.prompts.entries, changes),

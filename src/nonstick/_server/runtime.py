@@ -7,9 +7,10 @@ from functools import partial
 from typing import Any
 
 from .._protocol.envelope import mapping, string
-from .._protocol.errors import INVALID_PARAMS, METHOD_NOT_FOUND, NotFoundError, ProtocolError, quoted
+from .._protocol.errors import INVALID_PARAMS, NotFoundError, ProtocolError, unknown_method
 from .._protocol.headers import Mirror
 from .._protocol.messages import Caller, Handler, Json, Request
+from .._protocol.methods import LIST_KINDS
 from .._state import tasks
 from .._state.state import Settings, State
 from .._state.worker import Worker
@@ -20,7 +21,7 @@ from .entries import Surroundings
 from .pipeline import pipeline, stamp
 from .registry import Registry
 from .resources import Resource
-from .subscriptions import LISTS, listen
+from .subscriptions import listen
 
 
 @asynccontextmanager
@@ -134,7 +135,7 @@ class _Runtime:
 
     async def _listen(self, request: Request) -> Json:
         offered = self._registry.capabilities() if self._registry.changing_lists else {}
-        return await listen(self._state, request, self.call, [kind for kind in LISTS if kind in offered])
+        return await listen(self._state, request, self.call, [kind for kind in LIST_KINDS if kind in offered])
 
     async def _task(self, act: Any, request: Request) -> Json:
         result: Json = await act(self._state, request)
@@ -144,4 +145,4 @@ class _Runtime:
 
 
 async def _unknown(request: Request) -> Json:
-    raise ProtocolError(METHOD_NOT_FOUND, f"This server has no method {quoted(request.method)}.")
+    raise unknown_method(request.method)

@@ -11,6 +11,7 @@ from .._auth.verifier import Auth
 from .._limits import Limits, seconds
 from .._protocol.errors import UNAUTHORIZED, ProtocolError
 from .._protocol.messages import ANONYMOUS, Caller, Handler, Middleware
+from .._protocol.methods import LIST_KINDS
 from .._state.handles import Kind
 from .._state.owners import check_rule
 from .._state.state import State
@@ -26,7 +27,7 @@ from .registry import Registry
 from .resources import CacheScope, Resource, ResourceOptions
 from .runtime import running
 from .settings import listed, reading_settings, serves_old_clients, setting, state_settings
-from .subscriptions import LISTS, list_topic
+from .subscriptions import list_topic
 from .tools import Tool, ToolOptions
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -155,8 +156,8 @@ class Server:
 
     async def list_changed(self, kind: Literal["tools", "prompts", "resources"]) -> None:
         """Tell listeners on every replica to fetch a list again."""
-        if kind not in LISTS or not self._registry.changing_lists:
-            raise ValueError(f"list_changed takes one of {LISTS}, on a Server(..., changing_lists=True).")
+        if kind not in LIST_KINDS or not self._registry.changing_lists:
+            raise ValueError(f"list_changed takes one of {LIST_KINDS}, on a Server(..., changing_lists=True).")
         await self._publish(list_topic(kind))
 
     async def _publish(self, topic: str) -> None:

@@ -8,13 +8,12 @@ from dataclasses import replace
 
 from .._protocol.envelope import mapping
 from .._protocol.errors import INVALID_PARAMS, ProtocolError
-from .._protocol.messages import SUBSCRIPTION_KEY, Channel, Handler, Json, Request
+from .._protocol.messages import SUBSCRIPTION_KEY, Channel, Handler, Json, Request, ignore
+from .._protocol.methods import ACKNOWLEDGED, UPDATED
 from .._state import tasks
 from .._state.state import State
 from .._store.base import StoreError
 from .context import resource_topic
-
-LISTS = ("tools", "prompts", "resources")
 
 _MOST = 1000
 
@@ -32,7 +31,7 @@ async def listen(state: State, request: Request, call: Handler, changing: Collec
     agreed |= {name: values for name, values in (("resourceSubscriptions", uris), ("taskIds", ids)) if values}
     notices: dict[str, tuple[str, Json]] = {
         **{list_topic(kind): (f"notifications/{kind}/list_changed", {}) for kind in lists},
-        **{resource_topic(uri): ("notifications/resources/updated", {"uri": uri}) for uri in uris},
+        **{resource_topic(uri): (UPDATED, {"uri": uri}) for uri in uris},
         **{tasks.topic(id): ("notifications/tasks", {"taskId": id}) for id in ids},
     }
     mark = {"_meta": {SUBSCRIPTION_KEY: request.id}}
@@ -45,12 +44,12 @@ async def listen(state: State, request: Request, call: Handler, changing: Collec
         await request.notify(method, params | mark)
 
     if not notices:
-        await tell("notifications/subscriptions/acknowledged", {"notifications": agreed})
+        await tell(ACKNOWLEDGED, {"notifications": agreed})
         return mark
     expires = request.caller.expires_at
     with await state.events.subscribe(notices, request._channel.since) as feed, suppress(TimeoutError, StoreError):
         async with asyncio.timeout(expires and expires - time.time()):
-            await tell("notifications/subscriptions/acknowledged", {"notifications": agreed})
+            await tell(ACKNOWLEDGED, {"notifications": agreed})
             for id in ids:  # it may have moved on since the client last looked
                 await tell(*notices[tasks.topic(id)])
             while event := await feed.next():
@@ -61,15 +60,15 @@ async def listen(state: State, request: Request, call: Handler, changing: Collec
 async def _permitted(state: State, request: Request, call: Handler, wanted: Json) -> tuple[list[str], list[str]]:
     """The resources and tasks that the caller may follow. If that is none of those asked for, the reason why."""
     uris, ids, refusals = [], [], []
-    for uri in _strings(wanted, "resourceSubscriptions"):
+    for uri in strings(wanted, "resourceSubscriptions"):
         try:
-            read = await call(replace(request, method="resources/read", params={"uri": uri}, _channel=Channel(_ignore)))
+            read = await call(replace(request, method="resources/read", params={"uri": uri}, _channel=Channel(ignore)))
             if read.get("resultType") == "input_required":
                 raise ProtocolError(INVALID_PARAMS, "A resource that asks a question when read cannot be followed.")
             uris.append(uri)
         except ProtocolError as error:
             refusals.append(error)
-    for id in _strings(wanted, "taskIds"):
+    for id in strings(wanted, "taskIds"):
         try:
             ids.append((await tasks.owned(state, request, id)).id)
         except ProtocolError as error:
@@ -80,12 +79,8 @@ async def _permitted(state: State, request: Request, call: Handler, wanted: Json
     return uris, ids
 
 
-def _strings(wanted: Json, name: str) -> list[str]:
+def strings(wanted: Json, name: str) -> list[str]:
     values = wanted.get(name) or []
     if type(values) is not list or len(values) > _MOST or not all(type(value) is str for value in values):
         raise ProtocolError(INVALID_PARAMS, f'"{name}" must be a list of at most {_MOST} strings.')
     return list(dict.fromkeys(values))
-
-
-async def _ignore(message: Json) -> None:
-    pass

@@ -8,7 +8,7 @@ from typing import Any, Literal, get_args, get_origin
 
 from .._protocol.envelope import mapping
 from .._protocol.errors import ERROR_KEY, INTERNAL_ERROR, ProtocolError, ToolError, error_result, missing_capability
-from .._protocol.messages import TASKS, Json, Request, declares
+from .._protocol.messages import RETRY_SAFE_KEY, TASKS, Json, Request, declares
 from .._state.codec import components
 from .._state.handles import Handle, Kind
 from .._state.owners import check_rule, narrowest
@@ -19,7 +19,7 @@ from .._store.base import StoreError
 from .apps import tool_view
 from .content import ToolOutput, wire
 from .entries import MISLEADING, Entry, Options, Surroundings, unexpected
-from .once import RETRY_SAFE, identify
+from .once import identify
 
 _HINTS = {
     "read_only": "readOnlyHint",
@@ -72,7 +72,7 @@ class Tool(Entry):
         self._listing["annotations"] = wire(options.get("annotations", {})) | hints
         self.view = tool_view(self._listing["_meta"]) if "meta" in options else None
         if self.once:
-            self._listing["_meta"][RETRY_SAFE] = True
+            self._listing["_meta"][RETRY_SAFE_KEY] = True
 
     def listing(self) -> Json:
         output = {"outputSchema": self._output.schema} if self._output.schema else {}

@@ -7,7 +7,7 @@ from operator import itemgetter
 from pathlib import Path
 
 from .._protocol.envelope import string
-from .._protocol.errors import INVALID_PARAMS, METHOD_NOT_FOUND, NotFoundError, ProtocolError
+from .._protocol.errors import METHOD_NOT_FOUND, NotFoundError, ProtocolError, unknown_cursor
 from .._protocol.messages import Handler, Json, Prebuilt, Request
 from .._server.pipeline import Builtin
 from .._server.settings import SettingError
@@ -87,7 +87,7 @@ async def _list(request: Request, call_next: Handler, member: str, items: list[J
 def _page(member: str, items: list[Json], cursor: object) -> Json:
     """A cursor holds the last URI, so it is good on any replica, and after a deployment that adds files."""
     if cursor and not (isinstance(cursor, str) and cursor.startswith(_OURS)):
-        raise ProtocolError(INVALID_PARAMS, "The cursor is not one that this server gave. List again without it.")
+        raise unknown_cursor()
     start = bisect.bisect_right(items, str(cursor or "").removeprefix(_OURS), key=_uri)
     listed = items[start : start + _PAGE]
     further = {"nextCursor": _OURS + _uri(listed[-1])} if start + _PAGE < len(items) else {}

@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 
 from .._protocol.envelope import mapping
-from .._protocol.errors import INVALID_PARAMS, ProtocolError, ToolError, unavailable
+from .._protocol.errors import ProtocolError, ToolError, foreign_state, unavailable
 from .._protocol.messages import Json
 from .._store.base import ABSENT, Store, StoreError, StoreFullError, Write
 from . import tasks
@@ -120,8 +120,7 @@ async def _read_ticket(run: Run) -> bool:
 
 async def _load(valid: bool, needs: Sequence[Need]) -> None:
     if not valid:
-        message = "The requestState has expired, was altered, or belongs to another call. Call again without it."
-        raise ProtocolError(INVALID_PARAMS, message)
+        raise foreign_state()
     for need in needs:
         await need()
 

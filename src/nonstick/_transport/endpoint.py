@@ -5,7 +5,7 @@ from typing import Any
 
 from .._protocol import envelope
 from .._protocol.eras import BATCHES, old_error
-from .._protocol.errors import INTERNAL_ERROR, INVALID_REQUEST, ProtocolError
+from .._protocol.errors import INVALID_REQUEST, ProtocolError, internal_error
 from .._protocol.headers import check_mirrors, check_route, check_version
 from .._protocol.messages import OLD_REVISIONS, REVISION, VERSION_KEY, Json, Request, RequestId
 from .._store.base import StoreError
@@ -58,7 +58,7 @@ def public_error(service: Service, error: Exception) -> ProtocolError:
     if isinstance(error, StoreError):
         return service.state.outage(error)
     log.error("A request failed.", exc_info=error)
-    return ProtocolError(INTERNAL_ERROR, "Internal error. The server's log has the details.")
+    return internal_error()
 
 
 def _request(service: Service, peer: Peer, id: RequestId, method: str, params: Json, meta: Json) -> Request:

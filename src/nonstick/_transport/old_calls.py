@@ -18,7 +18,7 @@ from .._protocol.errors import (
     error_result,
     quoted,
 )
-from .._protocol.messages import LOG_LEVEL_KEY, LOG_LEVELS, Caller, Channel, Json, Request
+from .._protocol.messages import LOG_LEVEL_KEY, LOG_LEVELS, Caller, Channel, Json, Request, ignore
 from .._state import relay
 from .._state.state import State
 from .._state.waiting import Backoff
@@ -165,9 +165,6 @@ async def _set_level(service: Service, peer: Peer, request: Request) -> Json:
 async def _subscribe(service: Service, peer: Peer, request: Request) -> Json:
     if len(uri := string(request.params, "uri")) > _URI_LENGTH:
         raise ProtocolError(INVALID_PARAMS, f"A subscription's URI may have {_URI_LENGTH} characters.")
-
-    async def ignore(message: Json) -> None:
-        pass
 
     def add(chosen: relay.Preferences) -> None:
         chosen.uris = sorted({*chosen.uris, uri})

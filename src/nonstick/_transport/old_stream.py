@@ -7,13 +7,12 @@ from dataclasses import replace
 
 from .._protocol.errors import INVALID_REQUEST, ProtocolError
 from .._protocol.messages import SUBSCRIPTION_KEY, Channel, Json, Request
+from .._protocol.methods import ACKNOWLEDGED, LIST_KINDS, UPDATED
 from .._state import relay
 from .._state.digest import random_id
 from .._state.events import Feed
 from . import old_calls
 from .service import Peer, Service
-
-_LISTS = ("tools", "prompts", "resources")
 
 
 async def serve(service: Service, peer: Peer, *, subscribed: bool = True) -> None:
@@ -24,7 +23,7 @@ async def serve(service: Service, peer: Peer, *, subscribed: bool = True) -> Non
     revision, declared = old_calls.session(peer)
     request = Request("subscriptions/listen", {}, 0, {}, declared, revision, peer.caller, peer.headers, peer)
     offered = (await old_calls.discover(service, request))["capabilities"]
-    lists = [kind for kind in _LISTS if offered.get(kind, {}).get("listChanged")]
+    lists = [kind for kind in LIST_KINDS if offered.get(kind, {}).get("listChanged")]
     if not lists and not (subscribed and offered.get("resources", {}).get("subscribe")):
         raise ProtocolError(INVALID_REQUEST, "This server has nothing to stream. Use POST.", status=405)
     expires = peer.caller.expires_at
@@ -70,7 +69,7 @@ class _Stream:
         for kind in self._lists:
             await self._request.notify(f"notifications/{kind}/list_changed", {})
         for uri in uris:
-            await self._request.notify("notifications/resources/updated", {"uri": uri})
+            await self._request.notify(UPDATED, {"uri": uri})
 
     def _follow(self, wanted: set[str | None], since: int, feed: Feed) -> None:
         for uri in self._listens.keys() - wanted:
@@ -91,7 +90,7 @@ class _Stream:
         feed.end()
 
     async def _forward(self, message: Json) -> None:
-        if message["method"] != "notifications/subscriptions/acknowledged":
+        if message["method"] != ACKNOWLEDGED:
             params = dict(message["params"])
             if meta := {name: value for name, value in params.pop("_meta", {}).items() if name != SUBSCRIPTION_KEY}:
                 params["_meta"] = meta

@@ -9,8 +9,6 @@ from .._protocol.messages import Json
 from .errors import InvalidReply
 from .link import MAX_BYTES, log, member
 
-RETRY_SAFE_KEY = "nonstick/retrySafe"
-
 _PAGES = 10_000
 
 

@@ -4,7 +4,7 @@ import asyncio
 from contextlib import suppress
 
 from .._protocol.errors import HEADER_MISMATCH, MISSING_CAPABILITY, UNSUPPORTED_VERSION
-from .._protocol.messages import OLD_REVISIONS, REVISION, Json
+from .._protocol.messages import OLD_REVISIONS, REVISION, ignore
 from .errors import ConnectError, ConnectionLost, InvalidReply, RemoteError, StatusError, TransportError
 from .link import FAILURES, Extra, Link, Target
 from .old import OldSession
@@ -29,7 +29,7 @@ class Handshake:
 
     async def open(self, headers: Extra) -> Session:
         known, self._known = self._known, self._pinned
-        self._link = await self._target.link(_ignore, self._limit)
+        self._link = await self._target.link(ignore, self._limit)
         try:
             session = await self._negotiate(known, headers)
         except BaseException:
@@ -119,7 +119,7 @@ class Handshake:
             # Some children die of a method that they do not know, at once or just after their reply.
             if self._link.http or self._pinned:
                 raise
-            await self._replace(await self._target.link(_ignore, self._limit))
+            await self._replace(await self._target.link(ignore, self._limit))
         except StatusError as error:
             if error.status not in (400, 404, 405):
                 raise
@@ -142,7 +142,3 @@ class Handshake:
 async def _ping(session: Session) -> None:
     with suppress(*FAILURES):
         await session.ask("ping", {}, {})
-
-
-async def _ignore(message: Json) -> None:
-    pass

@@ -5,7 +5,7 @@ from contextlib import AbstractAsyncContextManager, AsyncExitStack
 from typing import Protocol
 
 from .._protocol.envelope import declared_capabilities, decode, encode, encode_error, encode_result, parts
-from .._protocol.errors import INTERNAL_ERROR, ProtocolError
+from .._protocol.errors import ProtocolError, internal_error
 from .._protocol.messages import REVISION, Caller, Channel, Handler, Json, Request, RequestId
 from .errors import Unauthorized
 from .link import Extra, Link, Receive, SharedLink, log
@@ -75,7 +75,7 @@ class _Direct(SharedLink):
             reply = encode_error(request.id, error)
         except Exception:
             log.exception("%s could not answer %s", self.name, request.method)
-            reply = encode_error(request.id, ProtocolError(INTERNAL_ERROR, "Internal error. See the server's log."))
+            reply = encode_error(request.id, internal_error())
         finally:
             del self._channels[request.id]
         self.deliver(request.id, decode(reply) if len(reply) <= self.limit else self.too_large())

@@ -3,9 +3,18 @@
 import asyncio
 from contextlib import suppress
 
-from .._protocol.errors import INTERNAL_ERROR, INVALID_PARAMS, METHOD_NOT_FOUND, ProtocolError, error_object, quoted
+from .._protocol.errors import (
+    INTERNAL_ERROR,
+    INVALID_PARAMS,
+    METHOD_NOT_FOUND,
+    OLD_NOT_FOUND,
+    ProtocolError,
+    error_object,
+    quoted,
+)
 from .._protocol.messages import (
     CAPABILITIES_KEY,
+    CLIENT_INFO_KEY,
     LOG_LEVEL_KEY,
     LOG_LEVELS,
     OLD_REVISIONS,
@@ -16,16 +25,15 @@ from .._protocol.messages import (
     RequestId,
     declares,
 )
+from .._protocol.methods import CHANGES, ROUND_PARAMS
 from .catalogue import objects
 from .errors import InvalidReply, RemoteError
 from .link import ASKING, FAILURES, Extra, Link, log, member
-from .old_listen import CHANGES, Listeners
-from .session import INFO_KEY, Owner, Session
+from .old_listen import Listeners
+from .session import Owner, Session
 
 _QUESTIONS = {"elicitation/create": "elicitation", "sampling/createMessage": "sampling", "roots/list": "roots"}
-_NEW_META = (VERSION_KEY, CAPABILITIES_KEY, INFO_KEY, LOG_LEVEL_KEY)
-_NEW_PARAMS = ("inputResponses", "requestState")
-_RESOURCE_NOT_FOUND = -32002
+_NEW_META = (VERSION_KEY, CAPABILITIES_KEY, CLIENT_INFO_KEY, LOG_LEVEL_KEY)
 _VISIT_REQUIRED = -32042
 _VISITS = 3
 _OPEN_QUESTIONS = 100
@@ -83,7 +91,7 @@ class OldSession(Session):
             for task, cause in self._questions.values():
                 if cause is request:
                     task.cancel()
-            if isinstance(error, RemoteError) and error.code == _RESOURCE_NOT_FOUND and "uri" in request.params:
+            if isinstance(error, RemoteError) and error.code == OLD_NOT_FOUND and "uri" in request.params:
                 error.code = INVALID_PARAMS
             raise
         finally:
@@ -104,7 +112,7 @@ class OldSession(Session):
         return await self._forward(request, headers)
 
     async def _forward(self, request: Request, headers: Extra) -> Json:
-        params = {name: value for name, value in request.params.items() if name not in _NEW_PARAMS}
+        params = {name: value for name, value in request.params.items() if name not in ROUND_PARAMS}
         if request.method != "tools/call" or not declares(self._offers, "tasks", "requests", "tools", "call"):
             return await self.ask(request.method, params, headers, request)
         if not self.catalogue.listed:

@@ -7,14 +7,10 @@ from functools import partial
 
 from .._protocol.errors import ProtocolError
 from .._protocol.messages import SUBSCRIPTION_KEY, Json, Request
+from .._protocol.methods import ACKNOWLEDGED, LIST_CHANGES, LIST_KINDS, UPDATED
 from .errors import ConnectionLost
 from .link import Extra, member
 from .session import Session
-
-ACKNOWLEDGED = "notifications/subscriptions/acknowledged"
-UPDATED = "notifications/resources/updated"
-LISTS = {f"notifications/{kind}/list_changed": kind for kind in ("tools", "prompts", "resources")}
-CHANGES = {UPDATED, *LISTS}
 
 _BACKLOG = 10_000
 
@@ -58,7 +54,7 @@ class Listeners:
             uris = accepted.get("resourceSubscriptions", ())
             # An update may name a part of the resource that was subscribed to.
             covered = any(uri == each or uri.startswith(each.rstrip("/") + "/") for each in uris)
-            if covered if method == UPDATED else f"{LISTS[method]}ListChanged" in accepted:
+            if covered if method == UPDATED else f"{LIST_CHANGES[method]}ListChanged" in accepted:
                 if inbox.qsize() >= _BACKLOG:
                     del self._inboxes[inbox]
                 inbox.put_nowait((method, params) if inbox in self._inboxes else None)
@@ -69,7 +65,7 @@ class Listeners:
 
     async def _accept(self, wanted: Json, accepted: Json, headers: Extra) -> None:
         offers = member(self._session.discovery, "capabilities")
-        for kind in LISTS.values():
+        for kind in LIST_KINDS:
             if wanted.get(f"{kind}ListChanged") and member(offers, kind).get("listChanged"):
                 accepted[f"{kind}ListChanged"] = True
         # Asked even if it was not offered: mcp 1.x never advertises `subscribe`.

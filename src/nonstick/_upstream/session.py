@@ -5,17 +5,20 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from .._protocol.errors import HEADER_MISMATCH, ProtocolError
-from .._protocol.messages import CAPABILITIES_KEY, LOG_LEVEL_KEY, REVISION, SUBSCRIPTION_KEY, VERSION_KEY, Json, Request
+from .._protocol.messages import (
+    CAPABILITIES_KEY,
+    CLIENT_INFO_KEY,
+    LOG_LEVEL_KEY,
+    REVISION,
+    SUBSCRIPTION_KEY,
+    VERSION_KEY,
+    Json,
+    Request,
+)
+from .._protocol.methods import CACHEABLE
 from .._protocol.mirroring import mirrored
 from .catalogue import Catalogue, pages
 from .link import Extra, Link, log, member
-
-INFO_KEY = "io.modelcontextprotocol/clientInfo"
-
-_CACHEABLE = {
-    *("server/discover", "tools/list", "prompts/list"),
-    *("resources/list", "resources/templates/list", "resources/read"),
-}
 
 # The method and params of an old server's question, and the request that led to it if that can be told.
 Answer = Callable[[str, Json, Request | None], Awaitable[Json]]
@@ -47,7 +50,7 @@ class Session:
         result.setdefault("resultType", "complete")
         if request.method == "tools/list":
             result["tools"] = self.catalogue.learn(result, mirroring=self.link.http and self.revision == REVISION)
-        if request.method in _CACHEABLE and result["resultType"] == "complete":
+        if request.method in CACHEABLE and result["resultType"] == "complete":
             ttl = result.get("ttlMs")
             result["ttlMs"] = max(0, int(ttl)) if isinstance(ttl, int | float) else 0
             result["cacheScope"] = "public" if result.get("cacheScope") == "public" else "private"
@@ -70,7 +73,7 @@ class Session:
 
     def _meta(self, request: Request | None) -> Json:
         capabilities = request.capabilities if request else self.owner.capabilities
-        own = {VERSION_KEY: REVISION, CAPABILITIES_KEY: capabilities, INFO_KEY: self.owner.info}
+        own = {VERSION_KEY: REVISION, CAPABILITIES_KEY: capabilities, CLIENT_INFO_KEY: self.owner.info}
         return request.meta | own if request else own
 
     async def _call(self, request: Request, headers: Extra) -> Json:
