@@ -7,6 +7,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from types import SimpleNamespace
+from typing import NamedTuple
 
 import aiohttp
 
@@ -64,10 +65,18 @@ def tool(name, *mirrored, **members):
 READ_ONLY = {"annotations": {"readOnlyHint": True}}
 
 
+class Raw(NamedTuple):
+    """A whole HTTP response. `$id` in its body stands for the request's id."""
+
+    status: int
+    body: str
+    content_type: str = "application/json"
+
+
 class Recorder:
     """A 2026-07-28 server that checks nothing. A tool answers with its `text` argument, or else with `label`.
 
-    `results` maps a method or a tool to its result, or to a function of the params. None cuts the connection.
+    `results` maps a method or a tool to its result, a `Raw`, or a function of the params. None cuts the connection.
     """
 
     def __init__(self, *tools, label="done", capabilities=None):
@@ -83,11 +92,13 @@ class Recorder:
                 recorder.begun.append(length := int(self.headers["Content-Length"]))
                 body = self.rfile.read(length)
                 if (outcome := recorder._answer(self.headers, body)) is not None:
+                    if not isinstance(outcome, Raw):
+                        outcome = Raw(200 if "result" in outcome else 400, json.dumps(outcome, indent=1))
                     with suppress(OSError):
-                        self.send_response(200 if "result" in outcome else 400)
-                        self.send_header("Content-Type", "application/json")
+                        self.send_response(outcome.status)
+                        self.send_header("Content-Type", outcome.content_type)
                         self.end_headers()
-                        self.wfile.write(json.dumps(outcome, indent=1).encode())
+                        self.wfile.write(outcome.body.encode())
 
             def log_message(self, *_):
                 pass
@@ -117,6 +128,8 @@ class Recorder:
         elif (result := self.results.get(method)) is None:
             return reply | {"error": {"code": -32601, "message": "No such method."}}
         result = result(params) if callable(result) else result
+        if isinstance(result, Raw):
+            return result._replace(body=result.body.replace("$id", json.dumps(message["id"])))
         if result and "error" in result:
             return reply | result
         return result and reply | {"result": {"resultType": "complete"} | result}

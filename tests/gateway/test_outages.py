@@ -8,7 +8,7 @@ import threading
 
 import pytest
 
-from tests.gateway.cluster import READ_ONLY, Recorder, cluster, gateway, names, old_child, tool
+from tests.gateway.cluster import READ_ONLY, Raw, Recorder, cluster, gateway, names, old_child, tool
 from tests.harness.old_wire import initialized
 from tests.harness.processes import free_port
 from tests.harness.wire import Wire, messages
@@ -116,6 +116,48 @@ async def test_doubt_is_not_forgotten_in_a_failover_or_an_operation(lossy):
     for name in ("once_put", "guarded_add") * 2:
         assert (await wire.call(name)).result["_meta"]["nonstick/error"] == "outcome_unknown"
     assert (len(lossy.cutting.calls("put")) - before, len(lossy.doubting.calls("add"))) == (1, 2)
+
+
+def failure(status, code, id):
+    return Raw(status, f'{{"jsonrpc": "2.0", "id": {id}, "error": {{"code": {code}, "message": "No."}}}}')
+
+
+@pytest.fixture(scope="module")
+def proxied(tmp_path_factory):
+    """`held` and `once` are reached through whichever replica was asked first."""
+    with Recorder(tool("add"), tool("get", **READ_ONLY)) as upstream:
+        url = {"url": upstream.url}
+        servers = {"up": url, "held": url | {"shared": False}, "once": url | {"shared": False, "once": True}}
+        with cluster(tmp_path_factory.mktemp("proxied"), {"mcpServers": servers}) as site:
+            site.upstream = upstream
+            yield site
+
+
+@pytest.mark.parametrize("reply", [failure(504, -32000, "$id"), failure(500, -32600, "null")], ids=["504", "500"])
+@pytest.mark.parametrize(("path", "prefix"), [("", "up_"), ("/up", ""), ("", "held_"), ("", "once_")])
+async def test_an_error_that_is_no_verdict_on_the_call_is_doubt(proxied, reply, path, prefix):
+    proxied.upstream.results |= {"add": reply, "get": reply}
+    for replica in proxied.replicas:
+        wire = Wire(replica.url + path)
+        assert (await wire.call(f"{prefix}get")).error["message"] == "No."
+        lost = await wire.call(f"{prefix}add", {"text": f"{replica.port} {reply.status}"})
+        assert lost.result["_meta"]["nonstick/error"] == "outcome_unknown"
+
+
+async def test_a_throttled_call_leaves_no_doubt_on_either_replica(proxied):
+    for replica in proxied.replicas:
+        wire, arguments = Wire(replica.url), {"text": replica.url}
+        proxied.upstream.results["add"] = failure(429, -32000, "$id")
+        assert (await wire.call("once_add", arguments)).status == 503
+        del proxied.upstream.results["add"]
+        assert (await wire.call("once_add", arguments)).text == replica.url
+
+
+@pytest.mark.parametrize(("path", "name"), [("", "up_add"), ("/up", "add")])
+async def test_an_event_that_is_not_json_rpc_does_not_cost_the_reply(proxied, path, name):
+    reply = '{"jsonrpc": "2.0", "id": $id, "result": {"content": [{"type": "text", "text": "done"}]}}'
+    proxied.upstream.results["add"] = Raw(200, f"data: ping\n\ndata: {{}}\n\ndata: {reply}\n\n", "text/event-stream")
+    assert (await Wire(proxied.url + path).call(name)).text == "done"
 
 
 async def test_an_upstream_that_writes_null_for_what_it_leaves_out(tmp_path):

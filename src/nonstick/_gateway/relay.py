@@ -209,6 +209,9 @@ class Relay:
         )
         try:
             outcome: Json = {"result": await self._serve(letter.job, request)}
+        except RemoteError as error:
+            outcome = {"error": error_object(error), "in_doubt": error._in_doubt}
+            outcome |= {"retryable": error.retryable, "retry_after": error.retry_after}
         except ProtocolError as error:
             outcome = {"error": error_object(error)}
         except TransportError as error:
@@ -223,7 +226,10 @@ def _outcome(message: Json, name: str) -> Json:
     if "result" in message:
         return dict(message["result"])
     if "error" in message:
-        raise RemoteError(name, message["error"])
+        retryable, retry_after = message.get("retryable", False), message.get("retry_after")
+        error = RemoteError(name, message["error"], throttled=retryable, retry_after=retry_after)
+        error._in_doubt |= message.get("in_doubt", False)
+        raise error
     kind = ConnectionLost if message.get("sent", True) else ConnectError
     kind = {"Moved": Moved, "Refused": Refused}.get(message.get("failure", ""), kind)
     raise kind(name, message.get("cause", "the gateway replica that held it failed."))

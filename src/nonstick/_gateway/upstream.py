@@ -20,7 +20,7 @@ from .._state.digest import digest
 from .._state.state import State
 from .._state.waiting import patiently
 from .._store.base import ABSENT, StoreError, Write
-from .._upstream.errors import RemoteError, TimedOut, TransportError
+from .._upstream.errors import ConnectionLost, RemoteError, TimedOut, TransportError
 from . import access, schema
 from .cache import Cache, Memory
 from .catalogue import Catalogue
@@ -137,6 +137,15 @@ class Upstream:
                     result = await self.pool(request)
         except TimeoutError:
             raise TimedOut(self.name, f"it did not answer within {self.spec.timeout:g} s.") from None
+        except RemoteError as error:
+            # Doubt that only the HTTP response showed would reach the client as the upstream's verdict.
+            if (
+                error._in_doubt
+                and not only_reads(request)
+                and not (type(error.data) is dict and ERROR_KEY in error.data)
+            ):
+                raise ConnectionLost(self.name, f"it answered {quoted(error.message)}.") from None
+            raise
         if result.get("resultType") == "task" and type(result.get("taskId")) is str:
             await self._remember(request, result)
         for name in ("_meta", "isError"):  # other members, such as a task's ttlMs, may rightly be null

@@ -15,11 +15,11 @@ from .._oauth.credentials import AuthError
 from .._protocol.errors import INVALID_REQUEST, ProtocolError
 from .._protocol.messages import CAPABILITIES_KEY, REVISION, VERSION_KEY, Json, RequestId
 from .._protocol.sse import Parser
-from .._upstream.errors import ConnectError, ConnectionLost, InvalidReply, RemoteError
+from .._upstream.errors import ConnectError, ConnectionLost, InvalidReply
 from .._upstream.http import HttpLink
-from .._upstream.link import is_error, parse
+from .._upstream.link import is_error, parse, reply_id
 from .._upstream.session import Session
-from .._upstream.web import JSON_OR_EVENTS, retry_after
+from .._upstream.web import JSON_OR_EVENTS
 from .relay import Refused
 from .routed import Routed, Verbatim
 
@@ -92,30 +92,32 @@ async def forward(session: Session, request: Routed, credentials: dict[str, str]
     if not isinstance(call.body, bytes):
         headers["Content-Length"] = sent[b"content-length"].decode()
     try:
-        response = await link._web.open("POST", link._address.url, headers | _FIXED | credentials, call.body)
+        response = await link.web.open("POST", link.address.url, headers | _FIXED | credentials, call.body)
     except AuthError as error:
         raise Refused.of(link.name, error) from None
     if response.headers.get("Content-Type", "").startswith("text/event-stream"):
         return await _follow(link, response, request, call)
-    body = await link._web.read(response)
+    body = await link.web.read(response)
     return _conclude(link, response, request, call, body, _skimmed(body))
 
 
 async def _follow(link: HttpLink, response: ClientResponse, request: Routed, call: Verbatim) -> Json:
     try:
-        async with aclosing(link._web.events(response, Parser(link.limit))) as events:
+        async with aclosing(link.web.events(response, Parser(link.limit))) as events:
             async for name, data in events:
-                if name == "message" and (message := _skimmed(data)).method is None:
+                if name != "message":
+                    continue
+                if (message := _skimmed(data)).method is None and (message.result is not None or _is_reply(data)):
                     result = _conclude(link, response, request, call, data, message)
                     break
-                if name == "message" and call.exchange.can_stream and message.id is None:
+                if message.method is not None and message.id is None and call.exchange.can_stream:
                     await call.exchange.write(data.replace(b"\n", b" "))
             else:
                 raise ConnectionLost(link.name, "the stream ended before the reply.")
     except BaseException:
         response.release()
         raise
-    link._release_soon(response)
+    link.release_soon(response)
     return result
 
 
@@ -124,6 +126,11 @@ def _skimmed(data: bytes) -> _Reply:
         return _skim_reply(data)
     except (ValueError, RecursionError):
         return _Reply()
+
+
+def _is_reply(data: bytes) -> bool:
+    message = parse(data)
+    return "method" not in message if message else reply_id(data) is not None
 
 
 def _conclude(
@@ -141,11 +148,9 @@ def _conclude(
         }
     message = parse(body) or {}
     if is_error(message):
-        raise RemoteError(
-            link.name, message["error"], throttled=response.status == 429, retry_after=retry_after(response)
-        )
+        raise link.web.remote_error(response, message)
     if response.status >= 400:
-        raise link._web.refusal(response, body)
+        raise link.web.refusal(response, body)
     if type(message.get("result")) is not dict:
         raise InvalidReply(link.name, "the reply is not a JSON-RPC response.")
     return dict(message["result"])  # it was not quite JSON, and has been repaired

@@ -10,10 +10,10 @@ from .._protocol.envelope import encode
 from .._protocol.errors import INVALID_REQUEST, METHOD_NOT_FOUND, quoted
 from .._protocol.messages import Json
 from .._protocol.sse import Parser
-from .errors import ConnectionLost, Forgotten, InvalidReply, RemoteError, StatusError, TransportError
+from .errors import ConnectionLost, Forgotten, InvalidReply, StatusError, TransportError
 from .http_sse import SseLink
 from .link import FAILURES, LONGEST_PAUSE, Extra, Link, Receive, is_error, parse, reply_id
-from .web import EVENTS, JSON_OR_EVENTS, Address, Web, retry_after
+from .web import EVENTS, JSON_OR_EVENTS, Address, Web
 
 _RESUMPTIONS = 3
 
@@ -29,8 +29,8 @@ class HttpLink(Link):
     def __init__(self, address: Address, unrelated: Receive, limit: int) -> None:
         super().__init__(address.name, unrelated, limit)
         self.session: str | None = None
-        self._address = address
-        self._web = Web(address, self)
+        self.address = address
+        self.web = Web(address, self)
         # Those of the latest request, for the requests that the link makes by itself.
         self._extra: Extra = {}
         self._watching: asyncio.Future[bool] | None = None
@@ -46,7 +46,7 @@ class HttpLink(Link):
             if self.old_revision:
                 self.cancel(message, headers)
             raise
-        reply = parse(body := await self._web.read(response))
+        reply = parse(body := await self.web.read(response))
         if reply is None and reply_id(body) is not None:
             raise self.unreadable()
         if reply is None or not _answers(reply, message["id"]):
@@ -66,7 +66,7 @@ class HttpLink(Link):
         return not self._watching.done() or self._watching.result()
 
     async def older(self, headers: Extra) -> Link:
-        return await SseLink.open(self._address, self.unrelated, self.limit, headers)
+        return await SseLink.open(self.address, self.unrelated, self.limit, headers)
 
     async def close(self) -> None:
         forgotten = self.ended.is_set()
@@ -75,9 +75,9 @@ class HttpLink(Link):
             if self.session and not forgotten:
                 with suppress(*FAILURES, TimeoutError):
                     async with asyncio.timeout(2):
-                        (await self._web.open("DELETE", self._address.url, self._headers({}, self._extra))).release()
+                        (await self.web.open("DELETE", self.address.url, self._headers({}, self._extra))).release()
         finally:
-            await self._web.close()
+            await self.web.close()
 
     def _headers(self, standard: Extra, extra: Extra) -> Extra:
         headers = {**extra, **standard}
@@ -90,13 +90,13 @@ class HttpLink(Link):
 
     async def _post(self, message: Json, headers: Extra) -> ClientResponse:
         sent = self._headers(JSON_OR_EVENTS, headers)
-        response = await self._web.open("POST", self._address.url, sent, encode(message))
+        response = await self.web.open("POST", self.address.url, sent, encode(message))
         if response.status >= 400:
             raise await self._failure(response, message.get("id"))
         return response
 
     async def _failure(self, response: ClientResponse, id: object) -> Exception:
-        body, status = await self._web.read(response), response.status
+        body, status = await self.web.read(response), response.status
         reply = parse(body) or {}
         code = reply["error"]["code"] if is_error(reply) else None
         # The specification says 404, but servers built from the SDKs' examples say 400 and some words.
@@ -106,13 +106,10 @@ class HttpLink(Link):
         if (status == 404 and self.session and code != METHOD_NOT_FOUND) or (
             unknown and any(words in body.lower() for words in (b"session", b"protocol version"))
         ):
-            return self._web.refusal(response, body, Forgotten)
+            return self.web.refusal(response, body, Forgotten)
         if code is None or (status >= 500 and reply.get("id") not in (id, None)):
-            return self._web.refusal(response, body)
-        error = RemoteError(self.name, reply["error"], throttled=status == 429, retry_after=retry_after(response))
-        # A proxy's timeout, and an error that names no request, are no verdict on what the request did.
-        error._in_doubt |= not error.retryable and (status == 504 or (status >= 500 and reply.get("id") is None))
-        return error
+            return self.web.refusal(response, body)
+        return self.web.remote_error(response, reply)
 
     async def _follow(self, response: ClientResponse, id: object, receive: Receive, headers: Extra) -> Json:
         parser = Parser(self.limit)
@@ -124,7 +121,7 @@ class HttpLink(Link):
     async def _read(self, response: ClientResponse, parser: Parser, id: object, receive: Receive) -> Json | None:
         reply = None
         try:
-            async with aclosing(self._web.events(response, parser)) as events:
+            async with aclosing(self.web.events(response, parser)) as events:
                 async for event in events:
                     message = parse(event.data) if event.name == "message" else None
                     if message and "method" in message:
@@ -139,9 +136,9 @@ class HttpLink(Link):
             if reply is None or response.content.is_eof():
                 response.release()
             else:
-                self._release_soon(response)
+                self.release_soon(response)
 
-    def _release_soon(self, response: ClientResponse) -> None:
+    def release_soon(self, response: ClientResponse) -> None:
         """The stream's last bytes trail the reply, and a connection released before them cannot be used again."""
         response.content.on_eof(asyncio.get_running_loop().call_later(1, response.release).cancel)
 
@@ -158,11 +155,11 @@ class HttpLink(Link):
 
     async def _get(self, parser: Parser, headers: Extra) -> ClientResponse:
         resume = {"Last-Event-ID": parser.last_id} if parser.last_id and parser.last_id.isprintable() else {}
-        response = await self._web.open("GET", self._address.url, self._headers(EVENTS | resume, headers))
+        response = await self.web.open("GET", self.address.url, self._headers(EVENTS | resume, headers))
         if response.status == 200 and response.content_type == "text/event-stream":
             return response
         failure = await self._failure(response, None)
-        raise failure if isinstance(failure, StatusError) else self._web.refusal(response, b"")
+        raise failure if isinstance(failure, StatusError) else self.web.refusal(response, b"")
 
     async def _watch(self, offered: asyncio.Future[bool], interrupted: Callable[[], None]) -> None:
         parser, failures = Parser(self.limit), 0

@@ -15,8 +15,9 @@ from yarl import URL
 
 from .._oauth.credentials import Credentials
 from .._protocol.errors import quoted
+from .._protocol.messages import Json
 from .._protocol.sse import Event, EventTooLarge, Parser
-from .errors import ConnectError, ConnectionLost, InvalidReply, StatusError, Unauthorized
+from .errors import ConnectError, ConnectionLost, InvalidReply, RemoteError, StatusError, Unauthorized
 from .link import Extra, Link, member, parse
 
 Body = bytes | AsyncIterator[bytes] | None
@@ -138,7 +139,14 @@ class Web:
     def refusal(self, response: ClientResponse, body: bytes, kind: type[StatusError] = StatusError) -> StatusError:
         advice = " Check the path; MCP is often served at /mcp." if response.status in (404, 405) else ""
         cause = f"it answered HTTP {response.status}.{explanation(body) or advice}"
-        return kind(self._name, cause, response.status, retry_after(response))
+        return kind(self._name, cause, response.status, _retry_after(response))
+
+    def remote_error(self, response: ClientResponse, reply: Json) -> RemoteError:
+        status = response.status
+        error = RemoteError(self._name, reply["error"], throttled=status == 429, retry_after=_retry_after(response))
+        # A proxy's timeout, and an error that names no request, are no verdict on what the request did.
+        error._in_doubt |= not error.retryable and (status == 504 or (status >= 500 and reply.get("id") is None))
+        return error
 
     async def _send(self, method: str, url: URL, headers: CIMultiDict[str], body: Body) -> ClientResponse:
         if self._session.closed:
@@ -188,7 +196,7 @@ def explanation(body: bytes) -> str:
     return f" It said: {str(text)[:300]!r}" if text else ""
 
 
-def retry_after(response: ClientResponse) -> float | None:
+def _retry_after(response: ClientResponse) -> float | None:
     value = response.headers.get("Retry-After", "")
     try:
         return float(value) if value.isdigit() else max(0, parsedate_to_datetime(value).timestamp() - time.time())
