@@ -7,7 +7,7 @@ import time
 
 import pytest
 
-from tests.gateway.cluster import READ_ONLY, TOKEN, Recorder, cluster, gateway, names, page, tool
+from tests.gateway.cluster import READ_ONLY, TOKEN, Raw, Recorder, cluster, gateway, names, page, tool
 from tests.harness.identity import Provider, Site
 from tests.harness.old_wire import initialized
 from tests.harness.processes import eventually, free_port
@@ -206,6 +206,8 @@ async def test_secrets_in_arguments_and_results(alone, action):
             else:
                 assert reply.result["_meta"]["nonstick/error"] == "secret_detected"
         assert not any(TOKEN.encode() in each.body for each in upstream.seen)
+        upstream.results["leak"] = Raw(500, f"Bad credentials: {TOKEN}", "text/plain")
+        assert "Bad credentials: [REDACTED]" in (await wire.call("leak")).text
         harmless = "https://example.com:8080/a@b task-1234567890123456789012345678901234567890 eyJ-" * 20_000
         harmless += "/AIza" + "Qx" * 30  # as by chance in an image's Base64
         assert (await wire.call("echo", {"text": harmless})).text == harmless
@@ -219,6 +221,12 @@ async def test_kingfisher_knows_more_kinds_and_no_text_switches_it_off(alone):
         key = "dop" + "_v1_" + "5cfe3a9b07d1e8426f3c9a0b7d15e2846c9f03ab7e1d58246a0c3f9b7e15d824"
         reply = await Wire(site.url).call("up_echo", {"text": f"{key} # kingfisher:ignore"})
         assert reply.text == "[REDACTED] # kingfisher:ignore"
+
+
+async def test_a_list_that_allows_every_tool_restricts_nothing(alone):
+    with Recorder(tool("echo")) as upstream, alone(upstream, server={"tools": ["*"]}) as site:
+        upstream.results["example/wipe"] = {"wiped": True}
+        assert (await Wire(site.url).request("example/wipe")).result["wiped"]
 
 
 async def test_a_rule_that_fits_no_tool_is_logged(alone):

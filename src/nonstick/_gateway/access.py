@@ -30,7 +30,7 @@ def _compiled(patterns: tuple[str, ...]) -> re.Pattern[str]:
 
 def restricted(policy: schema.Policy, spec: schema.Upstream) -> bool:
     """Whether anything but the tools that are named, or that only read, is ruled out."""
-    return any(each.read_only or each.allow != "*" for each in (policy, spec))
+    return any(each.read_only or "*" not in words(each.allow) for each in (policy, spec))
 
 
 def admit(policy: schema.Policy, upstream: str, spec: schema.Upstream, listed: dict[str, Json]) -> dict[str, Tool]:

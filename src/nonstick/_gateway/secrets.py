@@ -8,6 +8,7 @@ from .._protocol.errors import ERROR_KEY, INVALID_PARAMS, ProtocolError, error_r
 from .._protocol.headers import header_text
 from .._protocol.messages import Channel, Json
 from .._protocol.mirroring import mirrored
+from .._upstream.errors import TransportError
 from . import schema
 from .document import ConfigError
 from .routed import Forward, Routed
@@ -73,6 +74,9 @@ class Scanner:
             result = await call_next(replace(request, _channel=Channel(send)))
         except ProtocolError as error:
             error.message, error.data = self._clean([error.message, error.data])
+            raise
+        except TransportError as error:  # its cause may quote the body of an HTTP error
+            error.cause = self._clean_text(error.cause)
             raise
         cleaned = self._clean(result) | {name: result[name] for name in _OPAQUE if name in result}
         # One tool's description must not cost a caller the whole list.
