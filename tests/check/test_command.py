@@ -4,6 +4,7 @@ import asyncio
 import json
 import os
 import signal
+import subprocess
 import sys
 import tomllib
 from html.parser import HTMLParser
@@ -78,6 +79,12 @@ async def test_a_mistake_exits_2_without_a_traceback():
     status, out, errors = await check("--start", "exit 1 # {port}")
     assert (status, out) == (2, "")
     assert errors.startswith("nonstick: Replica A exited with status 1")
+
+
+def test_it_runs_without_sighup_as_on_windows():
+    program = "import signal; del signal.SIGHUP; from nonstick._cli.main import main; raise SystemExit(main())"
+    ran = subprocess.run([sys.executable, "-c", program, "check"], capture_output=True, text=True, timeout=PATIENCE)
+    assert (ran.returncode, ran.stderr[:21]) == (2, "nonstick: Give either")
 
 
 async def test_the_starter_runs_once_its_blanks_are_filled(pair, monkeypatch):

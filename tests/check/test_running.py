@@ -109,6 +109,12 @@ async def test_effects_can_be_counted_by_a_tool(pair):
     assert "2 effects" in (await pair.check("lost-reply", workflow=workflow))["lost-reply"].evidence[0]
 
 
+async def test_a_server_of_the_old_era_is_asked_for_the_count_in_its_own_way(pair):
+    await pair.start("old-only")
+    workflow = pair.workflow("command = ", 'tool = "charges"\npath = "text.charges"\n# ')
+    assert (await pair.check("workflow", workflow=workflow))["workflow"].status == "passed"
+
+
 async def test_a_log_that_nobody_writes_is_no_pass(pair):
     await pair.start()
     (pair.folder / "idle.log").touch()

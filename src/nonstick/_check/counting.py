@@ -6,7 +6,7 @@ import subprocess
 from contextlib import closing
 from pathlib import Path
 
-from .clients import Message, owner
+from .clients import Message, newest
 from .picking import pick
 from .scene import NotRun, Scene
 from .workflow import fill
@@ -51,6 +51,7 @@ async def _ask(scene: Scene) -> object:
     how, unseen = scene.workflow.count, Scene(scene.deployment)
     message = Message("tools/call", {"name": how.tool, "arguments": fill(how.arguments, scene.deployment.env)})
     async with unseen.cleanup:
-        if not (counted := await owner(unseen).send(scene.b, message)).ok:
+        client = await newest(unseen, scene.b)
+        if not (counted := await client.send(scene.b, message)).ok:
             raise NotRun(f"The effects could not be counted: {how.tool} gave {counted.said}.", _FIX)
     return pick(counted, how.path)

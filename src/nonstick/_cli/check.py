@@ -45,7 +45,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     # Leaving by an exception is what stops the replicas that were started.
-    for number in (signal.SIGTERM, signal.SIGHUP):
+    for number in (signal.SIGTERM, getattr(signal, "SIGHUP", signal.SIGTERM)):
         signal.signal(number, lambda received, _: sys.exit(128 + received))
     if not all(":" in header for header in arguments.header):
         raise CommandError("Write a header as --header 'Name: value'.")
