@@ -77,7 +77,7 @@ def test_damaged_toml(folder, data):
     document=st.dictionaries(st.text(), values(["//", "/*", "*/", '"', "\\", ",]", ",}"]), min_size=1, max_size=3),
     remark=st.sampled_from(["", ' // a "b', " /* a\n'b */", " /**/ //"]),
     newline=st.sampled_from(["\n", "\r\n"]),
-    encoding=st.sampled_from(["utf-8", "utf-8-sig", "utf-16"]),
+    encoding=st.sampled_from(["utf-8", "utf-8-sig"]),
 )
 def test_comments_commas_and_encodings_change_nothing(folder, document, remark, newline, encoding):
     text = json.dumps(document, indent=1, ensure_ascii=False).removesuffix("\n}") + ",\n}"

@@ -41,7 +41,6 @@ deny = ["delete"]
 SAVED = {
     "clean.json": CLEAN.encode(),
     "notepad.json": CLEAN.replace("\n", "\r\n").encode("utf-8-sig"),
-    "powershell.json": CLEAN.encode("utf-16"),
     "mcp.jsonc": VS_CODE.encode(),
     "settings.json": b'{"editor.tabSize": 2, "mcp":\n%b}' % VS_CODE.encode(),
     "gateway.toml": TOML.encode(),
@@ -111,6 +110,12 @@ def test_a_mistake_names_the_file_the_key_and_the_fix(tmp_path, capsys, text, sa
     error = capsys.readouterr().err
     assert error.startswith(f"nonstick: {path}: ")
     assert said in error
+
+
+def test_a_file_in_another_encoding_is_to_be_saved_as_utf_8(tmp_path, capsys):
+    (path := tmp_path / "mcp.json").write_text(server(), "utf-16")
+    assert main(["gateway", str(path), "--port", "0"]) == 2
+    assert "Save it as UTF-8" in capsys.readouterr().err
 
 
 def test_a_token_is_not_shown_in_an_error(tmp_path, capsys):

@@ -126,10 +126,8 @@ def read_text(path: Path) -> str:
             text = file.read(_FILE_BYTES + 1)
     except OSError as error:
         raise CheckError(f"Cannot read {path}: {error.strerror}.") from None
-    except UnicodeError:
-        text = "\0"
-    if "\0" in text:
-        raise CheckError(f"{path} is not UTF-8 text. Save it as UTF-8.")
+    except UnicodeDecodeError:
+        raise CheckError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
     if len(text) > _FILE_BYTES:
         raise CheckError(f"{path} is over 1 MiB. Is it the right file?")
     return text
