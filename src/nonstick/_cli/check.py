@@ -13,6 +13,7 @@ from .._check.setting import Setting, deployed
 from .._check.starter import starter
 from ..check import CheckError, Report, Result, as_html, as_json, as_junit, run_checks
 from .main import CommandError
+from .values import header
 
 _FORMATS = {"html": as_html, "json": as_json, "junit": as_junit}
 _COLOURS = {"passed": "32", "failed": "1;31", "known": "31", "warned": "33", "not run": "2"}
@@ -47,9 +48,7 @@ def run(arguments: argparse.Namespace) -> int:
     # Leaving by an exception is what stops the replicas that were started.
     for number in (signal.SIGTERM, getattr(signal, "SIGHUP", signal.SIGTERM)):
         signal.signal(number, lambda received, _: sys.exit(128 + received))
-    if not all(":" in header for header in arguments.header):
-        raise CommandError("Write a header as --header 'Name: value'.")
-    headers = {name.strip(): value.strip() for name, _, value in (each.partition(":") for each in arguments.header)}
+    headers = dict(map(header, arguments.header))
     files = {name: file for name in _FORMATS if (file := getattr(arguments, name))}
     printer = _Printer(quiet_stdout="-" in files.values())
     try:

@@ -16,7 +16,7 @@ from ..client import AuthError, Client, Credentials, OAuth, OutcomeUnknown, Tran
 from .asking import Asker
 from .main import CommandError
 from .terminal import note, plain, print_json
-from .values import pairs
+from .values import header, pairs
 
 REFUSED, UNREACHABLE, UNAUTHORIZED, UNKNOWN = 1, 3, 4, 5
 
@@ -57,7 +57,7 @@ def add_values(parser: argparse.ArgumentParser) -> None:
 
 def connected(arguments: argparse.Namespace, work: Work) -> int:
     """Run `work` with the client that the flags describe."""
-    headers = dict(map(_header, arguments.header))
+    headers = dict(map(header, arguments.header))
     auth: str | Credentials | None = None
     if is_url(arguments.target) and "authorization" not in map(str.lower, headers):
         auth = os.environ.get("NONSTICK_TOKEN") or OAuth(save=True, browser=None)
@@ -107,13 +107,6 @@ def run_client(target: str, work: Work, *, json: bool = False, **options: Any) -
         # The reader, such as `head`, has seen enough.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 0
-
-
-def _header(text: str) -> tuple[str, str]:
-    name, colon, value = text.partition(":")
-    if not colon:
-        raise CommandError("A header needs a colon. Write --header 'Name: value'.")
-    return name.strip(), value.strip()
 
 
 def _seconds(text: str) -> float:

@@ -39,6 +39,13 @@ def pairs(words: Sequence[str]) -> dict[str, list[str]]:
     return found
 
 
+def header(text: str) -> tuple[str, str]:
+    name, colon, value = text.partition(":")
+    if not colon:
+        raise CommandError("A header needs a colon. Write --header 'Name: value'.")
+    return name.strip(), value.strip()
+
+
 def single(name: str, texts: Sequence[str]) -> str:
     if len(texts) > 1:
         raise CommandError(f"{quoted(name)} is given more than once, and is not a list.")

@@ -19,7 +19,7 @@ NAMED_BY = {
     "tasks/cancel": "taskId",
 }
 
-_TOKEN = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
+HEADER_NAME = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
 _VISIBLE = re.compile(rb"[\t\x20-\x7e]*")
 _NUMBER = re.compile(r"-?[0-9]{1,40}(\.[0-9]{1,40})?")
 _SAFE_INTEGER = 2**53 - 1
@@ -45,7 +45,7 @@ def find_mirrors(schema: Json, *, own: bool = False) -> tuple[Mirror, ...]:
         if not path:
             raise ValueError(f"header {name!r} is inside a list, union or reference; mark a plain parameter or field")
         where = ".".join(path)
-        if not isinstance(name, str) or not _TOKEN.fullmatch(name):
+        if not isinstance(name, str) or not HEADER_NAME.fullmatch(name):
             raise ValueError(f"{name!r} on {where} is not an HTTP header name; use letters, digits and hyphens")
         if own and (marked.get("format") == "password" or marked.get("writeOnly")):
             raise ValueError(f"{where} is a secret, and proxies log headers; take the header mark off it")

@@ -4,15 +4,15 @@ import asyncio
 import time
 from collections.abc import Collection
 from contextlib import suppress
-from dataclasses import replace
 
 from .._protocol.envelope import mapping
 from .._protocol.errors import INVALID_PARAMS, ProtocolError
-from .._protocol.messages import SUBSCRIPTION_KEY, Channel, Handler, Json, Request, ignore
+from .._protocol.messages import SUBSCRIPTION_KEY, Handler, Json, Request
 from .._protocol.methods import ACKNOWLEDGED, UPDATED
 from .._state import tasks
 from .._state.state import State
 from .._store.base import StoreError
+from .._transport.service import check_followable
 from .context import resource_topic
 
 _MOST = 1000
@@ -62,9 +62,7 @@ async def _permitted(state: State, request: Request, call: Handler, wanted: Json
     uris, ids, refusals = [], [], []
     for uri in strings(wanted, "resourceSubscriptions"):
         try:
-            read = await call(replace(request, method="resources/read", params={"uri": uri}, _channel=Channel(ignore)))
-            if read.get("resultType") == "input_required":
-                raise ProtocolError(INVALID_PARAMS, "A resource that asks a question when read cannot be followed.")
+            await check_followable(call, request, uri)
             uris.append(uri)
         except ProtocolError as error:
             refusals.append(error)

@@ -18,12 +18,12 @@ from .._protocol.errors import (
     error_result,
     quoted,
 )
-from .._protocol.messages import LOG_LEVEL_KEY, LOG_LEVELS, Caller, Channel, Json, Request, ignore
+from .._protocol.messages import LOG_LEVEL_KEY, LOG_LEVELS, Caller, Json, Request
 from .._state import relay
 from .._state.state import State
 from .._state.waiting import Backoff
 from .._store.base import StoreError
-from .service import Peer, Service
+from .service import Peer, Service, check_followable
 
 _SAME_QUESTION = 5
 _SUBSCRIPTIONS = 100
@@ -171,9 +171,7 @@ async def _subscribe(service: Service, peer: Peer, request: Request) -> Json:
         if len(chosen.uris) > _SUBSCRIPTIONS:
             raise ProtocolError(INVALID_PARAMS, f"A client may have {_SUBSCRIPTIONS} subscriptions. End one first.")
 
-    read = await service.call(replace(request, method="resources/read", params={"uri": uri}, _channel=Channel(ignore)))
-    if read.get("resultType") == "input_required":
-        raise ProtocolError(INVALID_PARAMS, "A resource that asks a question when read cannot be followed.")
+    await check_followable(service.call, request, uri)
     return await _prefer(service, peer, add)
 
 

@@ -2,13 +2,13 @@
 
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from .._protocol.envelope import encode
-from .._protocol.errors import ProtocolError, unavailable
+from .._protocol.errors import INVALID_PARAMS, ProtocolError, unavailable
 from .._protocol.headers import Mirror
-from .._protocol.messages import OLD_REVISIONS, REVISION, Caller, Channel, Handler, Headers, Json
+from .._protocol.messages import OLD_REVISIONS, REVISION, Caller, Channel, Handler, Headers, Json, Request, ignore
 from .._state.state import State
 
 
@@ -18,6 +18,13 @@ def revisions(old_clients: bool) -> tuple[str, ...]:
 
 def overloaded() -> ProtocolError:
     return unavailable("overloaded", "This replica is at capacity, and did nothing. Try again shortly.")
+
+
+async def check_followable(call: Handler, request: Request, uri: str) -> None:
+    """A caller may follow a resource only if reading it succeeds."""
+    read = await call(replace(request, method="resources/read", params={"uri": uri}, _channel=Channel(ignore)))
+    if read.get("resultType") == "input_required":
+        raise ProtocolError(INVALID_PARAMS, "A resource that asks a question when read cannot be followed.")
 
 
 @dataclass(eq=False)

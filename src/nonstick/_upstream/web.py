@@ -1,7 +1,6 @@
 """HTTP itself: credentials, redirects, bounded bodies, and which failures happen before a request leaves."""
 
 import os
-import re
 import time
 import urllib.request
 import weakref
@@ -15,6 +14,7 @@ from yarl import URL
 
 from .._oauth.credentials import Credentials
 from .._protocol.errors import quoted
+from .._protocol.headers import HEADER_NAME
 from .._protocol.messages import Json
 from .._protocol.sse import Event, EventTooLarge, Parser
 from .errors import ConnectError, ConnectionLost, InvalidReply, RemoteError, StatusError, Unauthorized
@@ -30,7 +30,6 @@ _REDIRECTS = 3
 # Under the five seconds of uvicorn and Node.js: a call written just as the server hangs up has an unknown outcome.
 _KEEP_ALIVE = 4
 _BROKEN = (aiohttp.ClientError, OSError)
-_HEADER_NAME = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
 
 
 class Address:
@@ -55,7 +54,7 @@ class Address:
         if isinstance(auth, str):
             self.headers["Authorization"] = f"Bearer {auth.strip()}"
         for header, value in self.headers.items():
-            if not _HEADER_NAME.fullmatch(header):
+            if not HEADER_NAME.fullmatch(header):
                 raise ValueError("A header's name is not valid. Use letters, digits and hyphens.")
             if not value.replace("\t", " ").isprintable():
                 raise ValueError(f"The value of the {header} header has a line break or control character in it.")
