@@ -144,7 +144,7 @@ class Upstream:
                 and not only_reads(request)
                 and not (type(error.data) is dict and ERROR_KEY in error.data)
             ):
-                raise ConnectionLost(self.name, f"it answered {quoted(error.message)}.") from None
+                raise ConnectionLost(self.name, f"it answered {error.message!r}.") from None
             raise
         if result.get("resultType") == "task" and type(result.get("taskId")) is str:
             await self._remember(request, result)
