@@ -1,6 +1,7 @@
 """python -m soak: Markdown on stdout, progress and evidence on stderr. The exit status is 1 after a violation."""
 
 import argparse
+import logging
 import signal
 import sys
 from collections import Counter
@@ -33,6 +34,7 @@ def main():
     except pytest.skip.Exception:
         parser.error("HAProxy is not installed: apt-get install haproxy")
 
+    logging.getLogger("nonstick").setLevel(logging.ERROR)  # the clients would warn of every cut
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the servers are stopped too
     outcomes = [soak(store, options.checkouts, options.seed, once=not options.without_once) for store in stores]
     columns = []

@@ -144,3 +144,22 @@ async def test_a_graceful_shutdown_lets_begun_steps_finish_and_hands_tasks_over(
             assert (await pay(b, "cut")).text == charged_by(a)
             assert text(await polled(Wire(b.url, capabilities=TASKS), task)) == charged_by(a)
     assert {bank.steps(order) for order in ("waiting", "cut", "task")} == {"reserve charge ship"}
+
+
+async def test_a_task_that_ended_in_doubt_goes_on_once_its_step_is_reported_late(bank):
+    with bank.replica(slow=True) as a:
+        first = (await (await bank.begin(a, "late", task=True))).result["taskId"]
+        with bank.replica() as b:
+            wire = Wire(b.url, capabilities=TASKS)
+            a.signal(signal.SIGSTOP)
+            assert reason((await polled(wire, first))["result"]) == "outcome_unknown"
+            a.signal(signal.SIGCONT)
+            await asyncio.sleep(1)  # it finds that the task is no longer its own, and will stop after this step
+            bank.gate.touch()
+
+            async def another():
+                return {(await pay(b, "late", task=True)).result.get("taskId")} - {first, None}
+
+            (second,) = await eventually(another)
+            assert text(await polled(wire, second)) == charged_by(a)
+            assert bank.steps("late") == "reserve charge ship"

@@ -60,7 +60,7 @@ def _gets_further(record: Record, task: tasks.Task) -> bool:
     """Whether a new task could do more than this one did, which ended in doubt or failed between its steps."""
     if task.active or not record.may_resume():
         return False
-    return task.status == "failed" or any(step.resolved or step.status == "begun" for step in record.steps.values())
+    return task.status == "failed" or task.in_doubt or bool(record.begun())
 
 
 class Operation:

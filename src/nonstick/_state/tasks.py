@@ -9,7 +9,7 @@ from typing import Literal
 import msgspec
 
 from .._protocol.envelope import mapping, string
-from .._protocol.errors import INVALID_PARAMS, ProtocolError, ScopeError, ToolError, missing_capability
+from .._protocol.errors import ERROR_KEY, INVALID_PARAMS, ProtocolError, ScopeError, ToolError, missing_capability
 from .._protocol.messages import TASKS, Caller, Json, Request, declares
 from .._store.base import ABSENT, KEEP, Write
 from .answers import Ticket
@@ -56,6 +56,11 @@ class Task(msgspec.Struct, omit_defaults=True):
     @property
     def active(self) -> bool:
         return self.status in ("working", "input_required")
+
+    @property
+    def in_doubt(self) -> bool:
+        """Whether it ended by saying so. An operator, or a replica that was only slow, may since have settled that."""
+        return bool(self.outcome.get("result", {}).get("_meta", {}).get(ERROR_KEY) == "outcome_unknown")
 
     def belongs_to(self, caller: Caller) -> bool:
         try:
