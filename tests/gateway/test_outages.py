@@ -94,6 +94,7 @@ def lossy(tmp_path_factory):
             "dead": {"url": [cutting.url, dead]},
             "busy": {"url": [cutting.url, busy.url]},
             "once": {"url": [cutting.url, dead], "once": True},
+            "twice": {"url": [cutting.url, cutting.url]},
             "doubting": {"url": [doubting.url, doubting.url]},
             "guarded": {"url": doubting.url, "once": True},
         }
@@ -116,6 +117,14 @@ async def test_doubt_is_not_forgotten_in_a_failover_or_an_operation(lossy):
     for name in ("once_put", "guarded_add") * 2:
         assert (await wire.call(name)).result["_meta"]["nonstick/error"] == "outcome_unknown"
     assert (len(lossy.cutting.calls("put")) - before, len(lossy.doubting.calls("add"))) == (1, 2)
+
+
+async def test_an_error_after_a_failover_does_not_hide_the_lost_write(lossy, monkeypatch):
+    refusal = {"error": {"code": -32602, "message": "It is there already."}}
+    for name, data in [("put", DOUBT), ("get", None)]:
+        replies = iter([None, refusal])
+        monkeypatch.setitem(lossy.cutting.results, name, lambda _, replies=replies: next(replies))
+        assert (await Wire(lossy.url).call(f"twice_{name}")).error.get("data") == data
 
 
 def failure(status, code, id):

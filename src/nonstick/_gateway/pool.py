@@ -127,7 +127,7 @@ class Pool:
                 if isinstance(error, TransportError):
                     self._mark(replica, error)
                 elif not error.retryable:
-                    raise
+                    raise (doubt if doubt and not only_reads(request) else error) from None
                 if error.sent if isinstance(error, TransportError) else error._in_doubt:
                     doubt = error
                 if replica is replicas[-1] or (doubt and not harmless(request)) or not _resendable(request):
