@@ -84,7 +84,8 @@ class Shop:
             return web.Response(status=403)
         token = request.headers.get("Authorization")
         if not (user := USERS.get(token, token and "any-token" in self.faults and "alice")) or self.on_b("no-users"):
-            challenge = {"WWW-Authenticate": f'Bearer resource_metadata="http://{request.host}{METADATA}"'}
+            bearer = f'Bearer resource_metadata="http://{request.host}{METADATA}"'
+            challenge = [("WWW-Authenticate", "Negotiate"), ("WWW-Authenticate", bearer)]
             if self.faults & {"basic-auth", "fixed-tokens"}:
                 challenge = {"WWW-Authenticate": "Basic" if "basic-auth" in self.faults else "Bearer"}
             return web.Response(status=401, headers={} if "no-challenge" in self.faults else challenge)

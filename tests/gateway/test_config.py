@@ -59,6 +59,12 @@ def test_files_as_people_save_them(tmp_path, monkeypatch, name):
     assert (files.prefix, notes.deny) == ("files_", ["delete"])
 
 
+def test_comments_in_an_env_file(tmp_path):
+    (tmp_path / ".env").write_text('EMPTY= # none\nCOLOUR=#fff\nQUOTED = "a # b" # c\n')
+    (path := tmp_path / "mcp.toml").write_text('[mcpServers.files]\ncommand = "x"\nenvFile = ".env"\n')
+    assert load(path).upstreams["files"].env == {"EMPTY": "", "COLOUR": "#fff", "QUOTED": "a # b"}
+
+
 def test_other_programs_settings_and_rules_for_a_disabled_server(tmp_path):
     servers = {"line": {"command": "env -i", "args": ["a b"]}, "off": {"command": "x", "disabled": True}}
     servers["spaced"] = {"command": "./my tools/run", "args": ["a"], "cwd": "/srv"}

@@ -157,7 +157,8 @@ async def test_a_throttled_call_leaves_no_doubt_on_either_replica(proxied):
     for replica in proxied.replicas:
         wire, arguments = Wire(replica.url), {"text": replica.url}
         proxied.upstream.results["add"] = failure(429, -32000, "$id")
-        assert (await wire.call("once_add", arguments)).status == 503
+        refused = await wire.call("once_add", arguments)
+        assert refused.status == 503 and refused.error["data"]["retryable"]
         del proxied.upstream.results["add"]
         assert (await wire.call("once_add", arguments)).text == replica.url
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Generator, Mapping
 from typing import Any, Self
 
 import aiohttp
-from multidict import CIMultiDict
+from multidict import CIMultiDict, MultiMapping
 from yarl import URL
 
 from .._protocol.envelope import decode, encode
@@ -41,7 +41,7 @@ class Exchange:
     ) -> None:
         self.replica = replica
         self.status = 0
-        self.headers: Mapping[str, str] = {}
+        self.headers: MultiMapping[str] = CIMultiDict()
         self.body = b""
         self.reply: Json = {}
         self.notices: list[Json] = []

@@ -106,8 +106,8 @@ def _variable(text: str, key: str, path: Path) -> str:
 
 
 def read_env_file(path: Path, key: str) -> dict[str, str]:
-    lines = re.findall(r"(?m)^[ \t]*(?:export +)?([\w.]+)[ \t]*=[ \t]*(.*)", read_text(path, key))
-    quoted = re.compile(r"""(["'])(.*?)\1\s*(#.*)?""")
+    lines = re.findall(r"(?m)^[ \t]*(?:export +)?([\w.]+)[ \t]*=(.*)", read_text(path, key))
+    quoted = re.compile(r"""\s*(["'])(.*?)\1\s*(#.*)?""")
     return {
         name: found[2] if (found := quoted.fullmatch(value)) else value.partition(" #")[0].strip()
         for name, value in lines

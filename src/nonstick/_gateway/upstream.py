@@ -95,8 +95,12 @@ class Upstream:
             return self._failed(request, error)
         except ProtocolError as error:
             outcome = {403: "forbidden", 429: "rate_limited"}.get(error.status, "error")
-            if isinstance(error, RemoteError) and error.retryable and error.retry_after and type(error.data) is dict:
-                error.data["retryAfter"] = math.ceil(error.retry_after)
+            if isinstance(error, RemoteError) and error.retryable:
+                # A throttled call goes on as a 503, so its data must say that nothing was done.
+                data = error.data if type(error.data) is dict else {}
+                error.data = {ERROR_KEY: "upstream_unavailable"} | data | {"retryable": True}
+                if error.retry_after:
+                    error.data["retryAfter"] = math.ceil(error.retry_after)
             raise
         except StoreError as error:
             raise self._shared.state.outage(error) from None
