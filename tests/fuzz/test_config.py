@@ -61,6 +61,7 @@ def test_any_value_in_any_place(folder, document):
 @fuzz
 @given(data=damaged(st.just(json.dumps(CONFIG, indent=1).encode()), PIECES))
 @example(data=b"9" * 5000)
+@example(data=rb'{"mcpServers": {"files": {"command": "${\ud800}"}}}')
 def test_damaged_json(folder, data):
     attempt(folder / "config.json", data)
 

@@ -42,6 +42,9 @@ def read_document(path: Path) -> Json:
         if path.suffix.lower() == ".toml":
             return tomllib.loads(text)
         document = json.loads(_LAST_COMMA.sub(_blank, _COMMENT.sub(_blank, text)), object_pairs_hook=_distinct)
+        json.dumps(document, ensure_ascii=False).encode()
+    except UnicodeEncodeError as error:
+        raise ConfigError("", f"the escape {error.object[error.start]!a} is half of a character. Remove it.") from None
     except tomllib.TOMLDecodeError as error:
         raise ConfigError("", f"this is not TOML: {error}.") from None
     except json.JSONDecodeError as error:
