@@ -96,7 +96,7 @@ def attempt(tmp_path_factory):
     def attempt(message, headers):
         status, replies = runner.run(post(server, list(headers.items()), json.dumps(message).encode()))
         assert status < 500, replies
-        for reply in replies[0] if replies and type(replies[0]) is list else replies:
+        for reply in [each for sent in replies for each in (sent if type(sent) is list else [sent])]:
             assert reply["jsonrpc"] == "2.0" and len(reply.keys() & {"result", "error", "method"}) == 1
             assert "server's log" not in json.dumps(reply)
         return replies
