@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from fnmatch import fnmatchcase
 from functools import cached_property
+from itertools import chain
 from typing import TYPE_CHECKING
 
 from .._protocol.errors import quoted
@@ -33,9 +34,9 @@ def suggestion(name: str, names: Sequence[str]) -> str:
 
 class View:
     def __init__(
-        self, listed: list[Json], locked: set[str], pinned: Sequence[str], model: "Model | None", state: State
+        self, listed: list[list[Json]], locked: set[str], pinned: Sequence[str], model: "Model | None", state: State
     ) -> None:
-        self.listed = listed
+        self.listed = listed  # page by page
         self.locked = locked  # the caller lacks a scope for these
         self._pinned = pinned
         self._model = model
@@ -44,7 +45,7 @@ class View:
     @cached_property
     def tools(self) -> dict[str, Json]:
         """Those that a model may name, which leaves out the ones that are only for an app's view."""
-        return {tool["name"]: tool for tool in self.listed if _for_model(tool)}
+        return {tool["name"]: tool for tool in chain(*self.listed) if _for_model(tool)}
 
     @cached_property
     def offered(self) -> dict[str, Json]:
@@ -55,7 +56,9 @@ class View:
     def kept(self) -> list[Json]:
         """Those that stay in the list. A host can show a tool's view, or let a view call it, only if it is listed."""
         return [
-            tool for tool in self.listed if _in_app(tool) or any(fnmatchcase(tool["name"], p) for p in self._pinned)
+            tool
+            for tool in chain(*self.listed)
+            if _in_app(tool) or any(fnmatchcase(tool["name"], p) for p in self._pinned)
         ]
 
     @cached_property
@@ -89,9 +92,7 @@ class Views:
             return await call_next(replace(request, method="tools/list", params=params, _channel=channel))
 
         found = [page async for page in pages("The server", fetch, own=True)]
-        listed: list[Json] = []
-        for page in found:
-            listed += page["tools"]
+        listed = [page["tools"] for page in found]
         # Equal lists nearly always hold the very same objects, which makes comparing them quick.
         same = (each for each in self._recent if each.locked == locked and each.listed == listed)
         view = next(same, None) or View(listed, locked, *self._settings)

@@ -25,6 +25,7 @@ class Shelf(Generic[E]):
         self._member = member
         self._page_size = page_size
         self._guarded: list[E] = []
+        self._scoped: list[E] = []
         self._pages: dict[tuple[str, frozenset[str]], Prebuilt] = {}
 
     def add(self, entry: E) -> None:
@@ -34,6 +35,8 @@ class Shelf(Generic[E]):
         if entry.visible is not None:
             self._guarded.append(entry)
             self.varies = True
+        if entry.scopes:
+            self._scoped.append(entry)
         self.forget()
 
     def forget(self) -> None:
@@ -41,6 +44,10 @@ class Shelf(Generic[E]):
 
     def shown(self, caller: Caller) -> Iterator[E]:
         return (entry for entry in self.entries.values() if entry.shown_to(caller))
+
+    def locked(self, caller: Caller) -> Iterator[str]:
+        """The keys of the entries for which the caller lacks a scope."""
+        return (entry.key for entry in self._scoped if not entry.scopes <= caller.scopes)
 
     def find(self, key: str, caller: Caller) -> E:
         """What is hidden from a caller is unknown to them."""

@@ -82,7 +82,7 @@ class _Runtime:
         if not shelf.entries and not any(each.entries for each in family):
             return await _unknown(request)
         if (locked := request._channel.locked) is not None and "cursor" not in request.params:
-            locked.update(key for key, entry in shelf.entries.items() if not entry.scopes <= request.caller.scopes)
+            locked.update(shelf.locked(request.caller))
         return shelf.page(request.params.get("cursor"), request.caller, self._completed)
 
     def _completed(self, page: Json, varies: bool) -> Json:
