@@ -153,8 +153,8 @@ class World:
                 self.check_result(basket, result)
 
     async def tend(self, order, id):
-        wire = self.wire(tasks=True)
-        with suppress(aiohttp.ClientError, IndexError):
+        with suppress(aiohttp.ClientError, IndexError):  # there may be no replica just now, or no reply
+            wire = self.wire(tasks=True)
             task = (await wire.request("tasks/get", taskId=id)).messages[-1].get("result", {})
             self.check_result(order[1], task.get("result"))
             # Cancelling is the one way to interrupt a body, and is the client's word that it may run again.

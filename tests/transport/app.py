@@ -31,8 +31,8 @@ async def greet(ctx: Context):
 
 @server.tool
 async def wait(seconds: float, ctx: Context):
-    await ctx.progress(0)
     try:
+        await ctx.progress(0)
         await asyncio.sleep(seconds)
     except asyncio.CancelledError:
         print("cancelled", flush=True)

@@ -42,7 +42,7 @@ def _run(command: str, env: dict[str, str], timeout: float) -> str:
 
 
 def _query(path: Path, query: str, timeout: float) -> object:
-    with closing(sqlite3.connect(f"{path.resolve().as_uri()}?mode=ro", timeout, uri=True)) as database:
+    with closing(sqlite3.connect(f"{path.resolve().as_uri()}?mode=ro", timeout=timeout, uri=True)) as database:
         return (database.execute(query).fetchone() or [None])[0]
 
 
