@@ -131,7 +131,8 @@ def _read(url: str, status: int, body: bytearray, hidden: Iterable[str]) -> Json
 
 
 def refusal(reply: Mapping[str, object]) -> str:
-    return ": ".join(str(reply[name]) for name in ("error", "error_description") if type(reply.get(name)) is str)
+    said = (reply.get("error"), reply.get("error_description"))
+    return ": ".join(text for text in said if text and isinstance(text, str))
 
 
 def _metadata_urls(issuer: str) -> list[str]:

@@ -25,15 +25,15 @@ class ConfigError(ValueError):
 
 def read_text(path: Path, key: str = "") -> str:
     try:
-        with path.open(encoding="utf-8-sig") as file:
-            text = file.read(_MOST_BYTES + 1)
+        with path.open("rb") as file:
+            data = file.read(_MOST_BYTES + 1)
+        if len(data) > _MOST_BYTES:
+            raise ConfigError(key, f"the file is over {_MOST_BYTES} bytes. Is it the right one?")
+        return re.sub(r"\r\n?", "\n", data.decode("utf-8-sig"))
     except OSError as error:
         raise ConfigError(key, f"cannot read {str(path)!r}: {error.strerror}. Check the path.") from None
     except UnicodeDecodeError:
         raise ConfigError(key, "the file is not UTF-8 text. Save it as UTF-8.") from None
-    if len(text) > _MOST_BYTES:
-        raise ConfigError(key, f"the file is over {_MOST_BYTES} bytes. Is it the right one?")
-    return text
 
 
 def read_document(path: Path) -> Json:
