@@ -87,7 +87,7 @@ async def _audit(site, shoppers, crowd):
         told = bool(order.receipts)
         await shoppers.pay(order)
         if order.doubt and not told:
-            with suppress(doubts.ResolveError):  # the judge will miss the receipt
+            with suppress(doubts.ResolveError):  # the order then gets no receipt, which the judge reports
                 await doubts.resolve(store, order.doubt, None, tuple(charges[order.basket])[:1] or None)
             await shoppers.pay(order)
 

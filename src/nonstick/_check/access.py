@@ -7,6 +7,7 @@ from yarl import URL
 from .._auth.resource import WELL_KNOWN
 from .._oauth.challenge import bearer_challenge
 from .._protocol.messages import Json
+from .._upstream.web import challenges_in
 from .catalogue import harmless
 from .clients import Headers, Message, old_owner, owner
 from .exchange import Exchange
@@ -57,7 +58,7 @@ async def auth_challenge(scene: Scene) -> None:
         raise NotRun("The server answers without a token, so there is no challenge to check.")
     documents = []
     for answer in bare:
-        name, challenge = answer.replica.name, _challenges(answer)
+        name, challenge = answer.replica.name, challenges_in(answer.headers)
         if challenge and "bearer" not in challenge.lower():
             raise NotRun(f"{name} asks for another kind of credential than a bearer token: {challenge}.")
         if answer.status != 401 or not challenge:
@@ -78,14 +79,10 @@ async def auth_challenge(scene: Scene) -> None:
         scene.saw(f"The metadata names the issuer {documents[0]['authorization_servers'][0]}.")
 
 
-def _challenges(answer: Exchange) -> str:
-    return ", ".join(answer.headers.getall("WWW-Authenticate", ()))
-
-
 async def _metadata(scene: Scene, refusal: Exchange) -> Json:
     """The challenge names the public host. Its path is asked of the replica, which must serve it too."""
     replica = refusal.replica
-    named = bearer_challenge(_challenges(refusal)).get("resource_metadata")
+    named = bearer_challenge(challenges_in(refusal.headers)).get("resource_metadata")
     try:
         paths = [URL(named).path] if named else [WELL_KNOWN + replica.url.path.rstrip("/"), WELL_KNOWN]
     except ValueError:

@@ -115,7 +115,7 @@ class Journey:
         for name in fields:
             field = member(fields, name)
             if name in self.workflow.answers:
-                for missing in placeholders(self.workflow.answers[name]) - self.values.keys():
+                if missing := min(placeholders(self.workflow.answers[name]) - self.values.keys(), default=None):
                     raise NotRun(f"The answer {name!r} uses ${{{missing}}} too soon.", "Save it in an earlier call.")
                 content[name] = fill(self.workflow.answers[name], self.values)
             elif field.get("type") == "boolean" or "default" in field:

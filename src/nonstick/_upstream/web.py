@@ -9,7 +9,7 @@ from email.utils import parsedate_to_datetime
 
 import aiohttp
 from aiohttp import ClientResponse
-from multidict import CIMultiDict
+from multidict import CIMultiDict, MultiMapping
 from yarl import URL
 
 from .._oauth.credentials import Credentials
@@ -91,7 +91,7 @@ class Web:
             status = response.status
             if status < 300:
                 return response
-            challenge = ", ".join(response.headers.getall("WWW-Authenticate", ()))
+            challenge = challenges_in(response.headers)
             if status == 401 or (status == 403 and challenge):
                 said = explanation(await self.read(response))
                 challenges += 1
@@ -185,6 +185,10 @@ def same_origin(base: URL, reference: str) -> URL | None:
         return url if (url.scheme, url.host, url.port, url.user) == (base.scheme, base.host, base.port, None) else None
     except ValueError:
         return None
+
+
+def challenges_in(headers: MultiMapping[str]) -> str:
+    return ", ".join(headers.getall("WWW-Authenticate", ()))
 
 
 def explanation(body: bytes) -> str:
