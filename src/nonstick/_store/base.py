@@ -1,80 +1,100 @@
-"""The store's contract: versioned rows with expiry and leases, and a log of events.
+"""The store's contract: versioned values, operations with their history, and a log of notifications.
 
-Every write is a compare-and-swap, and is durable when it returns. All times come from the
-database's clock. Calls that arrive while another is in flight share one round trip and one commit.
+Every write is a compare-and-swap, and is durable when it returns. All times come from the database's clock.
+Calls that arrive while another is in flight share one round trip and one commit. Calls of different kinds and
+sizes travel in different lanes, so two that are in flight together may be carried out in either order.
 """
 
-import random
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass, field
-from typing import NamedTuple
 
-from .batch import Batcher
+from .batch import Batcher, Reader
+from .errors import RejectedError
+from .errors import StoreError as StoreError
+from .errors import StoreFullError as StoreFullError
+from .groups import FULL, WRITTEN, Group, is_json, is_simple, repeats_a_row, size_of
+from .rows import Entry, OperationRow, OperationWrite, Renewal, Row, Selection, Write
 
-FORMAT = 1
-ABSENT = 0
-KEEP = -1.0
+FORMAT = 2
 EVENT_TTL = 60
 TIMEOUT = 3
+INLINE_BYTES = 2048
+LARGE_BYTES = 64 * 2**10
+
+# Each part of a sweep stops at either bound. An entry counts as `ENTRY_BYTES` more than its value.
 SWEEP_ROWS = 1000
+SWEEP_BYTES = 16 * 2**20
+ENTRY_BYTES = 1024
 
-# What a backend reports for one group of writes.
-WRITTEN, STALE, FULL = range(3)
-
-_versions = random.SystemRandom()
-
-
-class StoreError(Exception):
-    """The store did not answer. A write that fails this way may or may not have been made."""
-
-
-class StoreFullError(Exception):
-    """A write's `limit` was reached."""
-
-
-class Row(NamedTuple):
-    value: bytes
-    version: int
-    ttl: float | None
-    lease: float  # seconds left; zero or less when nobody holds the row
-
-
-@dataclass(slots=True)
-class Write:
-    """Replace the row at version `expect`, or insert one if that is `ABSENT`. A `value` of None deletes."""
-
-    key: str
-    expect: int
-    value: bytes | None
-    ttl: float | None = None  # None never expires; `KEEP` leaves the expiry as it is
-    lease: float = 0
-    tag: str | None = None  # what `scan` and `limit` find the row by
-    parent: str | None = None  # on insert: a row whose removal also removes this one
-    limit: int | None = None  # on insert: how many live rows may carry the tag
-    # Random, so that a row which was deleted and made again never looks unchanged.
-    version: int = field(default_factory=lambda: _versions.getrandbits(62) + 1)
+Place = tuple[str, int]  # an operation's id, and a position in its history
+Span = tuple[str, int, int]  # an operation's id, a start and a stop
 
 
 class Store(ABC):
     def __init__(self) -> None:
-        self._reads = Batcher(self._get)
-        self._writes = Batcher(self._write)
-        self._publications = Batcher(self._publish)
+        self._row_reads: Reader[str, Row | None] = Reader(self._get)
+        self._value_reads: Reader[Place, bytes | None] = Reader(self._value)
+        self._operation_reads: Batcher[str, OperationRow | None] = Batcher(self._operation)
+        self._history_reads: Batcher[Span, list[Entry]] = Batcher(self._history)
+        self._tag_reads: Batcher[str, Entry | None] = Batcher(self._find)
+        self._simple_writes: Batcher[Group, int] = Batcher(self._write_json)
+        self._compound_writes: Batcher[Group, int] = Batcher(self._write_json)
+        self._large_writes: Batcher[Group, int] = Batcher(self._write_json)
+        self._renewals: Batcher[Renewal, bool] = Batcher(self._renew)
+        self._publications: Batcher[str, None] = Batcher(self._publish)
 
     async def get(self, key: str) -> Row | None:
         """The row, unless it is absent or expired."""
-        return await self._reads.submit(key)
+        return await self._row_reads.read(key)
 
-    async def write(self, *writes: Write) -> bool:
-        """Make all of the writes or none. False if a row was not at its expected version."""
-        outcome = await self._writes.submit(writes)
+    async def write(self, *writes: Write | OperationWrite) -> bool:
+        """Make all of the writes or none. False if a row was not at its expected version. Raises StoreFullError."""
+        if len(writes) > 1 and repeats_a_row(writes):
+            raise ValueError("writes that are made together must be of different rows")
+        size = size_of(writes)
+        if size > LARGE_BYTES:
+            lane = self._large_writes
+        elif is_simple(writes):
+            lane = self._simple_writes
+        else:
+            lane = self._compound_writes
+        outcome = await lane.submit(writes, size)
         if outcome == FULL:
             raise StoreFullError
         return outcome == WRITTEN
 
+    async def renew(self, renewal: Renewal) -> bool:
+        """False if the token no longer holds the row. A lease that has run out, but that nobody took, is renewed."""
+        return await self._renewals.submit(renewal)
+
+    async def operation(self, id: str) -> OperationRow | None:
+        """The row, even if its time is up, until a sweep has deleted it."""
+        return await self._operation_reads.submit(id)
+
+    async def history(self, id: str, start: int, stop: int) -> list[Entry]:
+        """The entries at positions from `start` up to but without `stop`, in order."""
+        if stop <= start:
+            return []
+        return await self._history_reads.submit((id, start, stop), (stop - start) * INLINE_BYTES)
+
+    async def value(self, id: str, position: int) -> bytes | None:
+        """An entry's value, however long: exactly the bytes that were written."""
+        return await self._value_reads.read((id, position))
+
+    async def find(self, tag: str) -> Entry | None:
+        """The last entry that carries a tag. All entries with one tag are of one operation."""
+        return await self._tag_reads.submit(tag)
+
     async def publish(self, topic: str) -> None:
         await self._publications.submit(topic)
+
+    @abstractmethod
+    async def due(self, server: str, limit: int) -> list[OperationRow]:
+        """A server's operations whose `wake` has come and whose lease is not live, longest due first."""
+
+    @abstractmethod
+    async def operations(self, selection: Selection) -> list[OperationRow]:
+        """In the order of (created, id), leaving out those whose time is up."""
 
     @abstractmethod
     async def scan(self, tag: str, limit: int) -> list[str]:
@@ -94,16 +114,48 @@ class Store(ABC):
 
     @abstractmethod
     async def sweep(self) -> int:
-        """Delete old events and up to `SWEEP_ROWS` expired rows. Returns how many rows went."""
+        """Delete old events, expired rows, and expired operations with their history. Erase entries' expired values.
+
+        Returns how many rows, operations and values went, but at least `SWEEP_ROWS` while there may be more to do.
+        """
 
     @abstractmethod
     async def close(self) -> None: ...
 
-    @abstractmethod
-    async def _get(self, keys: Sequence[str]) -> Sequence[Row | None]: ...
+    async def _write_json(self, groups: Sequence[Group]) -> Sequence[int | RejectedError]:
+        # Checked a batch at a time, so that a burst of large writes does not hold the event loop.
+        good = {n: group for n, group in enumerate(groups) if is_json(group)}
+        outcomes: dict[int, int | RejectedError] = {}
+        if good:
+            outcomes.update(zip(good, await self._write(list(good.values())), strict=True))
+        for n in range(len(groups)):
+            if n not in good:
+                outcomes[n] = RejectedError("a value for the store is not JSON, or is nested too deeply")
+        return [outcomes[n] for n in range(len(groups))]
 
     @abstractmethod
-    async def _write(self, groups: Sequence[Sequence[Write]]) -> Sequence[int]: ...
+    async def _get(self, wanted: Sequence[tuple[str, int]]) -> Sequence[Row | int | None]:
+        """For each key and its room in bytes: the row, or the size of a value that does not fit."""
+
+    @abstractmethod
+    async def _value(self, wanted: Sequence[tuple[Place, int]]) -> Sequence[bytes | int | None]:
+        """For each place and its room in bytes: the value, or its size if it does not fit."""
+
+    @abstractmethod
+    async def _operation(self, ids: Sequence[str]) -> Sequence[OperationRow | None]: ...
+
+    @abstractmethod
+    async def _history(self, spans: Sequence[Span]) -> Sequence[list[Entry]]: ...
+
+    @abstractmethod
+    async def _find(self, tags: Sequence[str]) -> Sequence[Entry | None]: ...
+
+    @abstractmethod
+    async def _write(self, groups: Sequence[Group]) -> Sequence[int | RejectedError]:
+        """`WRITTEN`, `STALE` or `FULL` for each group, as if they were made one after another."""
+
+    @abstractmethod
+    async def _renew(self, renewals: Sequence[Renewal]) -> Sequence[bool]: ...
 
     @abstractmethod
     async def _publish(self, topics: Sequence[str]) -> Sequence[None]: ...
