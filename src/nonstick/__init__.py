@@ -7,13 +7,14 @@ if TYPE_CHECKING:
     from ._auth.introspection import IntrospectionAuth
     from ._auth.jwt import JWTAuth
     from ._auth.verifier import Auth, StaticTokens
+    from ._handles.handles import Handle
     from ._limits import Limits
+    from ._operations.operators import OperationError, Operations
     from ._protocol.errors import ProtocolError, ToolError
     from ._protocol.messages import Caller, Request
     from ._server.context import Context
     from ._server.schemas import Header
     from ._server.server import Server
-    from ._state.handles import Handle
     from .client import BlockingClient, Client, OutcomeUnknown
 
 __all__ = [
@@ -27,6 +28,8 @@ __all__ = [
     "IntrospectionAuth",
     "JWTAuth",
     "Limits",
+    "OperationError",
+    "Operations",
     "OutcomeUnknown",
     "ProtocolError",
     "Request",
@@ -41,12 +44,13 @@ _HOMES = {
     "._auth.jwt": ["JWTAuth"],
     "._auth.verifier": ["Auth", "StaticTokens"],
     "._limits": ["Limits"],
+    "._operations.operators": ["OperationError", "Operations"],
     "._protocol.errors": ["ProtocolError", "ToolError"],
     "._protocol.messages": ["Caller", "Request"],
     "._server.context": ["Context"],
     "._server.schemas": ["Header"],
     "._server.server": ["Server"],
-    "._state.handles": ["Handle"],
+    "._handles.handles": ["Handle"],
     ".client": ["BlockingClient", "Client", "OutcomeUnknown"],
 }
 

@@ -22,6 +22,8 @@ class Limits:
     wait: float = 30
     retention: float = 24 * 3600
     steps: int = 1000
+    step_bytes: int = 16 * 1024 * 1024
+    history: float = 7 * 24 * 3600
 
     handle_bytes: int = 256 * 1024
     handles: int = 10_000

@@ -1,38 +1,55 @@
-"""`nonstick ops`: show and settle operations whose outcome is unknown."""
+"""`nonstick ops`: list, show, settle and abandon operations."""
 
 import argparse
 import asyncio
 import json
 import os
-import re
 from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from functools import partial
+from typing import get_args
 
 import msgspec
 
+from .._limits import Limits
+from .._operations.events import Kind
+from .._operations.machine import Status
+from .._operations.operators import NoSuchOperationError, OperationError, Operations, is_id
 from .._protocol.errors import quoted
 from .._protocol.messages import Json
-from .._state import doubts
-from .._store.base import Store, StoreError
-from .._store.location import check_url, default_folder, default_urls, open_store, sqlite_path
+from .._state.state import Settings, State
+from .._store.location import check_url, default_folder, default_urls, sqlite_path
 from .main import CommandError
+
+_PAGE = 100
+_MOST = 10_000
+_VALUE_WIDTH = 200
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     actions = parser.add_subparsers(metavar="ACTION", required=True)
     parsers = {}
     for name, action, summary in (
-        ("list", _list, "list the operations in doubt"),
-        ("show", _show, "show one operation and its steps"),
+        ("list", _list, "list the operations in doubt, or those with another status"),
+        ("show", _show, "show one operation, its steps and its history"),
         ("resolve", _resolve, "record whether an interrupted step happened"),
+        ("abandon", _abandon, "close an unfinished operation, so that the next call starts afresh"),
     ):
         each = parsers[name] = actions.add_parser(name, help=summary, description=summary, allow_abbrev=False)
         each.set_defaults(action=action)
         each.add_argument("--store", metavar="URL", help="default: NONSTICK_STORE, else this machine's default stores")
     for name in ("list", "show"):
         parsers[name].add_argument("--json", action="store_true", help="print JSON")
-    for name in ("show", "resolve"):
+    for name in ("show", "resolve", "abandon"):
         parsers[name].add_argument("id", metavar="ID", help="the operation, as `ops list` or the error gave it")
+    listing = parsers["list"]
+    listing.add_argument("--status", choices=[*map(str, Status), "all"], help="default: in_doubt")
+    listing.add_argument("--server", metavar="NAME", help="only this server's")
+    listing.add_argument("--tool", metavar="NAME", help="only this tool's")
+    listing.add_argument("--caller", metavar="SUBJECT", help="only those that this caller took last")
+    listing.add_argument("--kind", choices=get_args(Kind), help="only those of this kind")
+    listing.add_argument("--limit", type=int, metavar="N", help=f"default: {_PAGE} with --status, else {_MOST}")
+    listing.add_argument("--after", metavar="ID", help="the last operation of the page before")
     verdict = parsers["resolve"].add_mutually_exclusive_group(required=True)
     verdict.add_argument("--happened", metavar="VALUE", help="it happened and returned this JSON value or plain text")
     verdict.add_argument("--did-not-happen", action="store_true", help="it did not, so the next call may run it")
@@ -41,20 +58,19 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     async def act() -> None:
-        async with _stores(arguments.store or os.environ.get("NONSTICK_STORE")) as stores:
+        url, server = arguments.store or os.environ.get("NONSTICK_STORE"), getattr(arguments, "server", None)
+        async with _stores(url, server) as stores:
             await arguments.action(stores, arguments)
 
     try:
         asyncio.run(act())
-    except StoreError as error:
-        raise CommandError(f"The store is unavailable: {error}", 1) from None
-    except doubts.ResolveError as error:
+    except OperationError as error:
         raise CommandError(_printable(str(error)), 1) from None
     return 0
 
 
 @asynccontextmanager
-async def _stores(url: str | None) -> AsyncIterator[list[Store]]:
+async def _stores(url: str | None, server: str | None) -> AsyncIterator[list[Operations]]:
     try:
         urls = [check_url(url)] if url else default_urls()
     except ValueError as error:
@@ -65,50 +81,84 @@ async def _stores(url: str | None) -> AsyncIterator[list[Store]]:
     if (path := sqlite_path(urls[0])) and not path.is_file():
         raise CommandError(f"There is no store at {path}. Check --store or NONSTICK_STORE.")
     async with AsyncExitStack() as stack:
-        stores = [open_store(each) for each in urls]
-        for store in stores:
-            stack.push_async_callback(store.close)
-        yield stores
+        states = [State(Settings("ops", Limits(), each)) for each in urls]
+        for state in states:
+            stack.push_async_callback(state.close)
+        yield [Operations(partial(_lent, state), server) for state in states]
 
 
-async def _list(stores: list[Store], arguments: argparse.Namespace) -> None:
-    found = [operation for store in stores for operation in await doubts.in_doubt(store)]
-    found.sort(key=lambda operation: operation["since"])
+@asynccontextmanager
+async def _lent(state: State) -> AsyncIterator[State]:
+    yield state
+
+
+async def _list(stores: list[Operations], arguments: argparse.Namespace) -> None:
+    status, limit = arguments.status or "in_doubt", _limit(arguments)
+    filters = {name: getattr(arguments, name) for name in ("tool", "caller", "kind")}
+    after = arguments.after
+    if after is not None:  # stores are listed one after another
+        stores = stores[stores.index((await _find(stores, after))[0]) :]
+    found: list[Json] = []
+    for store in stores:
+        if room := limit - len(found):
+            found += await store.list(status=None if status == "all" else status, after=after, limit=room, **filters)
+        after = None
     if arguments.json:
         print(json.dumps(found, indent=2))
     elif not found:
-        print("No operation is in doubt.")
+        print("There is no such operation." if status == "all" else f"No operation is {status.replace('_', ' ')}.")
     else:
-        fields = ("id", "since", "server", "name", "caller")
-        rows = [[*(each[field] for field in fields), ", ".join(_unsettled(each))] for each in found]
-        _print_table([["ID", "SINCE", "SERVER", "TOOL", "CALLER", "IN DOUBT"], *rows])
+        fields = ("id", "status", "since", "server", "tool", "caller")
+        rows = [[*(each[field] for field in fields), _steps(each)] for each in found]
+        _print_table([[*map(str.upper, fields), "STEPS"], *rows])
+        if len(found) == limit:
+            print(f"There may be more. Add: --after {found[-1]['id']}")
 
 
-async def _show(stores: list[Store], arguments: argparse.Namespace) -> None:
+def _limit(arguments: argparse.Namespace) -> int:
+    if arguments.limit is None:
+        return _PAGE if arguments.status else _MOST
+    if not 0 < arguments.limit <= _MOST:
+        raise CommandError(f"--limit must be from 1 to {_MOST}. For more, ask again with --after.")
+    return int(arguments.limit)
+
+
+async def _show(stores: list[Operations], arguments: argparse.Namespace) -> None:
     _, operation = await _find(stores, arguments.id)
     if arguments.json:
         print(json.dumps(operation, indent=2))
         return
-    _print_table([[f"{field}:", value] for field, value in operation.items() if field != "steps" and value])
+    fields = {field: value for field, value in operation.items() if field not in ("name", "steps", "history")}
+    _print_table([[f"{field}:", value] for field, value in fields.items() if value])
     if rows := [[step["step"], step["status"], step["key"] or ""] for step in operation["steps"]]:
         print()
         _print_table([["STEP", "STATUS", "KEY"], *rows])
+    print()
+    rows = [[each["at"], each["event"].replace("_", " "), _details(each)] for each in operation["history"]]
+    _print_table([["TIME", "EVENT", "DETAILS"], *rows])
 
 
-async def _resolve(stores: list[Store], arguments: argparse.Namespace) -> None:
+async def _resolve(stores: list[Operations], arguments: argparse.Namespace) -> None:
     store, operation = await _find(stores, arguments.id)
-    value = None if arguments.did_not_happen else (_value(arguments.happened),)
-    step = await doubts.resolve(store, operation["id"], arguments.step, value)
-    verdict = "did not happen. The next call may run it" if value is None else "happened. No call will run it again"
-    print(_printable(f"Recorded that {step} of {operation['name']} {verdict}."))
+    happened = not arguments.did_not_happen
+    value = _value(arguments.happened) if happened else None
+    step = await store.resolve(operation["id"], happened=happened, value=value, step=arguments.step)
+    verdict = "happened. No call will run it again" if happened else "did not happen. The next call may run it"
+    print(_printable(f"Recorded that {step} of {operation['tool']} {verdict}."))
 
 
-async def _find(stores: list[Store], id: str) -> tuple[Store, Json]:
-    if not re.fullmatch("[0-9a-f]{32}", id):
+async def _abandon(stores: list[Operations], arguments: argparse.Namespace) -> None:
+    store, operation = await _find(stores, arguments.id)
+    await store.abandon(operation["id"])
+    print(_printable(f"Abandoned this call of {operation['tool']}. Nothing was undone; the next call starts afresh."))
+
+
+async def _find(stores: list[Operations], id: str) -> tuple[Operations, Json]:
+    if not is_id(id):
         raise CommandError(f"{quoted(id)} is not an operation id. `nonstick ops list` shows them: 32 hex digits each.")
     for store in stores:
-        if operation := await doubts.describe(store, id):
-            return store, operation
+        with suppress(NoSuchOperationError):
+            return store, await store.show(id)
     raise CommandError(f"There is no operation {id} here. It has expired, or is in another store (--store).", 1)
 
 
@@ -123,8 +173,18 @@ def _value(text: str) -> object:
         return text
 
 
-def _unsettled(operation: Json) -> list[str]:
-    return [step["step"] for step in operation["steps"] if step["status"] == "in doubt"]
+def _steps(operation: Json) -> str:
+    """Those in doubt, or else the last."""
+    steps = [step for step in operation["steps"] if step["status"] == "in doubt"] or operation["steps"][-1:]
+    return ", ".join(f"{step['step']} {step['status']}" for step in steps)
+
+
+def _details(event: Json) -> str:
+    facts = [f"{name}={value}" for name, value in event.items() if name not in ("at", "event", "value")]
+    if "value" in event:
+        text = json.dumps(event["value"], ensure_ascii=False)
+        facts.append(text if len(text) <= _VALUE_WIDTH else text[: _VALUE_WIDTH - 3] + "...")
+    return " ".join(facts)
 
 
 def _printable(text: str) -> str:

@@ -6,8 +6,9 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 
-from .._protocol.errors import quoted
+from .._protocol.errors import ERROR_KEY, quoted
 from .._protocol.messages import Json, text_result
+from .._protocol.rounds import TooManyRoundsError, run_rounds
 from .._upstream.errors import InvalidReply, RemoteError
 from .._upstream.link import FAILURES, is_error, member
 from .callbacks import CallbackFailed, OnProgress, tell
@@ -15,8 +16,6 @@ from .exchange import Exchange, progress_to
 from .results import OutcomeUnknown, Progress, Task
 from .retries import Care, backoff, harmless
 
-_ROUNDS = 50
-_IDLE_ROUNDS = 10
 _POLL_MS = 1000
 
 
@@ -47,27 +46,44 @@ class Call:
             raise
 
     async def _rounds(self, method: str, params: Json) -> Json:
-        idle = 0
-        continuation: Json = {}
-        for _ in range(_ROUNDS):
+        async def send(continuation: Json) -> Json:
             result = await self._send(method, params | continuation)
-            kind = result["resultType"]
-            if kind == "complete" or (kind == "task" and method == "tools/call" and type(result.get("taskId")) is str):
-                return result
-            if kind != "input_required":
-                raise InvalidReply(self._server, f"a result of type {quoted(kind)} makes no sense for {method}.")
-            self.asked = True
-            continuation = {} if result.get("requestState") is None else {"requestState": result["requestState"]}
-            if questions := member(result, "inputRequests"):
-                try:
-                    continuation["inputResponses"], idle = await self._answers(questions), 0
-                except FAILURES as error:
-                    raise CallbackFailed(error) from None
-            elif (idle := idle + 1) > _IDLE_ROUNDS:
-                raise InvalidReply(self._server, f"it put the request off {_IDLE_ROUNDS} times, asking nothing.")
-            else:
-                await asyncio.sleep(backoff(idle - 3))
-        raise InvalidReply(self._server, f"it was still asking questions after {_ROUNDS} rounds.")
+            self.asked = self.asked or result["resultType"] == "input_required"
+            return result
+
+        async def answer(questions: Json, _: int) -> Json:
+            try:
+                return await self._answers(questions)
+            except FAILURES as error:
+                raise CallbackFailed(error) from None
+
+        try:
+            result = await run_rounds(send, answer)
+        except TooManyRoundsError as error:
+            raise InvalidReply(self._server, f"it {error}.") from None
+        kind = result["resultType"]
+        if kind == "complete" or (kind == "task" and method == "tools/call" and type(result.get("taskId")) is str):
+            return result
+        raise InvalidReply(self._server, f"a result of type {quoted(kind)} makes no sense for {method}.")
+
+    async def tool(self, params: Json) -> Json:
+        """A tool's last result. A doubt that only a repeat with this call's key can settle is tried again here."""
+        failures = 0
+        while True:
+            try:
+                result = await self.rounds("tools/call", params)
+                if result["resultType"] == "task":
+                    result = await self.finish(result)
+                if failures >= self.retries or not _needs_same_key(member(result, "_meta"), "nonstick/retry"):
+                    return result
+            except OutcomeUnknown as doubt:
+                data = getattr(doubt.__cause__, "data", None)
+                if failures >= self.retries or not _needs_same_key(data, "retry"):
+                    raise
+            if self.care:
+                self.care.note_doubt("an earlier try was interrupted.")
+            await asyncio.sleep(backoff(failures))
+            failures += 1
 
     async def finish(self, created: Json) -> Json:
         """Follow a task that belongs to this call, so that cancelling the call cancels it."""
@@ -113,7 +129,10 @@ class Call:
             return text_result(task.message or "The task was cancelled.") | {"isError": True, "resultType": "complete"}
         if task.status == "failed" and is_error(task.raw):
             error = RemoteError(self._server, task.raw["error"])
-            raise OutcomeUnknown(self._server, error.message, task=task.id) if error._in_doubt else error
+            if not error._in_doubt:
+                raise error
+            key = self.care.key if self.care and _needs_same_key(error.data, "retry") else None
+            raise OutcomeUnknown(self._server, error.message, key=key, task=task.id) from error
         cause = f"the task {quoted(task.id)} ended as {quoted(task.status)}, with no result or error."
         raise OutcomeUnknown(self._server, cause, task=task.id)
 
@@ -127,6 +146,11 @@ class Call:
         heard = progress_to(self.on_progress) if self.on_progress else None
         send = partial(self.exchange.send, method, params, meta, self.timeout, heard)
         return self.care.send(send, self.retries) if self.care else harmless(send, self.retries)
+
+
+def _needs_same_key(details: object, name: str) -> bool:
+    """Whether a doubt's details say that a repeat may settle it, but only under the same idempotency key."""
+    return type(details) is dict and details.get(ERROR_KEY) == "outcome_unknown" and details.get(name) == "same_key"
 
 
 def _interval(task: Json) -> float:

@@ -2,7 +2,7 @@
 
 import asyncio
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple, Self
 
@@ -151,9 +151,7 @@ class Client:
         """Call a tool, answer its questions and wait for its result. With `check`, a tool error is raised."""
         call, params = self._tool_call(name, arguments, key, timeout, meta, on_progress)
         with span("tools/call", params):
-            result = await self._begin(call, params)
-            if result["resultType"] == "task":
-                result = await call.finish(result)
+            result = await self._forgetting(call.tool(params))
             if not result.get("isError"):
                 return self._validated(name, result)
             keyed = check and ToolResult(result).in_doubt and await self._look_up(name, None, None) is Safety.KEYED
@@ -171,7 +169,7 @@ class Client:
         """Call a tool, but return as soon as it has become a task."""
         call, params = self._tool_call(name, arguments, key, timeout, meta, None)
         with span("tools/call", params):
-            result = await self._begin(call, params)
+            result = await self._forgetting(call.rounds("tools/call", params))
         return Task(result if result["resultType"] == "task" else {"status": "completed", "result": result})
 
     async def wait(self, task: Task | str, *, check: bool = True, on_progress: OnProgress | None = None) -> ToolResult:
@@ -257,12 +255,14 @@ class Client:
         call = Call(self._exchange, self._retries, timeout or self._timeout, meta, on_progress, care)
         return call, {"name": name, "arguments": _plain(arguments)}
 
-    async def _begin(self, call: Call, params: Json) -> Json:
+    async def _forgetting(self, call: Awaitable[Json]) -> Json:
+        """A refusal may mean that the list of tools has changed."""
+        cache = self._exchange.cache
         try:
-            return await call.rounds("tools/call", params)
+            return await call
         except RemoteError as error:
             if error.code in (INVALID_PARAMS, METHOD_NOT_FOUND):
-                call.exchange.cache.forget("tools")
+                cache.forget("tools")
             raise
 
     def _checked(self, raw: Json, key: str | None) -> ToolResult:

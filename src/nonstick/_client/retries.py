@@ -64,7 +64,7 @@ async def harmless(send: Callable[[], Awaitable[Json]], retries: int) -> Json:
 
 _ADVICE = {
     Safety.IDEMPOTENT: "The tool is marked idempotent, so calling it again is safe.",
-    Safety.KEYED: "Calling again with the same key is safe, and will settle it.",
+    Safety.KEYED: "Calling again with the same key is safe, and may settle it.",
     Safety.UNSAFE: "It was not sent again, as nothing says that a repeat is safe. Find out whether it took effect.",
 }
 
@@ -87,7 +87,7 @@ class Care:
                 result = await send()
             except FAILURES as error:
                 if cause := _lost(error):
-                    self._doubt = self._doubt or cause
+                    self.note_doubt(cause)
                     if await self._look_up(error) is Safety.UNSAFE:
                         raise
                 if not await pause(error, failures, retries):
@@ -95,9 +95,12 @@ class Care:
             else:
                 if failures >= retries or ToolResult(result).reason != "idempotency_key_in_progress":
                     return result
-                self._doubt = self._doubt or "an earlier attempt was still running."
+                self.note_doubt("an earlier attempt was still running.")
                 await asyncio.sleep(backoff(failures))
             failures += 1
+
+    def note_doubt(self, cause: str) -> None:
+        self._doubt = self._doubt or cause
 
     async def raise_doubt(self, server: str, error: Exception, *, begun: bool) -> None:
         """Called with the failure that ends the call. `begun` means that the server has run an earlier round."""

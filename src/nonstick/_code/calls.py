@@ -4,24 +4,23 @@ import asyncio
 import re
 from collections import Counter
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 from .._client.retries import Safety, safety_of
+from .._operations.answers import Question
+from .._operations.errors import Refusal
+from .._operations.round import Round
 from .._protocol.envelope import encode
 from .._protocol.errors import ERROR_KEY, INVALID_PARAMS, ProtocolError, ToolError, error_result
 from .._protocol.messages import CAPABILITIES_KEY, IDEMPOTENCY_KEY, TASKS, Channel, Handler, Json, Request
+from .._protocol.rounds import TooManyRoundsError, run_rounds
 from .._search.view import read_only
-from .._state.answers import Question
 from .._state.digest import digest
-from .._state.record import Refusal
-from .._state.run import Run
-from .._state.steps import Steps
 from .._upstream.link import member
 from .bounds import Bounds, ScriptError
 from .values import text_of
 
-_ROUNDS = 20
 _IN_DOUBT = ("outcome_unknown", "idempotency_key_in_progress")
 # Refusals that come before any effect, and that a client answers by sending the request again.
 _TRY_AGAIN = (401, 403, 429, 503)
@@ -35,12 +34,12 @@ _SLOT = re.compile(r"(.*) \(call (\d+)\)#\d+", re.DOTALL)
 
 
 class Calls:
-    def __init__(self, run: Run, call_next: Handler, bounds: Bounds, deadline: float) -> None:
-        self.steps = Steps(run)
+    def __init__(self, round: Round, call_next: Handler, bounds: Bounds, deadline: float) -> None:
+        self.steps = round.steps
         self.refusal: ProtocolError | None = None
         self.late = False
-        self.body_bytes = run.state.limits.body_bytes  # a tool gets no more from a script than from a client
-        self._run = run
+        self.body_bytes = round.state.limits.body_bytes  # a tool gets no more from a script than from a client
+        self._round = round
         self._call_next = call_next
         self._bounds = bounds
         self._deadline = deadline
@@ -48,11 +47,17 @@ class Calls:
         self._doubt: ScriptError | None = None
         self._made = 0
         self._read_bytes = 0
+        self._half_done: dict[str, ScriptError] = {}  # by the digest of a call that a repeat would not continue
 
     @cached_property
     def _earlier(self) -> dict[int, str]:
         """The calls of earlier requests, by number."""
-        return {int(found[2]): found[1] for found in map(_SLOT.fullmatch, self._run.operation.record.steps) if found}
+        return {int(found[2]): found[1] for found in map(_SLOT.fullmatch, self._recorded) if found}
+
+    @property
+    def _recorded(self) -> list[str]:
+        record = self._round.operation.record
+        return [] if record is None or not (record.acted or record.doubts) else [*record.settled, *record.begun]
 
     def count(self, name: str) -> int:
         """Number the next call. Under another number than before, it would be made again."""
@@ -74,7 +79,7 @@ class Calls:
             f"An earlier request ran part of this script, and its calls are not undone: {names}. It cannot go on now, "
             "perhaps because the tools have changed. Send the very same script later, or write one for the rest alone."
         )
-        return Refusal("idempotency_key_conflict", f"{message}\n{cause}", operation=self._run.operation.id)
+        return Refusal("idempotency_key_conflict", f"{message}\n{cause}", operation=self._round.operation.id)
 
     @property
     def wrote(self) -> bool:
@@ -90,26 +95,29 @@ class Calls:
 
     async def call(self, number: int, tool: Json, arguments: Json) -> Json:
         """The tool's last result, after its questions and its task."""
-        params = first = {"name": tool["name"], "arguments": arguments}
-        for round in range(_ROUNDS):
-            result = await self._step(number, tool, params)
+        first = {"name": tool["name"], "arguments": arguments}
+        if (repeated := self._half_done.get(digest(first))) is not None:
+            raise repeated
+
+        async def send(continuation: Json) -> Json:
+            result = await self._step(number, tool, first | continuation)
             if result.get(_LAPSED) and safety_of(tool) is not Safety.UNSAFE:
-                params = first
-                continue
-            if result.get("resultType") != "input_required":
-                break
-            params = first | {name: result[name] for name in ("requestState",) if name in result}
-            if questions := member(result, "inputRequests"):
-                params["inputResponses"] = await self._ask(f"{number}.{round}", questions)
-            else:
-                await asyncio.sleep(0.05 * round)
-        else:
-            raise ScriptError(f"{tool['name']} was still asking for input after {_ROUNDS} rounds.")
+                return await self._step(number, tool, first)
+            return result
+
+        try:
+            result = await run_rounds(send, lambda questions, round: self._ask(f"{number}.{round}", questions))
+        except TooManyRoundsError as error:
+            raise ScriptError(f"{tool['name']} {error}.") from None
         if result.get("resultType") == "task":
             result = await self._follow(number, result["taskId"])
             self._note(number, tool, result)
         if self._doubt is not None:
             raise self._doubt
+        if "nonstick/finished" in (meta := _ours(result)) and meta.get("nonstick/retry") != "same_call":
+            # Each call of a script has a key of its own, so another try would do that work again.
+            message = f"The script was stopped before it called {tool['name']} again. {text_of(result)}"
+            self._half_done[digest(first)] = ScriptError(message, dict(meta))
         return result
 
     async def sleep(self, number: int, seconds: float) -> None:
@@ -118,7 +126,7 @@ class Calls:
         async def wait() -> None:
             await asyncio.sleep(min(seconds, self._deadline - asyncio.get_running_loop().time()))
 
-        await self.steps.step(f"sleep (call {number})", wait, (), {}, True)
+        await self.steps.step(f"sleep (call {number})", partial(wait), retry=True, effect=False)
 
     async def _step(self, number: int, tool: Json, params: Json) -> Json:
         async def send(params: Json) -> Any:
@@ -129,20 +137,21 @@ class Calls:
 
         if self._doubt is not None:
             raise self._doubt
-        retry = safety_of(tool) is not Safety.UNSAFE
+        name, retry = f"{tool['name']} (call {number})", safety_of(tool) is not Safety.UNSAFE
+        effect = False if read_only(tool) else _had_effect
         try:
-            result: Json = await self.steps.step(f"{tool['name']} (call {number})", send, (params,), {}, retry)
+            result: Json = await self.steps.step(name, partial(send, params), retry=retry, effect=effect)
         except ToolError as error:  # ends the attempt, so the same request goes on from this call
-            await self._run.halter.halt(error)
+            await self._round.fail(error)
         self._note(number, tool, result)
         return result
 
     async def _send(self, number: int, tool: Json, params: Json) -> Json:
-        operation = self._run.operation
+        operation = self._round.operation
         request = self._request(
-            "tools/call", params, {IDEMPOTENCY_KEY: digest(operation.id, operation.record.nonce, number)}
+            "tools/call", params, {IDEMPOTENCY_KEY: digest(operation.id, self._round.held.opening.nonce, number)}
         )
-        work = self._run.state.spawn(request._channel.serve(self._exchange(request)))
+        work = self._round.state.spawn(request._channel.serve(self._exchange(request)))
         await asyncio.wait([work], timeout=self._deadline - asyncio.get_running_loop().time())
         if not work.done():
             self.late = True
@@ -165,7 +174,9 @@ class Calls:
         if "structuredContent" in result and not result.get("isError"):
             result = result | {"content": []}  # it says the same again, and would be stored for nothing
         if read_only(tool):  # the server holds and stores each result, even one that the script drops
-            if (total := self._read_bytes + len(encode(result))) > self._bounds.memory_bytes:
+            if (size := len(encode(result))) > self._round.state.limits.step_bytes:
+                return error_result("This result is larger than the server's Limits(step_bytes=). Ask for less.")
+            if (total := self._read_bytes + size) > self._bounds.memory_bytes:
                 return error_result("With this result, the script's reads pass its memory limit. Ask for less.")
             self._read_bytes = total
         return result | unsure if result.get("isError") else result
@@ -180,7 +191,7 @@ class Calls:
 
     def _request(self, method: str, params: Json, extra: Json) -> Request:
         """The script follows tasks itself, whatever its client can do. Progress of the parts is not of the whole."""
-        outer = self._run.request
+        outer = self._round.request
         extensions: Json = member(outer.capabilities, "extensions") | {TASKS: {}}
         capabilities = outer.capabilities | {"extensions": extensions}
         meta = {name: value for name, value in outer.meta.items() if name not in ("progressToken", IDEMPOTENCY_KEY)}
@@ -192,7 +203,7 @@ class Calls:
     async def _ask(self, prefix: str, questions: Json) -> Json:
         """The tool has checked that the client can answer, and it will check the answers."""
         asked = [
-            self._run.ask(Question(each["method"], member(each, "params"), [], dict, f"{prefix}.{key}"))
+            self._round.ask(Question(each["method"], member(each, "params"), [], dict, f"{prefix}.{key}"))
             for key, each in questions.items()
         ]
         return dict(zip(questions, await asyncio.gather(*asked), strict=True))
@@ -220,7 +231,7 @@ class Calls:
             raise ScriptError(message, {ERROR_KEY: "outcome_unknown"}) from None
 
     def _note(self, number: int, tool: Json, result: Json | None) -> None:
-        meta = {name: value for name, value in member(result or {}, "_meta").items() if name.startswith("nonstick/")}
+        meta = _ours(result or {})
         if result is None or result.get("resultType", "complete") != "complete":
             status = _OPEN
         elif meta.get(ERROR_KEY) in _IN_DOUBT:  # a script that could catch this might try again
@@ -228,10 +239,22 @@ class Calls:
             message = f"The script was stopped at {tool['name']}. {text_of(result)}"
             self._doubt = ScriptError(message, meta | {ERROR_KEY: "outcome_unknown"})
         else:
-            status = _BROKE if result.get(_UNSURE) else _FAILED if result.get("isError") else _DONE
+            unsure = result.get(_UNSURE) or "nonstick/finished" in meta
+            status = _BROKE if unsure else _FAILED if result.get("isError") else _DONE
         if not read_only(tool):
             self._writes[number] = tool["name"], status
 
 
+def _had_effect(result: Json) -> bool:
+    """False for a tool's own error, which says that nothing happened."""
+    return not result.get("isError") or bool(result.get(_UNSURE) or _ours(result))
+
+
+def _ours(result: Json) -> Json:
+    return {name: value for name, value in member(result, "_meta").items() if name.startswith("nonstick/")}
+
+
 def _failure(message: str, data: object) -> Json:
-    return error_result(message, data.get(ERROR_KEY) if isinstance(data, dict) else None)
+    details = data if isinstance(data, dict) else {}
+    kept = {name: details[name] for name in ("operation", "finished", "retry") if name in details}
+    return error_result(message, details.get(ERROR_KEY), **kept)

@@ -84,13 +84,13 @@ class CodeMode(Front):
         return super()._entry(view, tool, brief) | {"signature": signature} | output
 
     async def _act(self, state: State, view: View, request: Request, arguments: Json, call_next: Handler) -> Json:
-        from .running import Round, sandbox
+        from .running import Runner, sandbox
 
         slots = self._slots.setdefault(state, asyncio.Semaphore(self._bounds.scripts))
         async with sandbox(state, slots, self._bounds) as opened:
             names = self._named(view)
-            round = Round(opened, self._bounds, _unwrapped(arguments["code"]), names.tools, names.offered)
-            return await round.run(state, request, call_next)
+            runner = Runner(opened, self._bounds, _unwrapped(arguments["code"]), names.tools, names.offered)
+            return await runner.run(state, request, call_next)
 
 
 def _unwrapped(code: str) -> str:

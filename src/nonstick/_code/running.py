@@ -10,14 +10,14 @@ from typing import NoReturn
 
 import pydantic_monty as monty
 
+from .._operations.engine import execute
+from .._operations.identity import Basis, identify
+from .._operations.round import Round, Terms
 from .._protocol.envelope import encode
 from .._protocol.errors import ToolError, error_result, unavailable
 from .._protocol.messages import Handler, Json, Request, structured_result, text_result
 from .._search.view import read_only
-from .._server.once import identify
 from .._server.tools import failure
-from .._state.rounds import execute
-from .._state.run import Run, Terms
 from .._state.state import State
 from .bounds import Bounds, ScriptError
 from .calls import Calls
@@ -51,7 +51,7 @@ async def _release(closed: asyncio.Future[None], slots: asyncio.Semaphore) -> No
         slots.release()
 
 
-class Round:
+class Runner:
     def __init__(
         self, sandbox: Sandbox, bounds: Bounds, code: str, tools: Mapping[str, Json], known: Sequence[str]
     ) -> None:
@@ -76,14 +76,14 @@ class Round:
         # A tool that is missing now may have been a write when an earlier request ran this script.
         complete = not isinstance(stop, ScriptError) and not self._sandbox.lacks_a_tool
         reads = complete and all(read_only(each.tool) for each in self._functions.values())
-        run = Run(state, request, self._terms(state, request, reads=reads))
-        calls = Calls(run, call_next, self._bounds, self._deadline)
+        round = Round(state, request, self._terms(state, request, reads=reads))
+        calls = Calls(round, call_next, self._bounds, self._deadline)
         try:
             if isinstance(stop, ScriptError):
-                return await self._unstarted(run, calls, stop)
-            return await execute(run, lambda: self._body(run, calls, stop), [])
+                return await self._unstarted(round, calls, stop)
+            return await execute(round, lambda: self._body(round, calls, stop))
         except ToolError as error:
-            if (refusal := calls.refusal) is not None and refusal.message == str(error):
+            if (refusal := calls.refusal) is not None and refusal.message == str(error.__cause__ or error):
                 if calls.wrote:
                     refusal.message += f" {calls.report()} The very same script goes on from where it stopped."
                 raise refusal from None
@@ -91,14 +91,14 @@ class Round:
             notes = [str(self._bounds.out_of_wall_time()) if calls.late else "", calls.report()]
             return result | text_result("\n".join(filter(None, [str(error), *notes])))
 
-    async def _unstarted(self, run: Run, calls: Calls, error: ScriptError) -> Json:
+    async def _unstarted(self, round: Round, calls: Calls, error: ScriptError) -> Json:
         """An earlier request may have started it all the same, if a tool has gone since."""
 
         async def refuse() -> NoReturn:
             raise error
 
         try:
-            return await execute(run, refuse, [refuse])  # this reads the record, and stops short of claiming it
+            return await execute(round, refuse, [refuse])  # this reads the record, and stops short of claiming it
         except ScriptError:
             calls.check_replayed(str(error))
             return self._failed(error, "")
@@ -108,22 +108,20 @@ class Round:
         name = request.params["name"]
         identity = identify(state, request, name, "caller", (), {"code": self._code})
         if reads:
-            identity = replace(identity, id=secrets.token_hex(16), keep=state.limits.question_ttl, inferred=False)
-        return Terms(name, identity=identity, keyed=True)
+            identity = replace(identity, id=secrets.token_hex(16), basis=Basis.KEY, keep=state.limits.question_ttl)
+        return Terms(name, "script", identity=identity, arguments={"code": self._code})
 
-    async def _body(self, run: Run, calls: Calls, stop: monty.SyncSnapshot) -> Json:
-        record = run.operation.record
-        record.body = False  # a script has no effects but its steps
+    async def _body(self, round: Round, calls: Calls, stop: monty.SyncSnapshot) -> Json:
         script = Script(self._sandbox, calls, self._functions, self._known, self._bounds)
         try:
             async with self._in_time():
                 result = await self._sandbox.turn(self._result, await script.finish(stop), calls.report())
         except ScriptError as error:
-            await run.halter.settle()
+            await round.halter.settle()
             result = self._failed(error, calls.report())
         calls.check_replayed(text_of(result))
-        if run.operation.identity.inferred and not calls.wrote:
-            record.keep = _AT_ONCE  # there is nothing to protect, and the same script may now fare better
+        if round.inferred and not calls.wrote:
+            round.keep = _AT_ONCE  # there is nothing to protect, and the same script may now fare better
         return result
 
     @asynccontextmanager

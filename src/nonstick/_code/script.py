@@ -134,7 +134,7 @@ class Script:
             return await sleep() if name == "time.sleep" else self._defer(stop, sleep)
         if name not in _CLOCKS and not (name == "os.urandom" and stop.args[0] <= _RANDOM_BYTES):
             return {"exception": PermissionError(_NO_ACCESS)}
-        self._origin = self._origin or await self._calls.steps.step("clock", _origin, (), {}, True)
+        self._origin = self._origin or await self._calls.steps.step("clock", partial(_origin), retry=True, effect=False)
         began, seed = self._origin
         if name == "os.urandom":
             self._draws += 1

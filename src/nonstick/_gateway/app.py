@@ -12,10 +12,12 @@ from urllib.parse import urlsplit
 import msgspec
 
 from .._auth.verifier import scope_set
+from .._operations.worker import Worker
 from .._protocol.envelope import encode
 from .._protocol.errors import ProtocolError
 from .._protocol.messages import ANONYMOUS, Caller, Json, Middleware, Request
 from .._server.settings import listed, serves_old_clients, setting, state_settings
+from .._state.incidents import ABOUT, Incidents
 from .._state.state import State
 from .._transport.exchange import Emit, Receive, Scope
 from .._transport.http import ENDPOINT, HTTPApp
@@ -50,10 +52,13 @@ class Gateway:
         with config.blaming("expose"):
             self._exposure = _exposure(found.policy)
         self._old_clients = serves_old_clients(None)
-        self._settings = state_settings(found.policy.name, found.limits, None, None)
+        self._settings = state_settings(
+            found.policy.name, found.limits, None, None, history_values=found.policy.history_values
+        )
         hosts, origins = listed("ALLOWED_HOSTS", None), listed("ALLOWED_ORIGINS", None)
         self._http = HTTPApp(self._serving, found.auth, setting("PUBLIC_URL", None), hosts, origins)
         self._metrics = Metrics()
+        self._incidents = Incidents()
         self._upstreams: dict[str, Upstream] = {}
 
     async def __call__(self, scope: Scope, receive: Receive, emit: Emit) -> None:
@@ -81,6 +86,8 @@ class Gateway:
             return Router(table, shared, info, middleware, self._old_clients).service
 
         service = endpoint(list(self._upstreams.values()), self._exposure, prefixed=True)
+        self._incidents = state.incidents
+        Worker(state, service.call, ())  # it has no tasks of its own, and only notices what has lapsed
         for name, upstream in self._upstreams.items():
             service.beside[f"{ENDPOINT}/{name}"] = endpoint([upstream], [], prefixed=False)
         try:
@@ -139,7 +146,8 @@ class Gateway:
         lines, health = list(self._metrics.lines()), self._health().items()
         for name, about in gauges.items():
             lines += family(f"upstream_{name}", "gauge", about, [({"upstream": n}, each[name]) for n, each in health])
-        return "".join(lines)
+        incidents = [({"incident": what, "tool": tool}, n) for (what, tool), n in self._incidents.counts.items()]
+        return "".join([*lines, *family("operation_incidents_total", "counter", ABOUT, incidents)])
 
 
 def _exposure(policy: schema.Policy) -> list[Middleware]:

@@ -11,7 +11,15 @@ from dataclasses import replace
 
 from .._oauth.credentials import AuthError
 from .._protocol.envelope import mapping
-from .._protocol.errors import INTERNAL_ERROR, INVALID_PARAMS, METHOD_NOT_FOUND, ProtocolError, foreign_state
+from .._protocol.errors import (
+    ERROR_KEY,
+    INTERNAL_ERROR,
+    INVALID_PARAMS,
+    INVALID_STATE,
+    METHOD_NOT_FOUND,
+    ProtocolError,
+    foreign_state,
+)
 from .._protocol.headers import NAMED_BY
 from .._protocol.messages import REVISION, Channel, Json, Request, declares
 from .._protocol.methods import ASKING
@@ -106,11 +114,11 @@ class Parking:
         try:
             return await self._relay.call(replica, Job(self._name, {}, call=call), request)
         except Moved:
-            raise ProtocolError(INVALID_PARAMS, _GONE) from None
+            raise ProtocolError(INVALID_PARAMS, _GONE, {ERROR_KEY: INVALID_STATE}) from None
 
     async def answer(self, id: str, request: Request) -> Json:
         if (call := self._calls.get(id)) is None:
-            raise ProtocolError(INVALID_PARAMS, _GONE)
+            raise ProtocolError(INVALID_PARAMS, _GONE, {ERROR_KEY: INVALID_STATE})
         for key, response in mapping(request.params, "inputResponses").items():
             if type(response) is dict and key in call.questions and not (answer := call.questions.pop(key)[1]).done():
                 answer.set_result(response)

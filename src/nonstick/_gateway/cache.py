@@ -15,7 +15,8 @@ from .._protocol.messages import Json, Request
 from .._protocol.methods import CACHEABLE, ROUND_PARAMS
 from .._state.digest import digest
 from .._state.state import State
-from .._store.base import ABSENT, StoreError, Write
+from .._store.base import StoreError
+from .._store.rows import ABSENT, Write
 from .._upstream.link import member
 from .routed import Forward, Routed, identity
 
@@ -95,7 +96,7 @@ class Cache:
     async def changed(self) -> None:
         """If the write is refused, another has been made since the read, which does as well."""
         row = await self._state.store.get(self._changes)
-        await self._state.store.write(Write(self._changes, row.version if row else ABSENT, b""))
+        await self._state.store.write(Write(self._changes, row.version if row else ABSENT, b"null"))
 
     async def _generation(self, request: Routed) -> int:
         if request.method == "server/discover":

@@ -5,25 +5,34 @@ So a duplicate is asked the recorded question, and only one answer to it ever re
 
 import asyncio
 from dataclasses import replace
+from functools import partial
 
+import msgspec
+
+from .._operations.answers import Question
+from .._operations.engine import execute
+from .._operations.errors import Refusal, UnsettledError
+from .._operations.identity import Identity, given, identify
+from .._operations.replies import text_of
+from .._operations.round import Round, Terms
 from .._protocol.envelope import encode, mapping
-from .._protocol.errors import ERROR_KEY, INTERNAL_ERROR, ProtocolError, ToolError, quoted
-from .._protocol.messages import Json, structured_result, text_result
+from .._protocol.errors import ERROR_KEY, INTERNAL_ERROR, INVALID_STATE, ProtocolError, ToolError, quoted
+from .._protocol.messages import IDEMPOTENCY_KEY, Json, structured_result, text_result
 from .._protocol.methods import ROUND_PARAMS
-from .._server.once import identify
-from .._state.answers import Question
-from .._state.rounds import execute
-from .._state.run import Run, Terms
+from .._protocol.rounds import TooManyRoundsError, run_rounds
+from .._state.digest import digest
 from .._state.state import State
-from .._state.steps import Steps
 from .._store.base import StoreError
 from .._upstream.errors import RemoteError, TransportError
 from .._upstream.link import member
+from .arguments import checked, identifying
 from .bridge import needs
-from .routed import Forward, Routed
+from .routed import Forward, Routed, Tool
 
-# JSON-RPC and MCP give these meanings that rule out an effect. Any other error may come after one.
-_BEFORE_ANY_EFFECT = (-32700, -32600, -32601, -32602, -32020, -32021, -32022, -32042)
+# With these, MCP asks for the same call again: with other headers or capabilities, or after a visit to a page.
+_SEND_AGAIN = (-32020, -32021, -32022, -32042)
+# These are meant for a request that was not understood. Some SDKs also give them after a handler has run.
+_REJECTED = (-32700, -32600, -32601, -32602)
 
 
 class Once:
@@ -35,88 +44,146 @@ class Once:
     async def __call__(self, request: Routed, call_next: Forward) -> Json:
         if (tool := request.tool) is None or tool.once is None:
             return await call_next(request)
-        if unknown := set(tool.once) - member(tool.listing["inputSchema"], "properties").keys():
+        schema = member(tool.listing, "inputSchema")
+        if unknown := set(tool.once) - member(schema, "properties").keys():
             problem = (
                 f'The gateway\'s "once" names {quoted(min(unknown))}, which is no argument of {quoted(tool.name)}.'
             )
             raise ProtocolError(INTERNAL_ERROR, f"{problem} Nothing was done; its operator must correct the config.")
-        arguments, name = mapping(request.params, "arguments"), f"{self._upstream}/{tool.name}"
-        # Calls that leave out all of the named arguments are not thereby the same call.
-        names = tool.once if any(arguments.get(each) is not None for each in tool.once) else ()
-        terms = Terms(name, identity=identify(self._state, request, name, "caller", names, arguments), keyed=not names)
-        attempt = _Attempt(Run(self._state, request, terms), request, call_next, self._retry_errors)
+        arguments, name = checked(schema, mapping(request.params, "arguments")), f"{self._upstream}/{tool.name}"
+        identity = self._identify(request, name, tool.once, identifying(schema, arguments, tool.once))
+        round = Round(self._state, request, Terms(name, "upstream", identity=identity, arguments=arguments))
+        params = {key: value for key, value in request.params.items() if key not in ROUND_PARAMS}
+        call = replace(request, params=params | ({"arguments": arguments} if arguments else {}))
         try:
-            return await execute(attempt.run, attempt.body, [])
-        except ToolError as error:
-            if error is not attempt.ended_by:
-                raise
-            if isinstance(attempt.reply, Exception):
-                raise attempt.reply from None
-            return attempt.reply
+            return await execute(round, _Conversation(round, call, tool, call_next, self._retry_errors).run)
+        except _NoEffectError as error:
+            if isinstance(error.reply, Exception):
+                raise error.reply from None
+            return error.reply
+
+    def _identify(self, request: Routed, name: str, names: tuple[str, ...], arguments: Json) -> Identity:
+        identity = partial(identify, self._state, request, name, "caller")
+        sent = mapping(request.params, "arguments")
+        now = identity(given(names, arguments), arguments)
+        formerly = identity(names if any(sent.get(each) is not None for each in names) else (), sent)
+        return now if formerly == now else replace(now, formerly=formerly)
 
 
-class _Attempt:
-    def __init__(self, run: Run, request: Routed, call_next: Forward, retry_errors: bool) -> None:
-        self.run = run
-        # A failure that had no effect: as the operation records it, and as the caller is told it.
-        self.ended_by: ToolError | None = None
-        self.reply: Json | Exception = {}
+class _NoEffectError(ToolError):
+    """Its text is for the record and for duplicates. The caller gets `reply`."""
+
+    def __init__(self, text: str, reply: Json | Exception) -> None:
+        super().__init__(text)
+        self.reply = reply
+
+
+class _Conversation:
+    def __init__(self, round: Round, request: Routed, tool: Tool, call_next: Forward, retry_errors: bool) -> None:
+        self._round = round
         self._request = request
+        self._keyed = tool.keyed
         self._call_next = call_next
         self._retry_errors = retry_errors
-        self._start_over = False
+        self._agreed: dict[str, Json] = {}  # responses that are waiting for their question, by its digest
 
-    async def body(self) -> Json:
-        steps, rounds = Steps(self.run), 0
-        going_on: Json = {}
+    async def run(self) -> Json:
+        await self._ask_again()
         try:
-            while True:
-                result = _as_result(await steps.step(self.run.terms.name, self._round, (going_on,), {}, False))
-                if result.get("resultType") != "input_required":
-                    return {"content": []} | result
-                questions, rounds = member(result, "inputRequests"), rounds + 1
-                answers = await asyncio.gather(*(self._ask(rounds, *each) for each in questions.items()))
-                going_on = {name: result[name] for name in ("requestState",) if name in result}
-                going_on["inputResponses"] = dict(zip(questions, answers, strict=True))
-                if not questions:
-                    await asyncio.sleep(min(0.05 * rounds, 1))
-        except ToolError:
-            if self._start_over:  # the upstream has given up on the questions that earlier rounds recorded
-                self.run.operation.record.steps.clear()
+            return {"content": []} | await run_rounds(self._send, self._answer)
+        except TooManyRoundsError as error:
+            if not error.idle:
+                raise Refusal(None, f"The upstream {error}, so the call was given up.") from None
+            # It may be at work all this time. Only a step can leave an operation in doubt.
+            await self._round.steps.step(self._round.terms.name, partial(_give_up, str(error)), retry=False)
             raise
 
-    async def _ask(self, round: int, key: str, question: Json) -> Json:
-        method, params = str(question.get("method")), member(question, "params")
-        return await self.run.ask(Question(method, params, [needs(method, params)], dict, f"{key}@{round}"))
+    async def _ask_again(self) -> None:
+        """After a No, the upstream hears of a repeat only if the user now says yes: it may act before it asks."""
+        round = self._round
+        if round.declined_result is None or round.held.settled:
+            return
+        questions = msgspec.json.decode(await round.guard(round.operation.require(round.held.questions)), type=Json)
+        responses = await asyncio.gather(*(self._ask(key, each) for key, each in questions.items()))
+        self._agreed = dict(zip(map(digest, questions.values()), responses, strict=True))
 
-    async def _round(self, going_on: Json) -> object:
-        params = {name: value for name, value in self._request.params.items() if name not in ROUND_PARAMS}
+    async def _answer(self, questions: Json, number: int) -> Json:
+        async def answer(key: str, question: Json) -> Json:
+            agreed = self._agreed.pop(
+                digest({"method": question.get("method"), "params": question.get("params")}), None
+            )
+            return agreed or await self._ask(f"{key}@{number + 1}", question)
+
+        responses = await asyncio.gather(*(answer(key, member(questions, key)) for key in questions))
+        return dict(zip(questions, responses, strict=True))
+
+    async def _ask(self, key: str, question: Json) -> Json:
+        method, params = str(question.get("method")), member(question, "params")
+        return await self._round.ask(Question(method, params, [needs(method, params)], dict, key))
+
+    async def _send(self, continuation: Json) -> Json:
+        verdicts = {answer.verdict for answer in self._round.answers.used.values()}
+        if continuation:
+            continuation = {"inputResponses": {}} | continuation
+
+        def had_effect(result: Json) -> bool:
+            """Until the user has said yes, a question is no effect, and neither is the result of a No."""
+            if continuation and "yes" in verdicts:
+                return True
+            return result["resultType"] != "input_required" and not (continuation and verdicts == {"no"})
+
+        step = partial(self._exchange, continuation)
+        return _as_result(
+            await self._round.steps.step(self._round.terms.name, step, retry=self._keyed, effect=had_effect)
+        )
+
+    async def _exchange(self, continuation: Json) -> object:
+        request = replace(self._request, params=self._request.params | continuation)
+        if self._keyed:  # one key for the operation, whichever its repeats come with, so that it is safe to send again
+            request.meta = request.meta | {IDEMPOTENCY_KEY: digest(self._round.held.opening.nonce)}
         try:
-            result = await self._call_next(replace(self._request, params=params | going_on))
+            result = await self._call_next(request)
         except (TransportError, StoreError) as error:
             if isinstance(error, TransportError) and error.sent:
                 raise
-            raise self._without_effect(error, "The upstream could not be reached, and nothing was done.") from None
+            raise _NoEffectError("The upstream could not be reached, and nothing was done.", error) from None
         except ProtocolError as error:
-            in_doubt = isinstance(error, RemoteError) and error._in_doubt
-            if error.status in (403, 429, 503) and not in_doubt:
-                raise self._without_effect(error, error.message) from None
-            if error.code not in _BEFORE_ANY_EFFECT or in_doubt:
-                raise RuntimeError(f"The upstream failed with error {error.code}.") from None
-            self._start_over = True
-            raise self._without_effect(error, error.message) from None
-        # An error with a reason is not the tool's own: it may stand for a withheld result, or for doubt.
-        reason = member(result, "_meta").get(ERROR_KEY)
-        if reason == "idempotency_key_in_progress":
-            raise self._without_effect(result, "The upstream is still at work on the same call. Try again.")
-        if result.get("isError") and self._retry_errors and reason is None:
-            self._start_over = True
-            raise self._without_effect(result, "The same call has just failed. It is safe to try again.")
+            if self._keyed and continuation and _reason(error) == INVALID_STATE:
+                return await self._exchange({})
+            if self._refused(error):
+                raise _NoEffectError(error.message, error) from None
+            raise UnsettledError(f"error {error.code} from the upstream, {quoted(error.message)}.") from None
+        self._check(result)
         return {"resultType": "complete"} | result
 
-    def _without_effect(self, reply: Json | Exception, text: str) -> ToolError:
-        self.reply, self.ended_by = reply, ToolError(text)
-        return self.ended_by
+    def _refused(self, error: ProtocolError) -> bool:
+        """Whether an error came before any effect."""
+        if isinstance(error, RemoteError) and error._in_doubt:
+            return False
+        if error.status in (403, 429, 503) or error.code in _SEND_AGAIN or _reason(error) == INVALID_STATE:
+            return True
+        return error.code in _REJECTED and (self._retry_errors or not isinstance(error, RemoteError))
+
+    def _check(self, result: Json) -> None:
+        """Raise for a tool error that is not the call's last word."""
+        meta = member(result, "_meta")
+        # An error with a reason is not the tool's own: it may stand for a withheld result, or for doubt.
+        reason = meta.get(ERROR_KEY)
+        if reason == "idempotency_key_in_progress":
+            raise _NoEffectError("The upstream is still at work on the same call. Try again.", result)
+        if reason == "outcome_unknown" or (reason == "stalled" and self._keyed):
+            raise UnsettledError(text_of(result))
+        half_done = "nonstick/finished" in meta and not self._keyed
+        if result.get("isError") and self._retry_errors and reason is None and not half_done:
+            raise _NoEffectError("The same call has just failed. It is safe to try again.", result)
+
+
+async def _give_up(why: str) -> None:
+    raise UnsettledError(f"the upstream {why}.")
+
+
+def _reason(error: ProtocolError) -> object:
+    return error.data.get(ERROR_KEY) if type(error.data) is dict else None
 
 
 def _as_result(value: object) -> Json:

@@ -9,7 +9,7 @@ from .._auth.sharing import Expiring
 from .._protocol.errors import ERROR_KEY, ProtocolError
 from .._protocol.messages import Caller
 from .._state.state import State
-from .._store.base import ABSENT, KEEP, Write
+from .._store.rows import ABSENT, KEEP, Write
 from .routed import Tool, identity
 from .schema import RateLimit
 

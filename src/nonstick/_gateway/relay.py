@@ -20,7 +20,8 @@ from .._state.digest import random_id
 from .._state.events import Feed
 from .._state.state import State
 from .._state.waiting import patiently
-from .._store.base import ABSENT, StoreError, Write
+from .._store.base import StoreError
+from .._store.rows import ABSENT, Renewal, Write
 from .._upstream.errors import ConnectError, ConnectionLost, RemoteError, TransportError
 from .routed import LISTEN
 
@@ -122,7 +123,7 @@ class Relay:
         with _Bell(self._state, id) as bell:
             while True:
                 if (row := await patiently(lambda: store.get(key), self._state.limits.lease)) is not None:  # noqa: B023
-                    message = (await self._state.sealer()).open(row.value.decode(), key, Json) or {}
+                    message = (await self._state.sealer()).open(msgspec.json.decode(row.value), key, Json) or {}
                     self._state.spawn(store.write(Write(key, row.version, None)))
                     if "method" not in message:
                         return _outcome(message, name)
@@ -145,7 +146,8 @@ class Relay:
         return await self._sealed(f"relay/{random_id()}", letter, self._state.key("inbox", replica))
 
     async def _sealed(self, key: str, value: object, tag: str | None = None) -> Write:
-        return Write(key, ABSENT, (await self._state.sealer()).seal(value, key, 2 * _KEEP).encode(), _KEEP, tag=tag)
+        sealed = (await self._state.sealer()).seal(value, key, 2 * _KEEP)
+        return Write(key, ABSENT, msgspec.json.encode(sealed), _KEEP, tag=tag)
 
     async def _post(self, write: Write, topic: str) -> None:
         await self._state.store.write(write)
@@ -154,9 +156,17 @@ class Relay:
     def _presence(self, replica: str) -> str:
         return self._state.key("replica", replica)
 
-    async def _beat(self, value: bytes | None = b"") -> None:
-        row = await self._state.store.get(key := self._presence(self.id))
-        await self._state.store.write(Write(key, row.version if row else ABSENT, value, self._state.limits.lease))
+    async def _beat(self) -> None:
+        store, key, lease = self._state.store, self._presence(self.id), self._state.limits.lease
+        row = await store.get(key)
+        if row is None:
+            await store.write(Write(key, ABSENT, b"null", lease))
+        else:
+            await store.renew(Renewal(key, row.version, lease, ttl=lease))
+
+    async def _leave(self) -> None:
+        if row := await self._state.store.get(key := self._presence(self.id)):
+            await self._state.store.write(Write(key, row.version, None))
 
     async def _stay(self) -> None:
         try:
@@ -169,7 +179,7 @@ class Relay:
                             for task in [task for each, task in self._running.values() if each == sender]:
                                 task.cancel()
         finally:
-            await self._beat(None)
+            await self._leave()
 
     async def _receive(self) -> None:
         with _Bell(self._state, self.id) as bell:
@@ -186,7 +196,7 @@ class Relay:
         store, sealer = self._state.store, await self._state.sealer()
         if (row := await store.get(key)) is None or not await store.write(Write(key, row.version, None)):
             return
-        if (letter := sealer.open(row.value.decode(), key, _Letter)) is None:
+        if (letter := sealer.open(msgspec.json.decode(row.value), key, _Letter)) is None:
             return
         if letter.job is not None and letter.request is not None:
             task = self._state.spawn(self._run(letter), daemon=letter.request[0] == LISTEN)

@@ -122,6 +122,7 @@ class Policy(Section):
     secrets: Secrets | None = None
     log_params: list[str] = []
     metrics: bool = True
+    history_values: bool = True
     limits: dict[str, Any] = {}
     expose: Literal["all", "search", "code"] = "all"
     search: Search | None = None

@@ -8,6 +8,8 @@ import os
 from collections.abc import Callable
 from dataclasses import dataclass
 
+import msgspec
+
 from .._auth.sharing import Flights
 from .._protocol.errors import unavailable
 from .._protocol.messages import Json, Request
@@ -15,7 +17,8 @@ from .._state.digest import digest
 from .._state.lease import Lease
 from .._state.state import State
 from .._state.waiting import Backoff
-from .._store.base import ABSENT, StoreError, StoreFullError, Write
+from .._store.base import StoreError, StoreFullError
+from .._store.rows import ABSENT, Write
 from .._upstream.errors import ConnectError
 from .._upstream.link import Target
 from . import schema
@@ -81,12 +84,13 @@ class Sessions:
             if key in self.held:
                 return self._relay.id
             raise
-        if row.value.decode() != self._relay.id and key in self.held:
+        holder = msgspec.json.decode(row.value, type=str)
+        if holder != self._relay.id and key in self.held:
             self._end(key)
-        return row.value.decode()
+        return holder
 
     async def _claim(self, key: str, target: Callable[[], Target]) -> bool:
-        state, me = self._state, self._relay.id.encode()
+        state, me = self._state, msgspec.json.encode(self._relay.id)
         await self._relay.appear()
         tag, ttl = state.key("upstreams", self._kind), state.limits.lease
         first = Write(key, ABSENT, me, ttl, tag=tag, limit=self._spec.max_sessions)
@@ -129,5 +133,5 @@ class Sessions:
         return self._state.spawn(end())
 
     async def _release(self, held: _Held) -> None:
-        last = await held.lease.final(b"", None, None)
+        last = await held.lease.final(b"null", None, None)
         await self._state.store.write(Write(last.key, last.expect, None))

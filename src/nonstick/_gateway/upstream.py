@@ -11,15 +11,16 @@ import msgspec
 
 from .._auth.verifier import scope_set
 from .._client.tracing import span
+from .._operations.identity import client_key
 from .._protocol.errors import ERROR_KEY, INTERNAL_ERROR, ProtocolError, ScopeError, error_result, quoted, unavailable
 from .._protocol.headers import header_text
 from .._protocol.messages import ANONYMOUS, IDEMPOTENCY_KEY, Json, Request
 from .._protocol.mirroring import mirrored
-from .._server.once import client_key
 from .._state.digest import digest
 from .._state.state import State
 from .._state.waiting import patiently
-from .._store.base import ABSENT, StoreError, Write
+from .._store.base import StoreError
+from .._store.rows import ABSENT, Write
 from .._upstream.errors import ConnectionLost, RemoteError, TimedOut, TransportError
 from . import access, schema
 from .cache import Cache, Memory

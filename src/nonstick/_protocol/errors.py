@@ -19,6 +19,7 @@ UNAUTHORIZED = -31401
 FORBIDDEN = -31403
 
 ERROR_KEY = "nonstick/error"
+INVALID_STATE = "invalid_state"  # a `requestState` was refused, so no handler ran
 
 _STATUS = {METHOD_NOT_FOUND: 404, INTERNAL_ERROR: 500, UNAUTHORIZED: 401, FORBIDDEN: 403}
 
@@ -76,7 +77,7 @@ def unknown_cursor() -> ProtocolError:
 
 def foreign_state() -> ProtocolError:
     message = "The requestState has expired, was altered, or belongs to another call. Call again without it."
-    return ProtocolError(INVALID_PARAMS, message)
+    return ProtocolError(INVALID_PARAMS, message, {ERROR_KEY: INVALID_STATE})
 
 
 def missing_capability(*path: str) -> ProtocolError:
@@ -90,9 +91,8 @@ def missing_capability(*path: str) -> ProtocolError:
 def error_result(text: str, reason: str | None = None, **details: Any) -> Json:
     """A tool error. `reason` and `details` tell a program what the text tells a model."""
     result = text_result(text) | {"isError": True}
-    if reason:
-        result["_meta"] = {ERROR_KEY: reason} | {f"nonstick/{name}": value for name, value in details.items()}
-    return result
+    meta = ({ERROR_KEY: reason} if reason else {}) | {f"nonstick/{name}": value for name, value in details.items()}
+    return result | {"_meta": meta} if meta else result
 
 
 def quoted(text: object) -> str:

@@ -20,6 +20,7 @@ SERVER_INFO_KEY = "io.modelcontextprotocol/serverInfo"
 SUBSCRIPTION_KEY = "io.modelcontextprotocol/subscriptionId"
 IDEMPOTENCY_KEY = "nonstick/idempotencyKey"
 RETRY_SAFE_KEY = "nonstick/retrySafe"
+REPEAT_KEY = "nonstick/repeat"
 TASKS = "io.modelcontextprotocol/tasks"
 APPS = "io.modelcontextprotocol/ui"
 

@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from pydantic import Field
 
+from .._operations.round import TaskChannel
 from .._protocol.envelope import encode, mapping
 from .._protocol.errors import INVALID_PARAMS, ProtocolError, ToolError, error_result
 from .._protocol.messages import Handler, Json, Middleware, Request, structured_result
 from .._server.pipeline import Builtin
 from .._server.signature import Signature
-from .._state.run import TaskChannel
 from .._state.state import State
 from .text import first_sentence, prose
 from .view import View, Views, read_only

@@ -4,9 +4,9 @@ import inspect
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
+from .._operations.round import Round, Terms
 from .._protocol.envelope import mapping, string
 from .._protocol.messages import Json, Request
-from .._state.run import Run, Terms
 from .entries import Entry, Options, Surroundings
 
 _MOST = 100
@@ -31,7 +31,7 @@ class Completing(Entry):
         name, typed = string(argument, "name"), string(argument, "value")
         completer = self._completers.get(name)
         if callable(completer):
-            context = around.context(Run(around.state, request, Terms(self.name)))
+            context = around.context(Round(around.state, request, Terms(self.name)))
             offers = {"arguments": mapping(mapping(request.params, "context"), "arguments"), "ctx": context}
             wanted = {key: value for key, value in offers.items() if key in inspect.signature(completer).parameters}
             values = [str(value) for value in await around.state.invoke(completer, typed, **wanted)]

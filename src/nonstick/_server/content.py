@@ -10,9 +10,9 @@ from typing import Any
 from pydantic import BaseModel, TypeAdapter, ValidationError
 from pydantic_core import to_json, to_jsonable_python
 
+from .._handles.handles import Handle
 from .._protocol.messages import Json, structured_result, text_result
 from .._state.codec import components, problems
-from .._state.handles import Handle
 from .schemas import RawSchema, schema_of
 
 _BLOCKS = {"TextContent", "ImageContent", "AudioContent", "ResourceLink", "EmbeddedResource"}

@@ -3,18 +3,17 @@
 import logging
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Generator, Mapping
 from contextlib import AbstractAsyncContextManager
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, TypeVar, overload
 
 from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
 
+from .._handles.handles import Handle, Handles, Kind
+from .._operations.fingerprints import call_site
+from .._operations.round import Round
 from .._protocol.envelope import log_level
 from .._protocol.messages import LOG_LEVEL_KEY, LOG_LEVELS, Caller, Json, Request, declares
-from .._state.handles import Handle, Handles, Kind
-from .._state.run import Run
-from .._state.steps import Steps
-from .._state.waiting import OUTAGE, patiently
 from .._store.base import StoreError
 from . import content, questions
 
@@ -58,32 +57,28 @@ class Context:
     """One round of one call. A handler is replayed from the top after each question, so effects go in steps."""
 
     def __init__(
-        self, _run: Run, _kinds: dict[type, Kind], _provided: Mapping[object, Any], _client_logs: bool
+        self, _round: Round, _kinds: dict[type, Kind], _provided: Mapping[object, Any], _client_logs: bool
     ) -> None:
         self._client_logs = _client_logs
-        self._run = _run
+        self._round = _round
         self._kinds = _kinds
         self._provided = _provided
 
     @cached_property
-    def _steps(self) -> Steps:
-        return Steps(self._run)
-
-    @cached_property
     def _handles(self) -> Handles:
-        return Handles(self._run, self._kinds)
+        return Handles(self._round, self._kinds)
 
     @property
     def caller(self) -> Caller:
-        return self._run.request.caller
+        return self._round.request.caller
 
     @property
     def request(self) -> Request:
-        return self._run.request
+        return self._round.request
 
     def supports(self, *capability: str) -> bool:
         """Whether the client declared a capability, such as `supports("elicitation", "url")`."""
-        return declares(self._run.request.capabilities, *capability)
+        return declares(self._round.request.capabilities, *capability)
 
     def get(self, lifespan: Callable[[], AsyncIterator[T] | AbstractAsyncContextManager[T]]) -> T:
         """What a `@server.lifespan` function yielded."""
@@ -94,26 +89,26 @@ class Context:
 
     def confirm(self, message: str) -> Coroutine[Any, Any, bool]:
         """Ask the user for a yes, which counts for this exact message and no other."""
-        return _Consent(self._run.ask(questions.confirmation(message)))
+        return _Consent(self._round.ask(questions.confirmation(message)))
 
     async def ask(self, message: str, model: type[Model], key: str | None = None) -> Model | None:
         """Ask the user to fill in a flat model; None if they decline. With a `key`, a client may answer in advance."""
-        return await self._run.ask(questions.form(message, model, key))
+        return await self._round.ask(questions.form(message, model, key))
 
     def open_url(self, message: str, url: str, key: str | None = None) -> Coroutine[Any, Any, bool]:
         """Ask the user to visit a page. True says that they agreed to, not that they finished there."""
-        return _Consent(self._run.ask(questions.visit(message, url, key)))
+        return _Consent(self._round.ask(questions.visit(message, url, key)))
 
     async def sample(
         self, messages: Any, *, max_tokens: int = 1024, key: str | None = None, **options: Any
     ) -> "CreateMessageResultWithTools":
         """Ask the client's model. Options are the protocol's, such as `system_prompt`. The protocol deprecates this."""
         options |= {"messages": content.messages(messages), "max_tokens": max_tokens}
-        return await self._run.ask(questions.sampling(options, key))
+        return await self._round.ask(questions.sampling(options, key))
 
     async def roots(self, key: str | None = None) -> "list[Root]":
         """Ask for the client's folders. The protocol deprecates this."""
-        return await self._run.ask(questions.roots(key))
+        return await self._round.ask(questions.roots(key))
 
     @overload
     def step(
@@ -132,11 +127,14 @@ class Context:
 
         `retry=True` is your word that running it again after an interruption is safe.
         """
-        return self._steps.step(name, function, args, kwargs, retry)
+        if not callable(function):
+            raise TypeError(f"Pass step {name!r} the function itself: ctx.step({name!r}, function, *arguments).")
+        # This flattens a partial, so that its arguments are pinned too.
+        return self._round.steps.step(name, partial(function, *args, **kwargs), retry=retry, site=call_site())
 
     def key(self, name: str) -> str:
         """The idempotency key of the step with this name, for the downstream service."""
-        return self._steps.key(name)
+        return self._round.steps.key(name)
 
     async def create(self, value: T) -> Handle[T]:
         """Store a value of a `@server.handle` type."""
@@ -145,16 +143,16 @@ class Context:
     async def load(self, model: type[T], id: str) -> Handle[T]:
         """Load a handle that did not come as a parameter."""
         handle = Handle(model, id)
-        await self._run.guard(self._handles.load(handle))
+        await self._round.guard(self._handles.load(handle))
         return handle
 
     async def detach(self, *, required: bool = False) -> None:
         """Go on as a task. For a client without that extension, go on inline, or fail if it is `required`."""
-        await self._run.detach(required=required)
+        await self._round.detach(required=required)
 
     async def progress(self, progress: float, total: float | None = None, message: str | None = None) -> None:
         """Report progress, if the client asked for it. A value that is not above the last one is dropped."""
-        token, channel = self.request.meta.get("progressToken"), self._run.channel
+        token, channel = self.request.meta.get("progressToken"), self._round.channel
         if type(token) in (str, int) and progress > channel.progress:
             channel.progress = progress
             params: Json = {"progressToken": token, "progress": progress, "total": total, "message": message}
@@ -175,8 +173,8 @@ class Context:
 
     async def resource_updated(self, uri: str) -> None:
         """Tell the resource's listeners on every replica. A store outage delays that, and never fails the call."""
-        state = self._run.state
+        state = self._round.state
         try:
             await state.events.publish(resource_topic(uri))
         except StoreError:
-            state.spawn(patiently(lambda: state.events.publish(resource_topic(uri)), OUTAGE))
+            state.publish_soon(resource_topic(uri))

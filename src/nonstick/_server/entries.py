@@ -1,17 +1,19 @@
 """What tools, resources and prompts share: a listing, who may use it, and how its function is run."""
 
 import inspect
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
+from types import CodeType
 from typing import Any, TypedDict
 
 from .._auth.verifier import scope_set
+from .._handles.handles import Handle, Kind
+from .._operations.engine import execute
+from .._operations.events import Kind as OperationKind
+from .._operations.round import Round, Terms
 from .._protocol.errors import ScopeError
 from .._protocol.messages import Caller, Json, Request
-from .._state.handles import Handle, Kind
-from .._state.rounds import execute
-from .._state.run import Run, Terms
 from .._state.state import State
 from .._upstream.errors import RemoteError
 from .content import wire
@@ -47,12 +49,13 @@ class Surroundings:
     client_logs: bool
     provided: dict[object, Any] = field(default_factory=dict)
 
-    def context(self, run: Run) -> Context:
-        return Context(run, self.kinds, self.provided, self.client_logs)
+    def context(self, round: Round) -> Context:
+        return Context(round, self.kinds, self.provided, self.client_logs)
 
 
 class Entry:
     key: str  # what its list is sorted by
+    kind: OperationKind
 
     def __init__(self, function: Callable[..., Any], options: Options, raw_schema: Json | None = None) -> None:
         if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
@@ -67,6 +70,7 @@ class Entry:
             raise TypeError("visible must be a plain function of the caller, not an async one")
         self._function = function
         self._blocking = not inspect.iscoroutinefunction(function)
+        self._stepped = bool(self.signature.context) and _mentions_steps(function)
         self._plain = not (self.signature.context or self.signature.handles)
         self._listing = {
             "name": self.name,
@@ -92,23 +96,36 @@ class Entry:
         request: Request,
         arguments: Json,
         finish: Callable[[Any], Json],
-        terms: Callable[[Json], Terms] | None = None,
+        terms: Callable[[Terms, Json], Terms] | None = None,
     ) -> Json:
         handles: list[Handle[Any]] = []
         values = self.signature.bind(arguments, handles)
 
-        async def body() -> Json:
+        async def body(invoke: Callable[..., Awaitable[Any]]) -> Json:
             try:
-                if self._blocking:
-                    return finish(await around.state.invoke(self._function, **values))
-                return finish(await self._function(**values))
+                return finish(await (invoke(self._function, **values) if self._blocking else self._function(**values)))
             except MISLEADING as error:
                 raise unexpected(error) from error
 
         if self._plain and not handles:
-            return await body()
-        run = Run(around.state, request, terms(values) if terms else Terms(self.name, blocking=self._blocking))
-        context = around.context(run)
+            return await body(around.state.invoke)
+        own = Terms(self.name, self.kind, arguments=dict(values), blocking=self._blocking, stepped=self._stepped)
+        round = Round(around.state, request, terms(own, values) if terms else own)
+        context = around.context(round)
         if self.signature.context:
             values[self.signature.context] = context
-        return await execute(run, body, [partial(context._handles.load, each, argument=True) for each in handles])
+        needs = [partial(context._handles.load, each, argument=True) for each in handles]
+        return await execute(round, partial(body, round.invoke), needs)
+
+
+def _mentions_steps(function: Callable[..., Any]) -> bool:
+    """Whether a handler's own code uses `.step`. If so, its author puts effects in steps, and none comes before one."""
+    while isinstance(function, partial):
+        function = function.func
+    pending = [getattr(inspect.unwrap(function), "__code__", None)]
+    while pending:
+        if isinstance(code := pending.pop(), CodeType):
+            if "step" in code.co_names:
+                return True
+            pending += code.co_consts
+    return False

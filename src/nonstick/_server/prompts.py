@@ -8,6 +8,8 @@ from .entries import Surroundings
 
 
 class Prompt(Completing):
+    kind = "prompt"
+
     def listing(self) -> Json:
         schema = self.signature.schema
         arguments = [

@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
+from .._operations.answers import Question
 from .._protocol.envelope import encode
 from .._protocol.messages import Json
-from .._state.answers import Question
 from .._state.codec import problems
 from .content import wire
 from .schemas import form_schema

@@ -4,8 +4,8 @@ from collections.abc import Callable
 from datetime import timedelta
 from typing import Any
 
+from .._handles.handles import Kind
 from .._protocol.messages import APPS, TASKS, Json, Middleware
-from .._state.handles import Kind
 from . import apps
 from .catalogue import Shelf
 from .entries import Entry

@@ -5,10 +5,10 @@ from datetime import timedelta
 from typing import Any, Literal
 
 from .._limits import seconds
+from .._operations.errors import Refusal
 from .._protocol.errors import NotFoundError, ToolError
 from .._protocol.messages import Json, Request
 from .._protocol.templates import Template
-from .._state.record import Refusal
 from . import apps
 from .completion import Completing, CompletingOptions
 from .content import resource_result, wire
@@ -32,6 +32,8 @@ class ResourceOptions(CompletingOptions, total=False):
 
 
 class Resource(Completing):
+    kind = "resource"
+
     def __init__(self, uri: str, function: Callable[..., Any], options: ResourceOptions) -> None:
         super().__init__(function, options)
         self.key = uri

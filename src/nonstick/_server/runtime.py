@@ -6,14 +6,14 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from functools import partial
 from typing import Any
 
+from .._operations import tasks
+from .._operations.worker import Worker
 from .._protocol.envelope import mapping, string
 from .._protocol.errors import INVALID_PARAMS, NotFoundError, ProtocolError, unknown_method
 from .._protocol.headers import Mirror
 from .._protocol.messages import Caller, Handler, Json, Request
 from .._protocol.methods import LIST_KINDS
-from .._state import tasks
 from .._state.state import Settings, State
-from .._state.worker import Worker
 from .._transport.service import Service, revisions
 from .catalogue import Shelf
 from .completion import Completing

@@ -8,11 +8,12 @@ from datetime import timedelta
 from typing import Any, Literal, Self, TypeVar, Unpack, overload
 
 from .._auth.verifier import Auth
+from .._handles.handles import Kind
 from .._limits import Limits, seconds
+from .._operations.operators import Operations
 from .._protocol.errors import UNAUTHORIZED, ProtocolError
 from .._protocol.messages import ANONYMOUS, Caller, Handler, Middleware
 from .._protocol.methods import LIST_KINDS
-from .._state.handles import Kind
 from .._state.owners import check_rule
 from .._state.state import State
 from .._transport.exchange import Emit, Receive, Scope
@@ -60,6 +61,7 @@ class Server:
         cache_ttl: float | timedelta = 60,
         cache_scope: CacheScope | None = None,
         limits: Limits | None = None,
+        history_values: bool = True,
     ) -> None:
         if not isinstance(name, str) or not name:
             raise ValueError('A server needs a name, as in Server("shop").')
@@ -71,12 +73,13 @@ class Server:
         self._auth = auth
         with reading_settings():
             old = serves_old_clients(old_clients)
-            self._settings = state_settings(name, limits, store, keys)
+            self._settings = state_settings(name, limits, store, keys, history_values=history_values)
             hosts, origins = listed("ALLOWED_HOSTS", allowed_hosts), listed("ALLOWED_ORIGINS", allowed_origins)
             self._http = HTTPApp(self._serving, auth, setting("PUBLIC_URL", public_url), hosts, origins)
         self._registry = Registry(self._settings.limits.page_size, cache_ttl, cache_scope, guarded=auth is not None)
         self._registry.changing_lists = changing_lists
         self._registry.client_logs = client_logs
+        self.operations = Operations(self._state, name)
         self._lifecycle = Lifecycle(lambda: running(self._registry, self._settings, info, instructions, old))
 
     @overload
@@ -161,12 +164,18 @@ class Server:
         await self._publish(list_topic(kind))
 
     async def _publish(self, topic: str) -> None:
+        async with self._state() as state:
+            await state.events.publish(topic)
+
+    @asynccontextmanager
+    async def _state(self) -> AsyncIterator[State]:
         """Where the server is not running, this needs the store alone: no lifespan opens, and no task is taken."""
         if (service := self._lifecycle.current()) is not None:
-            return await service.state.events.publish(topic)
+            yield service.state
+            return
         state = State(self._settings)
         try:
-            return await state.events.publish(topic)
+            yield state
         finally:
             await state.close()
 

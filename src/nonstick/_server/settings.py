@@ -43,8 +43,10 @@ def listed(name: str, given: str | Iterable[str] | None) -> tuple[str, ...]:
     return tuple(value.strip() for value in values if value.strip())
 
 
-def state_settings(name: str, limits: Limits | None, store: str | None, keys: str | Iterable[str] | None) -> Settings:
+def state_settings(
+    name: str, limits: Limits | None, store: str | None, keys: str | Iterable[str] | None, *, history_values: bool
+) -> Settings:
     url, secrets = setting("STORE", store), listed("KEYS", keys)
     if any(len(secret) < _SHORT_KEY for secret in secrets):
         log.warning("A key in NONSTICK_KEYS is short enough to guess. Make one with: openssl rand -hex 32")
-    return Settings(name, limits or Limits(), url and check_url(url), secrets)
+    return Settings(name, limits or Limits(), url and check_url(url), secrets, history_values)

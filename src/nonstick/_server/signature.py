@@ -12,12 +12,13 @@ from pydantic.fields import FieldInfo
 from pydantic_core import SchemaValidator
 from typing_extensions import TypedDict
 
+from .._handles.handles import Handle
 from .._protocol.envelope import decode, encode
 from .._protocol.errors import ProtocolError, ToolError
 from .._protocol.headers import Mirror, find_mirrors
 from .._protocol.messages import Json
 from .._state.codec import components, problems
-from .._state.handles import Handle
+from .._state.digest import varies
 from .context import Context
 from .schemas import Header, RawSchema, schema_of
 
@@ -66,6 +67,12 @@ class Signature:
                 self.mirrors = find_mirrors(self.schema, own=True)
             except PydanticUserError as error:
                 raise TypeError(_advice(error)) from None
+
+    @cached_property
+    def made_anew(self) -> frozenset[str]:
+        """The parameters whose default may be another value on each call."""
+        marks = ((name, mark) for name, hint in self.fields.items() for mark in getattr(hint, "__metadata__", ()))
+        return frozenset(name for name, mark in marks if isinstance(mark, FieldInfo) and varies(mark))
 
     @cached_property
     def _adapter(self) -> TypeAdapter[Json]:

@@ -5,11 +5,12 @@ import time
 from collections.abc import Collection
 from contextlib import suppress
 
+from .._operations import tasks
+from .._operations.layout import task_topic
 from .._protocol.envelope import mapping
 from .._protocol.errors import INVALID_PARAMS, ProtocolError
 from .._protocol.messages import SUBSCRIPTION_KEY, Handler, Json, Request
 from .._protocol.methods import ACKNOWLEDGED, UPDATED
-from .._state import tasks
 from .._state.state import State
 from .._store.base import StoreError
 from .._transport.service import check_followable
@@ -32,15 +33,15 @@ async def listen(state: State, request: Request, call: Handler, changing: Collec
     notices: dict[str, tuple[str, Json]] = {
         **{list_topic(kind): (f"notifications/{kind}/list_changed", {}) for kind in lists},
         **{resource_topic(uri): (UPDATED, {"uri": uri}) for uri in uris},
-        **{tasks.topic(id): ("notifications/tasks", {"taskId": id}) for id in ids},
+        **{task_topic(id): ("notifications/tasks", {"taskId": id}) for id in ids},
     }
     mark = {"_meta": {SUBSCRIPTION_KEY: request.id}}
 
     async def tell(method: str, params: Json) -> None:
         if "taskId" in params:
-            if (task := await tasks.read(state, params["taskId"])) is None:
+            if (found := await tasks.find(state, params["taskId"])) is None:
                 return
-            params = task.detailed()
+            params = await tasks.detailed(state, found, request.caller)
         await request.notify(method, params | mark)
 
     if not notices:
@@ -51,7 +52,7 @@ async def listen(state: State, request: Request, call: Handler, changing: Collec
         async with asyncio.timeout(expires and expires - time.time()):
             await tell(ACKNOWLEDGED, {"notifications": agreed})
             for id in ids:  # it may have moved on since the client last looked
-                await tell(*notices[tasks.topic(id)])
+                await tell(*notices[task_topic(id)])
             while event := await feed.next():
                 await tell(*notices[event.topic])
     return mark
@@ -68,7 +69,7 @@ async def _permitted(state: State, request: Request, call: Handler, wanted: Json
             refusals.append(error)
     for id in strings(wanted, "taskIds"):
         try:
-            ids.append((await tasks.owned(state, request, id)).id)
+            ids.append((await tasks.owned(state, request, id)).task.id)
         except ProtocolError as error:
             refusals.append(error)
     for refusal in refusals:

@@ -3,23 +3,24 @@
 import logging
 import re
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import partial
 from typing import Any, Literal, get_args, get_origin
 
+from .._handles.handles import Handle, Kind
+from .._operations.errors import Refusal
+from .._operations.identity import Identity, given, identify
+from .._operations.round import TaskChannel, Terms
 from .._protocol.envelope import mapping
 from .._protocol.errors import ERROR_KEY, INTERNAL_ERROR, ProtocolError, ToolError, error_result, missing_capability
 from .._protocol.messages import RETRY_SAFE_KEY, TASKS, Json, Request, declares
 from .._state.codec import components
-from .._state.handles import Handle, Kind
 from .._state.owners import check_rule, narrowest
-from .._state.record import Refusal
-from .._state.run import TaskChannel, Terms
 from .._state.state import State
 from .._store.base import StoreError
 from .apps import tool_view
 from .content import ToolOutput, wire
 from .entries import MISLEADING, Entry, Options, Surroundings, unexpected
-from .once import identify
 
 _HINTS = {
     "read_only": "readOnlyHint",
@@ -45,6 +46,8 @@ class ToolOptions(Options, total=False):
 
 
 class Tool(Entry):
+    kind = "tool"
+
     def __init__(self, function: Callable[..., Any], options: ToolOptions, kinds: Mapping[type, Kind]) -> None:
         super().__init__(function, options, options.get("input_schema"))
         if not re.fullmatch(r"[A-Za-z0-9_.-]{1,128}", self.name):
@@ -67,8 +70,8 @@ class Tool(Entry):
         self._owner = check_rule(options.get("owner") or narrowest(rules or ["caller"]))
         self._plain = self._plain and not self.once and not self.task
         self._output = ToolOutput(self.signature.returns, options.get("output_schema"))
-        given: Mapping[str, Any] = options
-        hints = {hint: given[name] for name, hint in _HINTS.items() if name in given}
+        chosen: Mapping[str, Any] = options
+        hints = {hint: chosen[name] for name, hint in _HINTS.items() if name in chosen}
         self._listing["annotations"] = wire(options.get("annotations", {})) | hints
         self.view = tool_view(self._listing["_meta"]) if "meta" in options else None
         if self.once:
@@ -97,19 +100,23 @@ class Tool(Entry):
         except Exception as error:
             return failure(request, error)
 
-    def _terms(self, state: State, request: Request, values: Json) -> Terms:
-        identity = identify(state, request, self.name, self._owner, self._names, values) if self.once else None
-        keyed = self.once and not self._names
-        return Terms(
-            self.name,
-            self._owner,
-            identity,
-            keyed=keyed,
-            scopes=self.scopes,
-            detach=bool(self.task),
-            blocking=self._blocking,
-            arguments=dict(values),
-        )
+    def _terms(self, state: State, request: Request, terms: Terms, values: Json) -> Terms:
+        terms.owner, terms.scopes, terms.detach = self._owner, self.scopes, bool(self.task)
+        terms.effects = self._listing["annotations"].get("readOnlyHint") is not True
+        if self.once:
+            terms.identity = self._identify(state, request, values)
+        return terms
+
+    def _identify(self, state: State, request: Request, values: Json) -> Identity:
+        """What the client left out identifies nothing, unless it has a default that means something."""
+        identity = partial(identify, state, request, self.name, self._owner)
+        sent = mapping(request.params, "arguments")
+        made = self.signature.made_anew.difference(sent)
+        chosen = {name: value for name, value in values.items() if name not in made}
+        names = given(self._names, {name: value for name, value in chosen.items() if name in sent or value})
+        if names == self._names:
+            return identity(names, chosen)
+        return replace(identity(names, chosen), formerly=identity(self._names, values))
 
 
 def failure(request: Request, error: Exception) -> Json:
@@ -120,7 +127,7 @@ def failure(request: Request, error: Exception) -> Json:
     if isinstance(error, Refusal):
         if in_task and error.crashed:
             raise ProtocolError(INTERNAL_ERROR, str(error), {ERROR_KEY: error.reason} | error.details)
-        return error_result(str(error), error.reason, **error.details)
+        return error.result()
     if isinstance(error, ToolError):
         return error_result(str(error))
     log.error("Tool %r failed.", request.params.get("name"), exc_info=error)

@@ -1,1 +1,1 @@
-"""What outlives a request: sealed answers, handles, operations, tasks and events."""
+"""What a running server owns: its store, threads, keys, leases and notifications."""

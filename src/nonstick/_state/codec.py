@@ -7,12 +7,15 @@ from dataclasses import is_dataclass
 from functools import lru_cache, partial
 from typing import Any, get_args, get_origin, get_type_hints
 
+import msgspec
 from pydantic import BaseModel, ConfigDict, PydanticUserError, TypeAdapter, ValidationError
 from typing_extensions import is_typeddict
 
 from .digest import SECRET_TYPES
 
 _COUNTLESS = 10_000  # past this, merely listing the errors would stall the event loop
+_NOT_JSON = "nonstick/text"
+_NOT_JSON_START = b'{"nonstick/text":'
 _LOSSLESS = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64", ser_json_inf_nan="constants")
 
 
@@ -73,16 +76,33 @@ class Codec:
         except PydanticUserError as error:
             raise TypeError(f"{annotation} cannot be stored as JSON. Use plain data or a pydantic model.") from error
 
-    def dump(self, value: object) -> tuple[str, Any]:
+    def text(self, value: object) -> bytes:
+        return to_stored(self._adapter.dump_json(value, by_alias=False, round_trip=True, warnings=False))
+
+    def dump(self, value: object) -> tuple[bytes, Any]:
         """The text, and the value that every later `load` of it will give."""
-        text = self._adapter.dump_json(value, by_alias=False, round_trip=True, warnings=False).decode()
+        text = self.text(value)
         return text, self.load(text)
 
-    def load(self, text: str | bytes) -> Any:
+    def load(self, text: bytes) -> Any:
         try:
-            return self._adapter.validate_json(text, by_alias=False, by_name=True)
+            return self._adapter.validate_json(from_stored(text), by_alias=False, by_name=True)
         except ValidationError as error:
             raise TypeError(f"A stored value does not fit its type: {problems(error)}") from None
+
+
+def to_stored(text: bytes) -> bytes:
+    """The store takes only JSON, which has no infinity or NaN. A text with those is kept as a string."""
+    if b"Infinity" in text or b"NaN" in text:
+        try:
+            msgspec.json.decode(text, type=msgspec.Raw)
+        except msgspec.DecodeError:
+            return msgspec.json.encode({_NOT_JSON: text.decode()})
+    return text
+
+
+def from_stored(text: bytes) -> bytes:
+    return msgspec.json.decode(text)[_NOT_JSON].encode() if text.startswith(_NOT_JSON_START) else text
 
 
 codec_for = lru_cache(1024)(Codec)

@@ -20,12 +20,22 @@ _encode = msgspec.json.Encoder(order="sorted").encode
 
 def digest(*parts: object) -> str:
     """128 bits that depend on the JSON value of `parts`, and not on the order of its keys."""
-    return hashlib.blake2b(_encode(parts), digest_size=16).hexdigest()
+    return digest_of(_encode(parts))
 
 
-def preview(arguments: Mapping[str, Any]) -> str:
-    """The start of a call's arguments, for an operator. Secret types show as asterisks."""
-    return to_json(arguments, bytes_mode="base64", fallback=str)[:_PREVIEW].decode(errors="ignore")
+def encoded(*parts: object) -> bytes:
+    """What `digest` takes its bits from."""
+    return _encode(parts)
+
+
+def digest_of(text: bytes) -> str:
+    return hashlib.blake2b(text, digest_size=16).hexdigest()
+
+
+def preview(arguments: Mapping[str, Any] | None) -> bytes:
+    """A call's arguments as JSON, for an operator; or if they are long, their start. Secrets show as asterisks."""
+    text = to_json(arguments, bytes_mode="base64", inf_nan_mode="strings", fallback=str)
+    return text if len(text) <= _PREVIEW else _encode(text[:_PREVIEW].decode(errors="ignore"))
 
 
 def random_id() -> str:
@@ -51,7 +61,7 @@ def canonical(value: Any) -> Any:
     if isinstance(value, SECRET_TYPES):
         return canonical(value.get_secret_value())
     if isinstance(value, BaseModel):
-        made = {name for name, field in type(value).model_fields.items() if _varies(field)} - value.model_fields_set
+        made = {name for name, field in type(value).model_fields.items() if varies(field)} - value.model_fields_set
         return {name: canonical(item) for name, item in value if name not in made}
     if isinstance(value, Mapping):
         return {str(canonical(name)): canonical(item) for name, item in value.items()}
@@ -69,6 +79,6 @@ def canonical(value: Any) -> Any:
         return None
 
 
-def _varies(field: Any) -> bool:
-    # An empty container is the same every time, and may have been filled in place since.
+def varies(field: Any) -> bool:
+    """Whether its default is made anew. An empty container is the same every time, and may be filled in place."""
     return field.default_factory not in (None, list, dict, set)

@@ -1,10 +1,31 @@
 """Holding a row. Whoever writes it next takes it, and from then on every write of ours is refused."""
 
 import asyncio
+from collections.abc import Callable, Coroutine
 from dataclasses import replace
 
-from .._store.base import Write
+from .._store.rows import KEEP, Renewal, Write
 from .state import State
+
+
+class Heartbeat:
+    """Calls `renew` four times in each lease, until it is stopped."""
+
+    def __init__(self, state: State, renew: Callable[[], Coroutine[None, None, None]]) -> None:
+        self._state = state
+        self._renew = renew
+        self._schedule()
+
+    def stop(self) -> None:
+        self._timer.cancel()
+
+    def _schedule(self) -> None:
+        self._timer = asyncio.get_running_loop().call_later(self._state.limits.lease / 4, self._beat)
+
+    def _beat(self) -> None:
+        if not self._state.closed:
+            self._schedule()
+            self._state.spawn(self._renew(), daemon=True)
 
 
 class Lease:
@@ -14,16 +35,16 @@ class Lease:
         self._version = version
         self._lock = asyncio.Lock()
         self._unconfirmed: set[int] = set()
-        self._renewal: asyncio.TimerHandle | None = None
-        self._last: Write | None = None
+        self._heartbeat: Heartbeat | None = None
+        self._ttl = KEEP
 
-    async def write(self, value: bytes, ttl: float | None, tag: str | None, *also: Write, hold: bool) -> bool:
-        """Write the row, together with `also`, and hold it or let it go. False if that was refused."""
+    async def write(self, value: bytes, ttl: float | None, tag: str | None, *, hold: bool) -> bool:
+        """Write the row, and hold it or let it go. False if that was refused."""
         async with self._lock:
             write = Write(self._key, self._version, value, ttl, self._state.limits.lease if hold else 0, tag)
             if not hold:
                 self.drop()
-            return await self._swap(write, *also)
+            return await self._swap(write)
 
     async def final(self, value: bytes, ttl: float | None, tag: str | None) -> Write:
         """Stop renewing, and give the write that lets the row go, for the caller to make."""
@@ -33,41 +54,31 @@ class Lease:
 
     def drop(self) -> None:
         """Stop renewing, so that the lease lapses."""
-        self._last = None
-        if self._renewal is not None:
-            self._renewal.cancel()
-            self._renewal = None
+        if self._heartbeat is not None:
+            self._heartbeat.stop()
+            self._heartbeat = None
 
-    async def _swap(self, write: Write, *also: Write) -> bool:
+    async def _swap(self, write: Write) -> bool:
         store = self._state.store
         earlier = set(self._unconfirmed)
         self._unconfirmed.add(write.version)
-        if not await store.write(write, *also):
+        if not await store.write(write):
             # A write of ours whose reply was lost may be what changed the row.
             row = await store.get(self._key) if earlier else None
             if row is None or row.version not in earlier:
                 return False
             self._version = row.version
-            if not await store.write(replace(write, expect=row.version), *also):
+            if not await store.write(replace(write, expect=row.version)):
                 return False
         self._unconfirmed.clear()
         self._version = write.version
         if write.lease:
-            self._last = write
-            self._schedule()
+            self._ttl = KEEP if write.ttl is None else write.ttl
+            self._heartbeat = self._heartbeat or Heartbeat(self._state, self._renew)
         return True
 
-    def _schedule(self) -> None:
-        if self._renewal is None and self._last is not None:
-            self._renewal = asyncio.get_running_loop().call_later(
-                self._state.limits.lease / 4, lambda: self._state.spawn(self._renew(), daemon=True)
-            )
-
     async def _renew(self) -> None:
-        async with self._lock:
-            self._renewal = None
-            self._schedule()
-            if last := self._last:
-                renewal = Write(self._key, self._version, last.value or b"", last.ttl, last.lease, last.tag)
-                if not await self._swap(renewal):
-                    self.drop()
+        renewal = Renewal(self._key, self._version, self._state.limits.lease, self._ttl)
+        # While a write of ours is under way, the row may rightly have another version.
+        if not await self._state.store.renew(renewal) and renewal.token == self._version and not self._lock.locked():
+            self.drop()

@@ -10,13 +10,15 @@ from contextlib import suppress
 import msgspec
 
 from .._protocol.messages import Caller, Json
-from .._store.base import ABSENT, StoreError, Write
+from .._store.base import StoreError
+from .._store.rows import ABSENT, Write
 from .digest import random_id
 from .state import State
 from .waiting import Backoff
 
 _RECHECK = 2
 _COLLECT = 60
+_UNANSWERED = b"null"
 
 
 class Preferences(msgspec.Struct, omit_defaults=True):
@@ -53,7 +55,7 @@ async def ask(state: State, caller: Caller, send: Callable[[str], Awaitable[None
     id = random_id()
     key = state.key("question", caller.issuer, caller.subject, id)
     # The row outlives the wait: some clients close their whole session when a late answer is refused.
-    await state.store.write(Write(key, ABSENT, b"", state.limits.question_ttl + state.limits.retention))
+    await state.store.write(Write(key, ABSENT, _UNANSWERED, state.limits.question_ttl + state.limits.retention))
     await send(id)
     with suppress(TimeoutError):
         async with asyncio.timeout(state.limits.question_ttl):
@@ -77,7 +79,7 @@ async def ask(state: State, caller: Caller, send: Callable[[str], Awaitable[None
 
 async def _collect(state: State, key: str) -> Json | None:
     row = await state.store.get(key)
-    if row is None or not row.value:
+    if row is None or row.value == _UNANSWERED:
         return None
     state.spawn(state.store.write(Write(key, row.version, None)))
     return msgspec.json.decode(row.value, type=Json)
@@ -87,7 +89,7 @@ async def answer(state: State, caller: Caller, id: object, response: Json) -> bo
     """Pass a client's response to the replica that waits for it. False if this caller has no such question open."""
     key = state.key("question", caller.issuer, caller.subject, id)
     row = await state.store.get(key)
-    if row is None or row.value:
+    if row is None or row.value != _UNANSWERED:
         return False
     if not await state.store.write(Write(key, row.version, msgspec.json.encode(response), _COLLECT)):
         return False

@@ -6,19 +6,24 @@ import inspect
 import logging
 import secrets
 import time
-from collections.abc import Callable, Coroutine, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Coroutine
+from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, TypeVar
+
+import msgspec
 
 from .._limits import Limits
 from .._protocol.errors import ProtocolError, unavailable
-from .._store.base import ABSENT, SWEEP_ROWS, Store, StoreError, Write
+from .._store.base import SWEEP_ROWS, Store, StoreError
 from .._store.location import default_url, open_store
+from .._store.rows import ABSENT, Write
 from .digest import digest
 from .events import Events
+from .incidents import Incidents
+from .threads import Threads, call_async
+from .waiting import OUTAGE, patiently
 
 if TYPE_CHECKING:
     from .sealing import Sealer
@@ -37,6 +42,7 @@ class Settings:
     limits: Limits
     store: str | None = None
     keys: tuple[str, ...] = ()
+    history_values: bool = True
     # Set by whoever knows that only this machine is served, which the default store is right for.
     local: bool = False
 
@@ -47,6 +53,8 @@ class State:
         self.limits = settings.limits
         self.draining = asyncio.Event()
         self.store_wanted = asyncio.Event()
+        self.closed = False
+        self.incidents = Incidents()
         self._deadline = 0.0
         self._sealer: Sealer | None = None
         self._work: set[asyncio.Task[Any]] = set()
@@ -73,8 +81,13 @@ class State:
         return events
 
     @cached_property
-    def _threads(self) -> ThreadPoolExecutor:
-        return ThreadPoolExecutor(self.limits.threads, "nonstick-handler")
+    def threads(self) -> Threads:
+        return Threads(self.limits.threads)
+
+    @property
+    def closing_soon(self) -> bool:
+        """Whether half of the time for a shutdown has gone."""
+        return self.draining.is_set() and time.monotonic() > self._deadline - self.limits.shutdown / 2
 
     def key(self, kind: str, *parts: object) -> str:
         """A store key. It is a digest, so that the store never holds a usable id or a client's text as a key."""
@@ -89,8 +102,8 @@ class State:
 
     async def _stored_secret(self) -> str:
         while (row := await self.store.get(self.key("secret"))) is None:
-            await self.store.write(Write(self.key("secret"), ABSENT, secrets.token_urlsafe(32).encode()))
-        return row.value.decode()
+            await self.store.write(Write(self.key("secret"), ABSENT, msgspec.json.encode(secrets.token_urlsafe(32))))
+        return msgspec.json.decode(row.value, type=str)
 
     def outage(self, error: StoreError) -> ProtocolError:
         """Log a failure of the store, and give what a client is told of it."""
@@ -101,18 +114,13 @@ class State:
 
     async def invoke(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         """Call an author's function: on a thread unless it is `async def`, so that it may block."""
+        if inspect.iscoroutinefunction(function):
+            return await call_async(partial(function, *args, **kwargs))
+        return await (await self.threads.reserve()).run(function, *args, **kwargs)
 
-        def call() -> Any:
-            with _contained():
-                return function(*args, **kwargs)
-
-        with _contained():
-            if inspect.iscoroutinefunction(function):
-                return await function(*args, **kwargs)
-            value = await asyncio.get_running_loop().run_in_executor(
-                self._threads, contextvars.copy_context().run, call
-            )
-            return await value if inspect.isawaitable(value) else value
+    def publish_soon(self, topic: str) -> None:
+        """Tell a topic's listeners on every replica, however long the store is away."""
+        self.spawn(patiently(partial(self.events.publish, topic), OUTAGE))
 
     def spawn(self, work: Coroutine[Any, Any, T], *, daemon: bool = False) -> asyncio.Task[T]:
         """Start work that no request can cancel. Shutdown waits for it, unless it is a daemon."""
@@ -143,6 +151,7 @@ class State:
             while self._work and time.monotonic() < deadline:
                 await asyncio.wait(self._work, timeout=deadline - time.monotonic())
         finally:
+            self.closed = True
             for _ in range(2):  # cancelled work may start a last write
                 if left := self._work | self._daemons:
                     for task in left:
@@ -150,27 +159,14 @@ class State:
                     await asyncio.wait(left, timeout=1)
             if "store" in vars(self):
                 await self.store.close()
-            if "_threads" in vars(self):
-                self._threads.shutdown(wait=False, cancel_futures=True)
-
-
-class _EscapeError(Exception):
-    """Not a `RuntimeError`, which `contextmanager` would take for the `StopIteration` that caused it."""
-
-
-@contextmanager
-def _contained() -> Iterator[None]:
-    """A future cannot hold `StopIteration`, and `SystemExit` would end the event loop."""
-    try:
-        yield
-    except (StopIteration, SystemExit) as error:
-        raise _EscapeError(f"The function raised {type(error).__name__}.") from error
+            if "threads" in vars(self):
+                self.threads.close()
 
 
 async def _sweep(store: Store) -> None:
     await asyncio.sleep(1)
     while True:
         with suppress(StoreError):
-            while await store.sweep() == SWEEP_ROWS:
+            while await store.sweep() >= SWEEP_ROWS:
                 await asyncio.sleep(0.01)
         await asyncio.sleep(_SWEEP_EVERY)

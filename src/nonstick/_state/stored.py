@@ -1,14 +1,24 @@
-"""The stored form of a handle: a count of its edits, a space, and its value as JSON."""
+"""The stored form of a handle: a count of its edits, and its value."""
+
+import msgspec
 
 
-def pack(revision: int, text: str) -> bytes:
-    return f"{revision} {text}".encode()
+class _Stored(msgspec.Struct):
+    revision: int
+    value: msgspec.Raw
+
+
+_decode = msgspec.json.Decoder(_Stored).decode
+
+
+def pack(revision: int, text: bytes) -> bytes:
+    return msgspec.json.encode(_Stored(revision, msgspec.Raw(text)))
 
 
 def unpack(stored: bytes) -> tuple[int, bytes]:
-    revision, _, text = stored.partition(b" ")
-    return int(revision), text
+    found = _decode(stored)
+    return found.revision, bytes(found.value)
 
 
 def revision_of(stored: bytes) -> int:
-    return unpack(stored)[0]
+    return _decode(stored).revision

@@ -1,8 +1,7 @@
 """Requests from clients of earlier revisions, turned into calls of the one core."""
 
 import logging
-from collections import Counter
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from functools import partial
 
@@ -19,13 +18,12 @@ from .._protocol.errors import (
     quoted,
 )
 from .._protocol.messages import LOG_LEVEL_KEY, LOG_LEVELS, Caller, Json, Request
+from .._protocol.rounds import TooManyRoundsError, run_rounds
 from .._state import relay
 from .._state.state import State
-from .._state.waiting import Backoff
 from .._store.base import StoreError
 from .service import Peer, Service, check_followable
 
-_SAME_QUESTION = 5
 _SUBSCRIPTIONS = 100
 _URI_LENGTH = 8192
 
@@ -54,10 +52,7 @@ async def call(service: Service, peer: Peer, request: Request) -> Json:
         # The core sends every log message, and the level is looked up only if there is one.
         request.meta[LOG_LEVEL_KEY] = LOG_LEVELS[0]
         peer.admit = partial(_admit, service.state, peer.caller, peer.session, [])
-        result = await service.call(request)
-        if result.get("resultType") == "input_required":
-            result = await _rounds(service, peer, request, result)
-        return eras.old_result(result, request.revision)
+        return eras.old_result(await _rounds(service, peer, request), request.revision)
     except _UnansweredError as error:
         if request.method == "tools/call":
             return error_result(str(error))
@@ -85,22 +80,19 @@ async def _admit(state: State, caller: Caller, session: str, level: list[str], m
     return log_level(message["params"]["level"]) >= log_level(level[0])
 
 
-async def _rounds(service: Service, peer: Peer, request: Request, result: Json) -> Json:
+async def _rounds(service: Service, peer: Peer, request: Request) -> Json:
     """Play a new client's part: put each question to the old one, then call again with the answers."""
-    asked: Counter[str] = Counter()
-    backoff = Backoff(service.state.limits.wait)
-    while result.get("resultType") == "input_required":
-        questions, responses = result.get("inputRequests") or {}, {}
-        if not questions and not await backoff.pause():
-            raise _UnansweredError("The call did not finish in time. Try again.")
-        for key, question in questions.items():
-            asked[seen := repr((key, question))] += 1
-            if asked[seen] > _SAME_QUESTION:
-                raise _UnansweredError("The client's answers to a question were not valid, so the call was given up.")
-            responses[key] = await _ask(service.state, peer, question, request.revision)
-        state = {"requestState": result["requestState"]} if "requestState" in result else {}
-        result = await service.call(replace(request, params=request.params | state | {"inputResponses": responses}))
-    return result
+
+    def send(continuation: Json) -> Awaitable[Json]:
+        return service.call(replace(request, params=request.params | continuation) if continuation else request)
+
+    async def answer(questions: Json, _: int) -> Json:
+        return {key: await _ask(service.state, peer, each, request.revision) for key, each in questions.items()}
+
+    try:
+        return await run_rounds(send, answer)
+    except TooManyRoundsError as error:
+        raise _UnansweredError(f"The call was given up, because the server {error}.") from None
 
 
 async def _ask(state: State, peer: Peer, question: Json, revision: str) -> Json:

@@ -11,22 +11,27 @@ from functools import cached_property
 from typing import Any, Generic, TypeVar, get_args
 from weakref import WeakValueDictionary
 
+import msgspec
 from pydantic import GetCoreSchemaHandler, GetJsonSchemaHandler
 from pydantic_core import core_schema
 
-from .._protocol.errors import ToolError
+from .._operations import endings
+from .._operations.errors import HandleGoneError, OwnError
+from .._operations.events import HandleChanged
+from .._operations.record import Change
+from .._operations.round import Round
 from .._protocol.messages import Json
-from .._store.base import ABSENT, KEEP, Row, StoreFullError, Write
-from .changes import Changes
-from .codec import Codec, codec_for
-from .digest import random_id
-from .journal import read_text
-from .lease import Lease
-from .owners import owner_of
-from .record import Change, HandleGoneError, in_progress
-from .run import Run
-from .stored import pack, unpack
-from .waiting import OUTAGE, Backoff, patiently
+from .._state.codec import Codec, codec_for
+from .._state.digest import digest_of, random_id
+from .._state.lease import Lease
+from .._state.owners import owner_of
+from .._state.stored import pack, unpack
+from .._state.waiting import OUTAGE, Backoff, patiently
+from .._store.base import StoreFullError
+from .._store.rows import ABSENT, KEEP, Row, Write
+from .changes import Changes, Place
+from .differences import difference
+from .unknown import UnknownFields
 
 T = TypeVar("T")
 
@@ -67,7 +72,7 @@ class Handle(Generic[T]):
     _handles: "Handles"
     _key: str
     _value: T
-    _latest: str | bytes  # as it was loaded
+    _latest: bytes  # as it was loaded
 
     def __init__(self, _model: type[T], _id: str) -> None:
         self.id = _id
@@ -130,14 +135,24 @@ class Handle(Generic[T]):
         }
 
 
+@dataclass(slots=True)
+class _Held:
+    """A handle's row while an edit holds it."""
+
+    revision: int
+    text: bytes
+    lease: Lease
+    saved: bool = False
+
+
 class Handles:
     """The handles of one round."""
 
-    def __init__(self, run: Run, kinds: dict[type, Kind]) -> None:
-        self._run = run
-        self._state = run.state
+    def __init__(self, round: Round, kinds: dict[type, Kind]) -> None:
+        self._round = round
+        self._state = round.state
         self._kinds = kinds
-        self._changes = Changes(run)
+        self._changes = Changes(round)
 
     def _kind(self, model: type) -> Kind:
         if model not in self._kinds:
@@ -145,67 +160,106 @@ class Handles:
         return self._kinds[model]
 
     def _scope(self, kind: Kind, *id: str) -> str:
-        return self._state.key("handle", kind.name, owner_of(kind.owner, self._run.request.caller), *id)
+        return self._state.key("handle", kind.name, owner_of(kind.owner, self._round.request.caller), *id)
 
     async def load(self, handle: Handle[T], *, argument: bool = False) -> None:
         kind = self._kind(handle._model)
         handle._key = self._scope(kind, handle.id)
-        text: str | bytes | None = None
+        text: bytes | None = None
         if kind.sealed and handle.id.startswith(kind.prefix):
-            text = (await self._state.sealer()).open(handle.id.removeprefix(kind.prefix), self._scope(kind), str)
-            lifetime = kind.ttl
+            opened = (await self._state.sealer()).open(handle.id.removeprefix(kind.prefix), self._scope(kind), str)
+            text, lifetime = None if opened is None else opened.encode(), kind.ttl
         elif not kind.sealed and (row := await self._state.store.get(handle._key)) is not None:
             revision, text = unpack(row.value)
             lifetime = row.ttl or 0
             handle._ahead = self._changes.ahead(f"edit {handle._key}", revision)
             if argument:
-                self._run.revisions[handle._key] = revision
+                self._round.revisions[handle._key] = revision
         if text is None:
             raise kind.unknown()
-        self._run.outlive(lifetime)
+        self._round.outlive(lifetime)
         handle._latest = text
         if handle._ahead:
-            text = await read_text(self._state.store, handle._ahead[min(handle._ahead)])
+            text = await self._round.operation.require(handle._ahead[min(handle._ahead)].value)
         handle._value, handle._handles = kind.codec.load(text), self
 
     async def create(self, value: T) -> Handle[T]:
-        run, kind = self._run, self._kind(type(value))
+        round, kind = self._round, self._kind(type(value))
         text, value = self._dump(kind, value)
         handle = Handle(type(value), kind.prefix + random_id())
         if kind.sealed:
-            handle.id = kind.prefix + (await run.guard(self._state.sealer())).seal(text, self._scope(kind), kind.ttl)
+            sealer = await round.guard(self._state.sealer())
+            handle.id = kind.prefix + sealer.seal(text.decode(), self._scope(kind), kind.ttl)
         else:
-            slot, earlier = await self._changes.recall(f"create {kind.name}")
-            if earlier is not None:
-                made = Handle(type(value), await self._changes.text(earlier))
-                try:
-                    await run.guard(self.load(made))
-                    return made
-                except HandleGoneError:
-                    if run.operation.record.finished():  # otherwise nothing depends on it, so it is made again
-                        raise
+            place = await self._changes.reach(f"create {kind.name}")
+            if place is not None and (made := await self._made_earlier(place, type(value), text)):
+                return made
             handle._key, most = self._scope(kind, handle.id), self._state.limits.handles
             write = Write(handle._key, ABSENT, pack(0, text), kind.ttl, tag=self._scope(kind), limit=most)
+            id = msgspec.json.encode(handle.id)
+            event = HandleChanged(id=handle._key, name=f"create {kind.name}", outcome=digest_of(text), value=id)
             try:
-                if not await self._changes.commit(write, slot, handle.id):
-                    await run.halter.halt(in_progress(run.operation.id))
+                if not await self._changes.commit(write, place, event):
+                    await round.halter.halt(endings.Superseded())
             except StoreFullError:
                 message = f"You have {most} live {kind.name} handles, the limit. Close one, or wait until one expires."
-                raise ToolError(message) from None
+                raise OwnError(message) from None
         handle._value, handle._handles = value, self
         return handle
 
+    async def _made_earlier(self, place: Place, model: type[T], text: bytes) -> Handle[T] | None:
+        """The handle that an earlier round made here. Until a step depends on it, it can be made afresh instead."""
+        if place.earlier is None:
+            return None
+        needed = self._round.held.acted
+        if place.for_other_arguments and place.earlier.made.outcome != digest_of(text):
+            if needed:
+                await self._round.halter.halt(endings.Diverged("it made a handle for other arguments"))
+            return None
+        made = Handle(model, msgspec.json.decode(await self._changes.text(place.earlier)))
+        try:
+            await self._round.guard(self.load(made))
+        except HandleGoneError:
+            if needed:
+                raise
+            return None
+        return made
+
     @asynccontextmanager
     async def edit(self, handle: Handle[T]) -> AsyncIterator[T]:
-        run, kind = self._run, self._stored_kind(handle)
-        slot, earlier = await self._changes.recall(f"edit {handle._key}")
-        if earlier is not None:
-            # The block runs on what it first saw, and its changes are dropped.
-            yield kind.codec.load(await self._changes.text(earlier))
-            if earlier.revision is not None and earlier.revision in handle._ahead:
-                following = handle._ahead.get(earlier.revision + 1)
-                handle._value = kind.codec.load(await self._changes.text(following) if following else handle._latest)
+        kind = self._stored_kind(handle)
+        place = await self._changes.reach(f"edit {handle._key}")
+        if place is None or place.earlier is None:
+            async with self._holding(kind, handle) as held:
+                value = kind.codec.load(held.text)
+                unknown = UnknownFields(kind.codec, value, held.text)
+                yield value
+                await self._save(handle, place, held, held.text, value, unknown)
             return
+        # The block runs on what it first saw, and its changes are dropped.
+        before = await self._changes.text(place.earlier)
+        value = kind.codec.load(before)
+        unknown = UnknownFields(kind.codec, value, before)
+        yield value
+        if place.for_other_arguments and digest_of(kind.codec.text(value)) != place.earlier.made.outcome:
+            await self._redo(handle, place, before, value, unknown)
+        elif (revision := place.earlier.made.revision) is not None and revision in handle._ahead:
+            following = handle._ahead.get(revision + 1)
+            handle._value = kind.codec.load(await self._changes.text(following) if following else handle._latest)
+
+    async def _redo(self, handle: Handle[T], place: Place, before: bytes, value: T, unknown: UnknownFields) -> None:
+        """Other arguments have made another edit of it. That takes the first one's place, if none has followed."""
+        assert place.earlier is not None
+        kind = self._stored_kind(handle)
+        async with self._holding(kind, handle) as held:
+            if held.revision - 1 != place.earlier.made.revision:
+                cause = f"it has edited the {kind.name} for other arguments, and other edits have followed"
+                await self._round.halter.halt(endings.Diverged(cause))
+            await self._save(handle, place, held, before, value, unknown)
+
+    @asynccontextmanager
+    async def _holding(self, kind: Kind, handle: Handle[Any]) -> AsyncIterator[_Held]:
+        """Keep other edits waiting."""
         turn = _turns.setdefault((id(self._state), handle._key), asyncio.Lock())
         try:
             async with asyncio.timeout(self._state.limits.wait):
@@ -213,31 +267,43 @@ class Handles:
         except TimeoutError:
             raise _busy(kind) from None
         try:
-            row, lease = await run.guard(self._hold(kind, handle._key))
-            committed = False
+            row, lease = await self._round.guard(self._hold(kind, handle._key))
+            held = _Held(*unpack(row.value), lease)
             try:
-                revision, before = unpack(row.value)
-                value = kind.codec.load(before)
-                yield value
-                text, saved = self._dump(kind, value)
-                write = await lease.final(pack(revision + 1, text), KEEP, self._scope(kind))
-                committed = await self._changes.commit(write, slot, before.decode(), revision)
-                if not committed:
-                    raise ToolError(f"The {kind.name} expired, or was changed elsewhere, during this edit. Try again.")
+                yield held
             finally:
-                if not committed:
+                if not held.saved:
                     self._let_go(kind, lease, row)
         finally:
             turn.release()
+
+    async def _save(
+        self, handle: Handle[T], place: Place | None, held: _Held, before: bytes, value: T, unknown: UnknownFields
+    ) -> None:
+        kind = self._stored_kind(handle)
+        text, saved = self._dump(kind, value)
+        whole = unknown.restore(value, text)
+        event = HandleChanged(
+            id=f"{handle._key}@{held.revision}",
+            name=f"edit {handle._key}",
+            revision=held.revision,
+            before=digest_of(before),
+            outcome=digest_of(text),
+            difference=difference(before, whole),
+            value=before,
+        )
+        write = await held.lease.final(pack(held.revision + 1, whole), KEEP, self._scope(kind))
+        held.saved = await self._changes.commit(write, place, event)
+        if not held.saved:
+            raise OwnError(f"The {kind.name} expired, or was changed elsewhere, during this edit. Try again.")
         handle._value, handle._ahead = saved, {}
-        if handle._key in run.revisions:
-            run.revisions[handle._key] = revision + 1
+        if handle._key in self._round.revisions:
+            self._round.revisions[handle._key] = held.revision + 1
 
     def close(self, handle: Handle[Any]) -> None:
         self._stored_kind(handle)
-        if self._run.in_step:  # a replay skips the step, so the record has to remember
-            self._run.operation.record.closing.append(handle._key)
-        self._run.closing.add(handle._key)
+        self._round.steps.close_later(handle._key)
+        self._round.closing.add(handle._key)
 
     def _stored_kind(self, handle: Handle[Any]) -> Kind:
         kind = self._kind(handle._model)
@@ -245,11 +311,11 @@ class Handles:
             raise TypeError(f"A sealed {kind.name} cannot be edited or closed. Create a new one, or drop sealed=True.")
         return kind
 
-    def _dump(self, kind: Kind, value: T) -> tuple[str, T]:
+    def _dump(self, kind: Kind, value: T) -> tuple[bytes, T]:
         text, value = kind.codec.dump(value)
         most = _SEALED_BYTES if kind.sealed else self._state.limits.handle_bytes
-        if len(text.encode()) > most:
-            raise ToolError(f"The {kind.name} would be larger than its limit of {most} bytes, so it was not saved.")
+        if len(text) > most:
+            raise OwnError(f"The {kind.name} would be larger than its limit of {most} bytes, so it was not saved.")
         return text, value
 
     async def _hold(self, kind: Kind, key: str) -> tuple[Row, Lease]:
@@ -271,5 +337,5 @@ class Handles:
         self._state.spawn(patiently(lambda: lease.write(row.value, KEEP, self._scope(kind), hold=False), OUTAGE))
 
 
-def _busy(kind: Kind) -> ToolError:
-    return ToolError(f"The {kind.name} is held by another edit that has not finished. Try again shortly.")
+def _busy(kind: Kind) -> OwnError:
+    return OwnError(f"The {kind.name} is held by another edit that has not finished. Try again shortly.")

@@ -8,7 +8,8 @@ import asyncio
 from collections.abc import Awaitable, Callable, Coroutine
 from typing import Any, NoReturn, TypeVar
 
-from .state import State
+from .._state.state import State
+from .endings import Ending, gravity
 
 T = TypeVar("T")
 
@@ -18,7 +19,7 @@ _TURNS = 8
 
 class Halter:
     def __init__(self, state: State) -> None:
-        self.verdict: object = None  # why it stops: the first failure, or else the first other reason
+        self.verdict: Ending | None = None  # why it stops
         self.interrupted = False
         self.stopping = False
         self.busy: set[asyncio.Task[Any]] = set()
@@ -52,15 +53,19 @@ class Halter:
                 )
         return outcome
 
-    def stop(self, verdict: object = None) -> None:
+    @property
+    def in_handler_task(self) -> bool:
+        return asyncio.current_task() is self._task
+
+    def stop(self, verdict: Ending | None = None) -> None:
         """Cancel the handler, once its begun effects have finished."""
-        if self.verdict is None or (isinstance(verdict, Exception) and not isinstance(self.verdict, Exception)):
+        if verdict is not None and (self.verdict is None or gravity(verdict) > gravity(self.verdict)):
             self.verdict = verdict
         self.stopping = True
         if self._stopper is None and self._task is not None:
             self._stopper = asyncio.create_task(self._stop(self._task))
 
-    async def halt(self, verdict: object = None) -> NoReturn:
+    async def halt(self, verdict: Ending | None = None) -> NoReturn:
         """Stop the handler, and hold the calling branch here until then."""
         self.stop(verdict)
         if self._task is not None and not self.interrupted:
@@ -70,10 +75,13 @@ class Halter:
 
     async def finish(self, work: Coroutine[Any, Any, T]) -> T:
         """Await work that runs to its end even if the awaiting branch is cancelled."""
+        return await asyncio.shield(self.start(work))
+
+    def start(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
         task = self._state.spawn(work)
         self.busy.add(task)
         task.add_done_callback(self.busy.discard)
-        return await asyncio.shield(task)
+        return task
 
     async def settle(self) -> None:
         while self.busy:

@@ -1,0 +1,289 @@
+"""Getting a request to the point where it holds its operation, or has the reply that is already settled."""
+
+import asyncio
+import secrets
+from collections.abc import Awaitable, Callable, Sequence
+from functools import partial
+from typing import TYPE_CHECKING
+
+import msgspec
+
+from .._protocol.errors import ProtocolError, ToolError, foreign_state
+from .._protocol.messages import Json
+from .._state.digest import preview
+from .._state.owners import owner_of
+from .._state.stored import revision_of
+from .._state.waiting import Backoff
+from . import endings, events, machine, replies, tasks
+from .errors import HandleGoneError
+from .machine import Admission, Arrival
+from .operation import Operation
+from .record import Answer, Record
+
+if TYPE_CHECKING:
+    from .round import Round
+
+Need = Callable[[], Awaitable[None]]
+
+_DOUBT = endings.Doubted(crashed=False, hopeful=False)
+
+
+async def enter(round: "Round", needs: Sequence[Need], *, valid: bool) -> Json | None:
+    """Claim the operation before the handler starts, or give the reply that it already has.
+
+    `needs` load the handles among the arguments. The record comes first, so that a receipt outlives its inputs. For the
+    same reason a `requestState` that is not `valid` is refused only if the handler would have to run.
+    """
+    if round.identity is not None and round.identity.formerly is not None and round.ticket is None:
+        await _adopt_former_identity(round)
+    operation = round.operation
+    while True:
+        admission = await _await_turn(round)
+        if admission not in (Admission.OPEN, Admission.TAKE):
+            return await _settled(round, admission)
+        record = operation.record if admission is Admission.TAKE else None
+        lost = record is None and round.identity is None and round.ticket is not None and round.ticket.recorded
+        round.recorded_changes = record.changes if record else {}
+        try:
+            if lost or not valid:
+                raise foreign_state()
+            await load(needs)
+        except (ToolError, ProtocolError) as error:
+            if await operation.load():
+                continue
+            return await _unable(round, record, error)
+        body = _body_is_step(round, record)
+        if body and round.terms.blocking:
+            round.thread = round.thread or await round.state.threads.reserve()
+        round.channel.shielded = True
+        claimed = await _claim(round, record, body=body)
+        round.channel.shielded = claimed and (body or round.held.acted)
+        if round.channel.abandoned and not round.channel.shielded:
+            round.halter.stop(endings.Interrupted())
+            return None
+        if claimed:
+            await _recall_answers(round)
+            return None
+
+
+async def enter_task(round: "Round", needs: Sequence[Need]) -> Json | None:
+    """The same for a worker, which holds the operation already."""
+    operation, record = round.operation, round.held
+    if (admission := machine.admit_task(record)) is not Admission.TAKE:
+        return await _settled(round, admission)
+    round.recorded_changes = record.changes
+    try:
+        await load(needs)
+    except (ToolError, ProtocolError) as error:
+        return await _unable(round, record, error)
+    round.adopt()
+    await _recall_answers(round)
+    if _body_is_step(round, record) and not (record.task and record.task.cancel):
+        if round.terms.blocking:
+            round.thread = await round.state.threads.reserve()
+        if round.state.draining.is_set():
+            round.halter.stop(endings.Interrupted())
+        elif not await operation.commit(partial(machine.begin_body, token=operation.token)):
+            round.halter.stop(endings.Superseded())
+    return None
+
+
+async def join(round: "Round") -> endings.Ending | None:
+    """Claim the operation for a handler that is already running. Gives the ending, if it may not go on."""
+    operation = round.operation
+    while True:
+        admission = Admission.OPEN if round.private else await _await_turn(round)
+        if admission not in (Admission.OPEN, Admission.TAKE):
+            return endings.Repeated(await _settled(round, admission))
+        if admission is Admission.TAKE and not _has_seen_enough(round, round.held):
+            return endings.NeedsInput()
+        if await _claim(round, operation.record, body=False):
+            await _recall_answers(round)
+            return None
+
+
+async def load(needs: Sequence[Need]) -> None:
+    for need in needs:
+        await need()
+
+
+def _has_seen_enough(round: "Round", record: Record) -> bool:
+    """Whether a handler that started without the record, which a copy of its request has made, would start the same."""
+    unseen = machine.unrecorded(record, round.answers.used.values())
+    return record.attempt == 0 and not record.changes and not any(answer.key in record.answers for answer in unseen)
+
+
+async def _adopt_former_identity(round: "Round") -> None:
+    assert round.identity is not None and round.identity.formerly is not None
+    former = round.identity.formerly
+    operation = Operation(round.state, former.id)
+    await operation.load()
+    record = operation.record
+    remembered = machine.admit(record, Arrival(former.arguments), operation.now) is not Admission.OPEN
+    if record is not None and remembered and record.arguments == former.arguments:
+        round.identity = former
+
+
+async def _await_turn(round: "Round") -> Admission:
+    """Wait out a running round or task."""
+    operation, backoff = round.operation, Backoff(round.state.limits.wait)
+    watched = None
+    while True:
+        await operation.load()
+        if operation.record is None:
+            return Admission.OPEN
+        await operation.commit(operation.notice, lambda record: machine.hear(record, _arrival(round, watched)))  # noqa: B023
+        admission = machine.admit(operation.record, _arrival(round, watched), operation.now)
+        if admission is not Admission.WAIT:
+            return admission
+        watched = round.held.attempt
+        while await backoff.pause():
+            if not await operation.is_held():
+                break
+        else:
+            raise replies.in_progress(operation.id)
+
+
+def _arrival(round: "Round", watched: int | None) -> Arrival:
+    ticket, record = round.ticket, round.operation.record
+    arguments = round.identity.arguments if round.identity else ""
+    if ticket is None or record is None or ticket.nonce != record.opening.nonce:
+        return Arrival(arguments, round.wants_task, watched)
+    return Arrival(arguments, round.wants_task, watched, ticket.attempt, round.answers.refusals)
+
+
+async def _settled(round: "Round", admission: Admission) -> Json:
+    """Give or raise the reply to a call that is not to run."""
+    operation, record = round.operation, round.held
+    told = round.replies(record)
+    match admission:
+        case Admission.REPLAY:
+            return await _repeat(round, record)
+        case Admission.JOIN_TASK:
+            if round.inferred:
+                await operation.commit(machine.repeat_task)
+            return tasks.created(round.held, repeat=True)
+        case Admission.SHARE_ERROR:
+            text = await operation.read(record.error)
+            raise told.failure(ToolError(msgspec.json.decode(text) if text else "The call failed."))
+        case Admission.DOUBT:
+            raise told.unknown(_DOUBT)
+        case Admission.CONFLICT if record.final is not None:
+            raise told.completed("with other arguments", await _result(round, record))
+        case Admission.CONFLICT:
+            raise told.stuck("it was started with other arguments")
+    raise ToolError(f"An operator has abandoned this call, which was operation {operation.id}. It cannot go on.")
+
+
+async def _repeat(round: "Round", record: Record) -> Json:
+    assert record.result is not None
+    result = await _result(round, record)
+    if round.in_task:  # its own, which an earlier worker did not live to pass on
+        return result
+    rows = await asyncio.gather(*map(round.state.store.get, record.result.revisions))
+    for row, revision in zip(rows, record.result.revisions.values(), strict=True):
+        if row is not None and revision_of(row.value) != revision and not record.result.provisional:
+            raise round.replies(record).completed("before its handle was last edited", result)
+    return replies.repeated(result, record.result, round.request.caller, replies.inferred_note(round.inferred))
+
+
+async def _result(round: "Round", record: Record) -> Json:
+    assert record.result is not None
+    return msgspec.json.decode(await round.operation.require(record.result.value), type=Json)
+
+
+async def _unable(round: "Round", record: Record | None, error: Exception) -> Json:
+    """The reply when the handler cannot start, which must not hide what earlier rounds have done."""
+    if record is None:
+        raise error
+    told = round.replies(record)
+    if record.doubts:
+        raise told.unknown(_DOUBT) from None
+    if record.result is not None and record.result.arguments == _arrival(round, None).arguments:
+        return await _repeat(round, record)
+    if record.acted and isinstance(error, HandleGoneError):
+        raise told.stuck("a handle that it needs is gone") from None
+    raise told.failure(error)
+
+
+def _body_is_step(round: "Round", record: Record | None) -> bool:
+    """A `once` tool or a task counts as one step, until it shows that it has steps of its own."""
+    terms = round.terms
+    if terms.kind != "tool" or not terms.effects or (terms.detach and round.wants_task):
+        return False
+    has_steps = record is not None and (record.begun or any(not step.optional for step in record.settled.values()))
+    return (round.in_task or round.identity is not None) and not has_steps
+
+
+async def _claim(round: "Round", record: Record | None, *, body: bool) -> bool:
+    """Take the record as it was read, or open a new one if that is None. False if somebody else wrote first."""
+    operation, caller, settings = round.operation, round.request.caller, round.state.settings
+    arguments = round.identity.arguments if round.identity else ""
+    shown = round.terms.arguments is not None and settings.history_values
+    called = events.Called(
+        holder=operation.token,
+        caller=caller.subject,
+        issuer=caller.issuer,
+        arguments=arguments,
+        keep=round.keep,
+        body=body,
+        opens=None if record else _opening(round),
+        value=preview(round.terms.arguments) if shown and (record is None or record.arguments != arguments) else None,
+    )
+
+    def with_answers(after: Record) -> list[events.Event]:
+        brought = [each for each in round.answers.known.values() if _holds(round, after, each)]
+        return [*machine.unrecorded(after, [each for each in brought if not _outranked(round, after, each)])]
+
+    round.joined = True  # if the store's reply is lost, the claim may have been made
+    round.joined = await operation.claim([called], with_answers, lambda _: round.unsaved)
+    if round.joined:
+        round.adopt()
+        round.answers.void(lambda answer: not _holds(round, round.held, answer))
+    return round.joined
+
+
+def _opening(round: "Round") -> events.Opening:
+    settings, terms = round.state.settings, round.terms
+    return events.Opening(
+        nonce=secrets.token_hex(16) if round.identity else round.operation.id,
+        kind=terms.kind,
+        server=settings.name,
+        tool=terms.name,
+        owner=" ".join(str(part) for part in owner_of(terms.owner, round.request.caller) if part),
+        once=round.identity is not None,
+        history=settings.limits.history,
+        values=settings.history_values,
+    )
+
+
+def _holds(round: "Round", record: Record, answer: events.Answered) -> bool:
+    """Whether an answer that a request brings still counts. A No outlasts the attempt that asked for it."""
+    ticket = round.ticket
+    if ticket is None:
+        return True
+    if ticket.nonce != record.opening.nonce:
+        return False
+    if answer.verdict == "no":
+        return True
+    return ticket.attempt == record.attempt and not machine.overruled(record, answer, ticket.seen)
+
+
+def _outranked(round: "Round", record: Record, answer: events.Answered) -> bool:
+    recorded = record.answers.get(answer.key)
+    return recorded is not None and recorded.given.question == answer.question and _binds(round, record, recorded)
+
+
+def _binds(round: "Round", record: Record, answer: Answer) -> bool:
+    """Whether a recorded answer is given to the handler. An inline call has to bring those that led to nothing yet."""
+    caller = round.request.caller
+    kept = round.in_task or answer.relied_at is not None
+    return kept and machine.counts_for(answer, caller.subject, caller.issuer, record.arguments)
+
+
+async def _recall_answers(round: "Round") -> None:
+    record = round.held
+    for answer in list(record.answers.values()):
+        if _binds(round, record, answer):
+            value = await round.operation.require(answer.value)
+            round.answers.recall(msgspec.structs.replace(answer.given, value=value))

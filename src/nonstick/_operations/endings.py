@@ -1,0 +1,117 @@
+"""The ways in which a round can end. `machine.conclude` says what each makes of the record, and `replies` the reply."""
+
+from dataclasses import dataclass
+
+from .._protocol.errors import ToolError
+from .._protocol.messages import Json
+from .._store.base import StoreError
+
+
+@dataclass(frozen=True, slots=True)
+class No:
+    """The user's last word before an ending was No."""
+
+    key: str  # of the first No since the last yes
+    answers: str  # a digest of all the answers that the handler was given
+
+
+@dataclass(frozen=True, slots=True)
+class Returned:
+    result: Json
+    encoded: bytes
+    keep: float
+    revisions: dict[str, int]
+    no: No | None
+
+
+@dataclass(frozen=True, slots=True)
+class Raised:
+    """The author's own `ToolError`, which says that the work that failed had no effect."""
+
+    error: ToolError
+    no: No | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Crashed:
+    """Any other exception, Nonstick's own errors included. It says nothing about effects."""
+
+    error: Exception
+
+
+@dataclass(frozen=True, slots=True)
+class NeedsInput:
+    """It has questions. Without any, the client is only to send its answers again."""
+
+
+@dataclass(frozen=True, slots=True)
+class Detached:
+    """It is to go on as a task."""
+
+
+@dataclass(frozen=True, slots=True)
+class Diverged:
+    """It did not do what its record says that it did before."""
+
+    cause: str
+
+
+@dataclass(frozen=True, slots=True)
+class Doubted:
+    """A step ended with no word on whether it happened."""
+
+    remark: str = ""  # for the caller
+    crashed: bool = True  # it raised in this round
+    hopeful: bool = True  # nothing suggests that a repeat would end the same way
+
+
+@dataclass(frozen=True, slots=True)
+class Repeated:
+    """It turned out to have its reply already."""
+
+    reply: Json
+
+
+@dataclass(frozen=True, slots=True)
+class Cancelled:
+    """By `tasks/cancel`."""
+
+
+@dataclass(frozen=True, slots=True)
+class Interrupted:
+    """Its client has left, or its replica is shutting down."""
+
+
+@dataclass(frozen=True, slots=True)
+class Superseded:
+    """Somebody else has taken the operation."""
+
+
+@dataclass(frozen=True, slots=True)
+class Outage:
+    error: StoreError
+
+
+Ending = (
+    Returned
+    | Raised
+    | Crashed
+    | NeedsInput
+    | Detached
+    | Diverged
+    | Doubted
+    | Repeated
+    | Cancelled
+    | Interrupted
+    | Superseded
+    | Outage
+)
+
+
+def gravity(ending: Ending) -> int:
+    """Of several reasons to stop a handler, the gravest counts, and of equals the first."""
+    if isinstance(ending, NeedsInput):
+        return 0
+    if isinstance(ending, Detached | Repeated | Cancelled | Interrupted):
+        return 1
+    return 2

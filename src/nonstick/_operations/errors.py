@@ -1,0 +1,38 @@
+"""Nonstick's own tool errors. Unlike an author's `ToolError`, none of them says that nothing happened."""
+
+from typing import Any
+
+from .._protocol.errors import ToolError, error_result
+from .._protocol.messages import Json
+
+
+class OwnError(ToolError):
+    """Raised into a handler or a step, as when a handle is busy. Whatever came before it has still happened."""
+
+
+class HandleGoneError(OwnError):
+    """It advises making a new handle, which is wrong once a step has finished."""
+
+
+class Refusal(OwnError):
+    """Why a call was not carried out, or not all of it. `note` is ours, where `message` is the author's."""
+
+    def __init__(
+        self, reason: str | None, message: str, *, note: str = "", crashed: bool = False, **details: Any
+    ) -> None:
+        super().__init__(f"{message} {note}".rstrip())
+        self.reason = reason
+        self.message = message
+        self.note = note
+        self.crashed = crashed  # it stands for an unexpected exception, so a task fails with it
+        self.details = details
+
+    def result(self) -> Json:
+        result = error_result(self.message, self.reason, **self.details)
+        if self.note:
+            result["content"].append({"type": "text", "text": self.note})
+        return result
+
+
+class UnsettledError(Exception):
+    """Raised by a step of Nonstick's own, to leave itself in doubt and to tell the caller why."""

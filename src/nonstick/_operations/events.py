@@ -1,0 +1,267 @@
+"""Everything that can happen to an operation. Its history is a list of these, and its record is what they add up to.
+
+This is the stored format: an entry's type is the class's name in snake case, and its facts are the fields. What may
+hold a user's data is never a fact. It is the event's `value`, JSON that is stored beside the facts and can be erased.
+"""
+
+import re
+from typing import Any, Literal
+
+import msgspec
+
+from .._store.rows import Entry
+
+Kind = Literal["tool", "prompt", "resource", "script", "upstream"]
+TaskEnd = Literal["completed", "failed", "cancelled"]
+
+
+class Facts(msgspec.Struct, kw_only=True, omit_defaults=True, frozen=True):
+    pass
+
+
+class Event(Facts, kw_only=True, frozen=True):
+    value: bytes | None = None
+
+
+class Opening(Facts, kw_only=True, frozen=True):
+    """What is fixed for the life of an operation."""
+
+    nonce: str  # tells it from an earlier operation with the same id
+    kind: Kind
+    server: str
+    tool: str
+    owner: str
+    once: bool  # whether a call that starts afresh can be known as a repeat
+    history: float  # seconds for which it is kept after it has ended
+    values: bool = True  # whether its values stay in its history
+    attempt: int = 0
+
+
+class Fingerprint(Facts, kw_only=True, frozen=True):
+    """How a step was called, for telling whether a replay calls it the same way. See `fingerprints`."""
+
+    arguments: str
+    function: str = ""
+    likeness: str = ""
+    site: str = ""
+    traits: dict[str, str] = {}
+
+
+# Who holds it.
+
+
+class Called(Event, kw_only=True, frozen=True):
+    """A request took the operation. The value is the start of its arguments, if they are new."""
+
+    holder: str
+    caller: str
+    issuer: str | None  # None if it is not known
+    arguments: str = ""  # their digest, for a `once` call
+    keep: float
+    body: bool = False  # its handler is about to run, and counts as one step
+    opens: Opening | None = None
+
+
+class TakenUp(Event, kw_only=True, frozen=True):
+    """A worker took it, to run its task."""
+
+    holder: str
+
+
+class Lapsed(Event, frozen=True):
+    """Its holder's lease ran out."""
+
+
+class Regained(Event, frozen=True):
+    """That holder was only slow, and nobody else had taken it."""
+
+
+class Stopped(Event, kw_only=True, frozen=True):
+    """A round ended without a result, a question or the author's error. The value says more."""
+
+    cause: Literal["crashed", "diverged", "doubt", "interrupted", "outage", "repeated"]
+
+
+# Steps.
+
+
+class StepBegun(Event, kw_only=True, frozen=True):
+    step: str
+    holder: str
+    attempt: int  # that its key belongs to
+    fingerprint: Fingerprint
+    retry: bool = False
+    effect: bool = True
+    answers: tuple[str, ...] = ()  # the keys of those that it is the first to rely on
+    failures: int = -1  # the position of the last failure that the handler had seen
+    varying: tuple[str, ...] = ()  # the traits in which it differs from the step before it of the same name
+
+
+class StepFinished(Event, kw_only=True, frozen=True):
+    """The value is what the step returned."""
+
+    step: str
+    effect: bool = True
+    closes: tuple[str, ...] = ()  # store keys of the handles that it closed
+    keys: tuple[str, ...] = ()  # the keys of other steps that it asked for
+
+
+class StepFailed(Event, kw_only=True, frozen=True):
+    """Its author said that nothing happened. The value is the error's text."""
+
+    step: str
+
+
+class StepWithdrawn(Event, kw_only=True, frozen=True):
+    """It was recorded as begun, and certainly had no effect."""
+
+    step: str
+
+
+class HandleChanged(Event, kw_only=True, frozen=True):
+    """A handle was made, and the value is its id; or edited, and the value is what the edit saw."""
+
+    id: str
+    name: str  # "create" and its type, or "edit" and its store key
+    revision: int | None = None  # that an edit saw
+    path: str | None = ""  # a digest of the answers and failures that led to it. None if some came inside its block
+    site: str = ""
+    outcome: str = ""  # a digest of the value that it saved
+    before: str = ""  # and of the one that it saw
+    difference: dict[str, str] = {}  # see `_handles.differences`
+    reverses: tuple[str, ...] = ()  # the ids of the earlier edits that it takes back
+    replaces: str | None = None  # the id of one that was made for other arguments
+    answers: tuple[str, ...] = ()
+    failures: int = -1
+    aside: bool = False
+
+
+# Questions.
+
+
+class Asked(Event, kw_only=True, frozen=True):
+    """The value is the questions, by key."""
+
+    ttl: float
+
+
+class Answered(Event, kw_only=True, frozen=True):
+    """The value is the client's response."""
+
+    key: str
+    question: str  # its digest
+    response: str  # likewise
+    caller: str
+    issuer: str | None
+    verdict: Literal["yes", "no"] | None = None  # None when no person was asked, as for sampling
+
+
+class QuestionExpired(Event, frozen=True):
+    pass
+
+
+# Endings.
+
+
+class Succeeded(Event, kw_only=True, frozen=True):
+    """The value is the result."""
+
+    keep: float
+    revisions: dict[str, int] = {}  # of the handles that the result was computed from
+    no: str | None = None  # the key of the No that led to it
+    answers: str = ""  # with a No, a digest of all the answers that led to it
+
+
+class AttemptFailed(Event, kw_only=True, frozen=True):
+    """The value is the error's text."""
+
+    no: str | None = None
+
+
+class WantedAgain(Event, frozen=True):
+    """A new call came for a result that followed a No, and that No cannot be taken back."""
+
+
+# Tasks.
+
+
+class TaskStarted(Event, kw_only=True, frozen=True):
+    """The value is the call: its params, trace context and capabilities, and the caller's claims."""
+
+    id: str
+    rule: str
+    owner: str
+    ttl: float
+    created: float
+    scopes: frozenset[str] = frozenset()
+    answers: tuple[str, ...] = ()  # the keys of those that its call had been given
+    round: int = 0
+    lapses: int = 0
+
+
+class TaskAsked(Event, kw_only=True, frozen=True):
+    """The value is the questions, as its client is to see them."""
+
+    questions: dict[str, str]  # their digests, by key
+
+
+class TaskPassed(Event, kw_only=True, frozen=True):
+    """Another of its owners said yes, so it goes on as their call. The value is their claims."""
+
+    caller: str
+    issuer: str
+
+
+class TaskRepeated(Event, frozen=True):
+    """It was also given to a call that may have been meant as a new one."""
+
+
+class CancelRequested(Event, kw_only=True, frozen=True):
+    caller: str = ""
+
+
+class TaskReleased(Event, kw_only=True, frozen=True):
+    """Its worker let it go unfinished, for any replica to take."""
+
+    outage: bool = False
+
+
+class TaskEnded(Event, kw_only=True, frozen=True):
+    """The value has its "result" or "error", and its "statusMessage"."""
+
+    status: TaskEnd
+    succeeded: bool = False  # its result is that of the operation
+    in_doubt: bool = False
+    task: dict[str, Any] = {}  # as it then stood, for when the operation has gone on under another
+
+
+# Operators.
+
+
+class Resolved(Event, kw_only=True, frozen=True):
+    """The value is what the step returned, if it happened."""
+
+    step: str
+    happened: bool
+
+
+class Abandoned(Event, frozen=True):
+    pass
+
+
+TYPES = {kind: re.sub(r"(?<!^)(?=[A-Z])", "_", kind.__name__).lower() for kind in Event.__subclasses__()}
+_KINDS = {name: kind for kind, name in TYPES.items()}
+
+
+def facts_of(event: Event) -> bytes:
+    return msgspec.json.encode(event if event.value is None else msgspec.structs.replace(event, value=None))
+
+
+def event_of(entry: Entry) -> Event:
+    event = msgspec.json.decode(entry.facts, type=_KINDS[entry.type])
+    return event if entry.value is None else msgspec.structs.replace(event, value=entry.value)
+
+
+def text_value(text: str) -> bytes:
+    """Half a surrogate pair, which has no JSON form, becomes a question mark."""
+    return msgspec.json.encode(text.encode(errors="replace").decode())

@@ -1,0 +1,184 @@
+"""Digests of how a step is called, by which a replay that goes another way is told from one that does not.
+
+Arguments with a JSON form must be equal on every replay. A step also has inputs that may rightly differ: a connection,
+a database row, whatever its closure captures. Of those, *traits* are taken, which are digests of their plain fields.
+A trait is held to its record only if it differs from one turn of a loop to the next, as a row's id does.
+"""
+
+import contextlib
+import inspect
+import itertools
+import re
+import sys
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from decimal import Decimal
+from enum import Enum
+from functools import lru_cache, partial
+from pathlib import PurePath
+from types import CodeType, FrameType, FunctionType, ModuleType
+from typing import Any
+from uuid import UUID
+
+from .._state.digest import canonical, digest, digest_of, encoded
+from .events import Fingerprint
+
+_KEY = re.compile(rb"[0-9a-f]{32}")
+# Times and flags are left out: they change by themselves, or by the very step that is given them.
+_PLAIN = (str, int, UUID, Decimal, Enum, PurePath)
+_IDENTIFYING = ("id", "_id", "pk", "uuid")
+_FIELDS = 16
+_FRAMES = 8
+_SELF = "self"
+
+
+@dataclass(slots=True)
+class Call:
+    """A step as the handler calls it in this round."""
+
+    fingerprint: Fingerprint
+    inputs: dict[str, object]  # what its traits were taken from, by name
+    keys: set[str]  # those of `ctx.key` that it was given
+
+
+def describe(bound: partial[Any], issued: Container[str], site: str) -> Call:
+    """`issued` are the keys that `ctx.key` has given out. They are no part of a likeness, as they follow the name."""
+    keys: set[str] = set()
+
+    def without_keys(text: bytes) -> bytes:
+        keys.update(found for match in _KEY.findall(text) if (found := match.decode()) in issued)
+        for key in keys:
+            text = text.replace(key.encode(), b"")
+        return text
+
+    positional, named = canonical(bound.args), canonical(bound.keywords)
+    given = [*zip(map(str, itertools.count()), bound.args, positional, strict=False)]
+    given += [(name, value, named[name]) for name, value in bound.keywords.items()]
+    opaque = {name: value for name, value, form in given if form is None and value is not None}
+    inputs = _captured(bound.func) | opaque
+    traits = {
+        trait: digest_of(without_keys(repr(value).encode()))[:12]
+        for name, each in inputs.items()
+        for trait, value in _traits(name, each)
+    }
+    # The fields of a captured client or of `self`, such as a count of requests, say nothing of which call this is.
+    telling = {trait: value for trait, value in traits.items() if _tells(trait, opaque)}
+    arguments, function = encoded(positional, named), _name(bound.func)
+    likeness = digest(function, digest_of(without_keys(arguments)), telling)[:12]
+    fingerprint = Fingerprint(
+        arguments=digest_of(arguments), function=function, likeness=likeness, site=site, traits=traits
+    )
+    return Call(fingerprint, inputs, keys)
+
+
+def varying(earlier: Call, later: Call) -> set[str]:
+    """The traits that differ because two calls were given different objects, not because one object has changed."""
+    old, new = earlier.fingerprint.traits, later.fingerprint.traits
+    others = {name for name, value in later.inputs.items() if earlier.inputs.get(name, value) is not value}
+    return {trait for trait in new if _owner(trait) in others and old.get(trait, new[trait]) != new[trait]}
+
+
+def differ(recorded: Fingerprint, now: Fingerprint, traits: Iterable[str]) -> bool:
+    """Whether two calls differ in any of these traits. An object that has an id is judged by that alone."""
+    shared = [trait for trait in traits if trait in recorded.traits and trait in now.traits]
+    identified = {_owner(trait) for trait in shared if _identifies(trait)}
+    decisive = (trait for trait in shared if _identifies(trait) or _owner(trait) not in identified)
+    return any(recorded.traits[trait] != now.traits[trait] for trait in decisive)
+
+
+def call_site() -> str:
+    """Where the author's code is: for each of its frames, from the handler down, its version and the line in it."""
+    frames: list[str] = []
+    in_coroutine = False
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None:
+        code, package = frame.f_code, frame.f_globals.get("__name__", "").partition(".")[0]
+        is_coroutine = bool(code.co_flags & (inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR))
+        if package not in ("nonstick", "contextlib", "asyncio"):
+            if in_coroutine and not is_coroutine:  # this one runs the event loop
+                break
+            frames.append(f"{_version(code)}:{frame.f_lineno - code.co_firstlineno}")
+            in_coroutine = is_coroutine
+        elif package == "asyncio" or (frames and package == "nonstick"):
+            break
+        frame = frame.f_back
+    return "/".join(reversed(frames[:_FRAMES]))
+
+
+def other_branch(recorded: str, now: str) -> bool:
+    """Whether two sites are certainly different lines of the same code. After a deploy, that cannot be known."""
+    for old, new in zip(recorded.split("/"), now.split("/"), strict=False):
+        if old != new:
+            return old.partition(":")[0] == new.partition(":")[0]
+    return False
+
+
+@lru_cache(4096)
+def _version(code: CodeType) -> str:
+    """The same in every process that has the same source and the same Python."""
+    constants = [_version(each) if isinstance(each, CodeType) else _spelling(each) for each in code.co_consts]
+    lines = [line and line - code.co_firstlineno for _, _, line in code.co_lines()]
+    return digest(code.co_code.hex(), constants, code.co_names, code.co_freevars, lines)[:8]
+
+
+def _spelling(constant: object) -> str:
+    return ascii(sorted(map(ascii, constant)) if isinstance(constant, frozenset) else constant)
+
+
+def _name(function: Callable[..., Any]) -> str:
+    name = str(getattr(function, "__qualname__", type(function).__qualname__))
+    return _version(function.__code__) if name.endswith("<lambda>") else name
+
+
+def _captured(function: Callable[..., Any]) -> dict[str, object]:
+    """What a function carries with it: the object of a method, the variables of a closure, and default values."""
+    owner = getattr(function, "__self__", None)
+    captured: dict[str, object] = {} if owner is None else {_SELF: owner}
+    if isinstance(function, FunctionType):
+        for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
+            with contextlib.suppress(ValueError):  # it has no value yet
+                captured[name] = cell.cell_contents
+        captured |= {f"default {n}": value for n, value in enumerate(function.__defaults__ or ())}
+        captured |= function.__kwdefaults__ or {}
+    return captured
+
+
+def _traits(name: str, value: object) -> Iterator[tuple[str, object]]:
+    if _is_plain(value):
+        yield name, value
+    elif not callable(value) and not isinstance(value, ModuleType | bytes | bytearray):
+        for field, item in itertools.islice(_fields(value), _FIELDS):
+            if _is_plain(item) and (field in _IDENTIFYING or not str(field).startswith("_")):
+                yield f"{name}.{field}", item
+
+
+def _fields(value: object) -> Iterator[tuple[object, object]]:
+    """Only what is already there is read: a property might do I/O."""
+    if isinstance(value, dict):
+        # Its keys may be a user's data, and a trait's name is stored.
+        yield from ((key if key in _IDENTIFYING else n, item) for n, (key, item) in enumerate(value.items()))
+    elif isinstance(value, Sequence) and not isinstance(value, Mapping):
+        yield from enumerate(value)
+    else:
+        attributes = getattr(value, "__dict__", {})
+        # SQLAlchemy empties its objects at each commit, and keeps their primary key here.
+        if identity := getattr(attributes.get("_sa_instance_state"), "identity", None):
+            yield "pk", str(identity)
+        yield from attributes.items()
+        yield from ((slot, getattr(value, slot, None)) for slot in getattr(type(value), "__slots__", ()))
+
+
+def _is_plain(value: object) -> bool:
+    return isinstance(value, _PLAIN) and not isinstance(value, bool)
+
+
+def _owner(trait: str) -> str:
+    return trait.partition(".")[0]
+
+
+def _identifies(trait: str) -> bool:
+    return trait.partition(".")[2] in _IDENTIFYING
+
+
+def _tells(trait: str, arguments: Container[str]) -> bool:
+    return "." not in trait or _identifies(trait) or _owner(trait) in arguments

@@ -1,0 +1,58 @@
+"""Which operation a call of a `once` tool belongs to."""
+
+import enum
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from .._protocol.errors import INVALID_PARAMS, ProtocolError
+from .._protocol.messages import IDEMPOTENCY_KEY, Json, Request
+from .._state.digest import canonical, digest
+from .._state.owners import owner_of
+from .._state.state import State
+
+_KEY_LENGTH = 255
+_WITHOUT_KEY = 300
+
+
+class Basis(enum.Enum):
+    """What makes two calls the same."""
+
+    NAMED = "named"  # the arguments that the author named
+    KEY = "key"  # the client's idempotency key
+    ALL = "all"  # all of the arguments, so a repeat may have been meant as a new call
+
+
+@dataclass(frozen=True, slots=True)
+class Identity:
+    id: str
+    basis: Basis
+    keep: float  # for how long a result is given to repeats
+    arguments: str  # their digest
+    # What release 0.1.0 made of the same call, if that differs. It counts if the store has that operation.
+    formerly: "Identity | None" = None
+
+
+def identify(state: State, request: Request, tool: str, owner: str, names: Sequence[str], values: Json) -> Identity:
+    """By the named arguments; without names, by the client's key; without that, by all the arguments."""
+    arguments = canonical(values)
+    if names:
+        basis, sameness = Basis.NAMED, [arguments.get(name) for name in names]
+    elif key := client_key(request):
+        basis, sameness = Basis.KEY, canonical(key)
+    else:
+        basis, sameness = Basis.ALL, arguments
+    id = digest(state.settings.name, tool, owner_of(owner, request.caller), (basis.value, sameness))
+    return Identity(id, basis, _WITHOUT_KEY if basis is Basis.ALL else state.limits.retention, digest(arguments))
+
+
+def given(names: Sequence[str], values: Json) -> Sequence[str]:
+    """The names, unless they identify nothing: calls that leave them all blank are not thereby the same call."""
+    return names if any(values.get(name) not in (None, "") for name in names) else ()
+
+
+def client_key(request: Request) -> str | None:
+    sent = (request.meta.get(IDEMPOTENCY_KEY), request.params.get("idempotencyKey"), request.header("idempotency-key"))
+    key = next((each for each in sent if each is not None), None)
+    if key is not None and not (isinstance(key, str) and 0 < len(key) <= _KEY_LENGTH):
+        raise ProtocolError(INVALID_PARAMS, f"An idempotency key must be a string of 1 to {_KEY_LENGTH} characters.")
+    return key

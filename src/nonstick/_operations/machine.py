@@ -1,0 +1,790 @@
+"""The state machine of an operation. Every state and every transition is here, and none of it does I/O.
+
+An operation is a history of events, and its record is what they add up to (`advance`). All that may happen to it is a
+*decision*: a function from the record to the events that are to be appended. `Operation.commit` appends them by
+compare-and-swap, and if somebody else wrote first, it reads the record again and decides again. So a decision never
+acts on a record that is out of date, and must be right for whatever record it is given.
+
+    status     who moves it on               to
+    running    its holder, or a worker       any other
+    waiting    an answer; time               running; stalled or failed
+    failed     the next call                 running
+    stalled    the next call; an operator    running; abandoned
+    in_doubt   an operator; a late report;   stalled, failed, done or abandoned;
+               a call, if all may be retried running
+    done       a call, if it followed a No   running, or stalled
+    abandoned  nobody. The next call opens a new operation
+
+The status is never set: `status` reads it off the record. The four promises rest on these rules:
+
+Once.     A step runs only after `begin` has recorded it. While it has no outcome, `admit` lets nobody run it again
+          unless its author said `retry=True`. Only the holder's token can begin a step.
+Consent.  `counts_for` ties a yes to a caller and to arguments, and `begin` refuses a yes that a No has followed.
+Truth.    `conclude` records success only when no step is in doubt, and ends an attempt only on its author's word.
+Way out.  `lifetime` is unlimited while an effect stands or is in doubt, and `wake` makes some replica notice that.
+
+An *attempt* ends when the handler raises `ToolError`, is cancelled, or returns after a No. Finished steps then stand,
+with the answers and failures that led to them, and the rest is forgotten (`_end_attempt`).
+"""
+
+import copy
+from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import dataclass
+from enum import Enum, StrEnum, auto
+from typing import Any
+
+from msgspec.structs import replace
+
+from . import endings, events
+from .endings import Ending
+from .events import Event, Fingerprint, text_value
+from .record import BODY, Answer, Change, Record, Result, Step, Stored, Task, step_name, step_names
+
+CANCELLED_TEXT = "The task was cancelled."
+
+_NOT_HAPPENED = "The interrupted work did not happen. It is safe to call again."
+_PAUSE_AFTER_OUTAGE = 1
+_NO_FINGERPRINT = Fingerprint(arguments="")
+
+
+class Status(StrEnum):
+    RUNNING = "running"
+    WAITING = "waiting"
+    DONE = "done"
+    FAILED = "failed"
+    STALLED = "stalled"
+    IN_DOUBT = "in_doubt"
+    ABANDONED = "abandoned"
+
+
+# ---- What a record is ----
+
+
+def status(record: Record) -> Status:
+    return Status.RUNNING if record.held and record.final is None else status_unheld(record)
+
+
+def status_unheld(record: Record) -> Status:
+    """The status that it has without its holder, or will have if that holder dies."""
+    task = record.active_task
+    if record.abandoned:
+        return Status.ABANDONED
+    if record.final is not None:
+        return Status.STALLED if record.final.wanted_again else Status.DONE
+    if task is not None and task.status == "working" and record.resumable:
+        return Status.RUNNING
+    if record.doubts:
+        return Status.IN_DOUBT
+    if task is not None or record.waits_until is not None:
+        return Status.WAITING
+    if record.result is not None:
+        return Status.DONE
+    return Status.STALLED if record.acted else Status.FAILED
+
+
+def wake(record: Record, now: float) -> float | None:
+    """In how many seconds some replica has to look at it, though no request comes. A live lease puts that off."""
+    task = record.active_task
+    if record.held:
+        return 0
+    if task is not None:
+        # Never zero, which comes before all others: tasks are taken in turn.
+        return max(task.pause if task.status == "working" else task.until - now, 1e-6)
+    return None if record.waits_until is None else max(record.waits_until - now, 0)
+
+
+def lifetime(record: Record, now: float) -> float | None:
+    """For how many more seconds the store must keep it. None is for ever."""
+    current = status(record)
+    if record.held or record.active_task or current in (Status.STALLED, Status.IN_DOUBT):
+        return None
+    if current is Status.WAITING and record.acted:
+        return None
+    # Values that are not wanted in the history, but that are still needed, take the history with them.
+    history = record.opening.history if record.opening.values or values_spent(record) else 0
+    ends = (_remembered_until(record), now + history, record.task.until if record.task else 0)
+    return max(ends) - now
+
+
+def values_spent(record: Record) -> bool:
+    """Whether no replay can need the values in its history any more."""
+    if record.held or record.active_task:
+        return False
+    if record.abandoned or record.final is not None:
+        return True
+    return status(record) is Status.FAILED and not (record.settled or record.changes or record.answers)
+
+
+def _remembered_until(record: Record) -> float:
+    if record.abandoned:
+        return record.at
+    if record.result is not None:
+        return max(record.result.until, record.waits_until or 0)
+    return max(record.at, record.waits_until or 0) + record.keep
+
+
+def _forgotten(record: Record, now: float) -> bool:
+    """Whether only its history is left, so that a call with its id is a new operation."""
+    ended = status(record) in (Status.DONE, Status.FAILED, Status.ABANDONED) and not (record.held or record.active_task)
+    return record.opening.once and ended and now >= _remembered_until(record)
+
+
+def counts_for(answer: Answer, caller: str, issuer: str | None, arguments: str) -> bool:
+    """Whether a recorded answer holds for a call. A yes is for one caller and one set of arguments; a No is for all."""
+    if answer.given.verdict != "yes":
+        return True
+    return same_caller(answer.given, caller, issuer) and answer.arguments == arguments
+
+
+def same_caller(one: events.Answered | Result | Task, caller: str, issuer: str | None) -> bool:
+    return one.caller == caller and (one.issuer == issuer or None in (one.issuer, issuer))
+
+
+def overruled(record: Record, answer: events.Answered, since: int) -> bool:
+    """Whether this is a yes, and somebody has said No to its question at the position `since` or later."""
+    return answer.verdict == "yes" and record.refusals.get((answer.key, answer.question), -1) >= since
+
+
+# ---- What an incoming call may do ----
+
+
+@dataclass(frozen=True, slots=True)
+class Arrival:
+    """What matters about a request."""
+
+    arguments: str
+    wants_task: bool = False
+    watched: int | None = None  # the attempt that it has been waiting for
+    answering: int | None = None  # the attempt that asked the question which it answers
+    refusals: Sequence[events.Answered] = ()  # each No that it brings
+
+
+class Admission(Enum):
+    OPEN = auto()  # run it as a new operation
+    TAKE = auto()  # run it from its record
+    WAIT = auto()  # for its holder or its task
+    REPLAY = auto()  # give the result
+    SHARE_ERROR = auto()  # give the error that ended the attempt which the call was waiting for
+    JOIN_TASK = auto()
+    DOUBT = auto()
+    CONFLICT = auto()  # it was started with other arguments
+    CLOSED = auto()  # it was abandoned, and the call continues it
+
+
+def admit(record: Record | None, call: Arrival, now: float) -> Admission:
+    if record is None or _forgotten(record, now):
+        return Admission.OPEN
+    if record.abandoned:
+        return Admission.CLOSED
+    if call.wants_task and call.arguments == record.arguments and _task_speaks_for(record, now):
+        return Admission.JOIN_TASK
+    if record.final is not None:
+        return Admission.REPLAY if call.arguments == record.final.arguments else Admission.CONFLICT
+    if record.held or record.active_task:
+        return Admission.WAIT
+    if not record.resumable:
+        return Admission.DOUBT
+    if _repeats_the_no(record, call):
+        return Admission.REPLAY
+    if call.arguments != record.arguments:
+        return _admit_other_arguments(record)
+    waited_for_it = call.watched == record.attempt - 1 and not call.refusals
+    return Admission.SHARE_ERROR if waited_for_it and record.error else Admission.TAKE
+
+
+def admit_task(record: Record) -> Admission:
+    """For the worker that holds it. An earlier worker may have ended the attempt, and died before it ended the task."""
+    assert record.task is not None
+    if record.result is not None and record.result.attempt >= record.task.attempt:
+        return Admission.REPLAY
+    if not record.resumable:
+        return Admission.DOUBT
+    return Admission.SHARE_ERROR if record.attempt > record.task.attempt else Admission.TAKE
+
+
+def _task_speaks_for(record: Record, now: float) -> bool:
+    """Whether its task has, or will have, all that there is to say. If not, a repeat is a new task."""
+    task = record.task
+    if task is None or now >= task.until:
+        return False
+    if record.final is not None:
+        return task.active or task.succeeded
+    return task.active or (task.in_doubt and not record.resumable)
+
+
+def _repeats_the_no(record: Record, call: Arrival) -> bool:
+    result = record.result
+    if result is None or result.arguments != call.arguments:
+        return False
+    return call.watched == result.attempt or (call.answering == result.attempt and bool(call.refusals))
+
+
+def _admit_other_arguments(record: Record) -> Admission:
+    """They may correct a call that has failed, or has done nothing yet. Each step still checks its own."""
+    if record.doubts:
+        return Admission.DOUBT
+    return Admission.TAKE if record.attempt > 0 or not record.acted else Admission.CONFLICT
+
+
+# ---- Decisions ----
+
+
+def notice(record: Record, lease: float, now: float) -> list[Event]:
+    """What time alone has done to it. `lease` is how many seconds its holder has left."""
+    if record.held:
+        return [events.Lapsed()] if lease <= 0 else []
+    if (task := record.active_task) is not None:
+        return stop_task(record, "The task expired.") if now >= task.until else []
+    return [events.QuestionExpired()] if record.waits_until is not None and now >= record.waits_until else []
+
+
+def hear(record: Record, call: Arrival) -> list[Event]:
+    """What a request tells, whether or not it is admitted: a No counts from the moment that it arrives."""
+    if record.abandoned or _repeats_the_no(record, call):
+        return []
+    if (result := record.final) is None:
+        return [*unrecorded(record, call.refusals)]
+    starts_afresh = call.watched is None and call.answering is None and call.arguments == result.arguments
+    return [events.WantedAgain()] if result.declined and starts_afresh and not result.wanted_again else []
+
+
+def unrecorded(record: Record, answers: Iterable[events.Answered]) -> list[events.Answered]:
+    return [answer for answer in answers if not _is_recorded(record, answer)]
+
+
+def _is_recorded(record: Record, answer: events.Answered) -> bool:
+    recorded = record.answers.get(answer.key)
+    if recorded is None or recorded.given.question != answer.question:
+        return False
+    if recorded.given.verdict == answer.verdict == "no":
+        return True
+    same_response = recorded.given.response == answer.response
+    return same_response and counts_for(recorded, answer.caller, answer.issuer, record.arguments)
+
+
+def regain(record: Record, token: str) -> list[Event]:
+    return [events.Regained()] if record.holder == token and record.lapsed else []
+
+
+class Obstacle(Enum):
+    """Why a step may not begin, or a handle not be changed."""
+
+    SUPERSEDED = auto()
+    SETTLED = auto()  # a late report has given it an outcome
+    REFUSED = auto()  # a yes that led to it has been followed by a No
+
+
+def obstacle(
+    record: Record, token: str, slot: str | None, answers: Iterable[events.Answered], since: int
+) -> Obstacle | None:
+    """`answers` are those that the handler has used, all of which held at the position `since`."""
+    if record.holder != token:
+        return Obstacle.SUPERSEDED
+    if slot in record.settled:
+        return Obstacle.SETTLED
+    return Obstacle.REFUSED if any(overruled(record, answer, since) for answer in answers) else None
+
+
+def begin(record: Record, begun: events.StepBegun, answers: Collection[events.Answered], since: int) -> list[Event]:
+    if obstacle(record, begun.holder, begun.step, answers, since):
+        return []
+    return _after_answers(record, begun.holder, begun, answers)
+
+
+def begin_body(record: Record, token: str) -> list[Event]:
+    return [*regain(record, token), _body_begun(record, token)] if record.holder == token else []
+
+
+def _body_begun(record: Record, token: str) -> events.StepBegun:
+    return events.StepBegun(step=BODY, holder=token, attempt=record.attempt, fingerprint=_NO_FINGERPRINT)
+
+
+def change(
+    record: Record, token: str, changed: events.HandleChanged, answers: Collection[events.Answered], since: int
+) -> list[Event]:
+    if obstacle(record, token, None, answers, since):
+        return []
+    return _after_answers(record, token, changed, answers)
+
+
+def _after_answers(
+    record: Record, token: str, event: events.StepBegun | events.HandleChanged, answers: Collection[events.Answered]
+) -> list[Event]:
+    """Answers that lead to a step or a change are not asked again."""
+    missing = unrecorded(record, answers)
+    loose = [each.key for each in answers if each in missing or record.answers[each.key].relied_at is None]
+    return [*regain(record, token), *missing, replace(event, answers=tuple(loose))]
+
+
+Report = events.StepFinished | events.StepFailed | events.StepWithdrawn
+
+
+def report(record: Record, token: str, reports: Iterable[Report]) -> list[Event]:
+    """Whoever began a step knows best how it ended, even if they have since lost the operation."""
+    if record.abandoned:
+        return []
+    news = [each for each in reports if _awaits_report(record, token, each)]
+    return [*regain(record, token), *news] if news else []
+
+
+def _awaits_report(record: Record, token: str, report: Report) -> bool:
+    finished = isinstance(report, events.StepFinished)
+    step = record.begun.get(report.step) or (record.cleared.get(report.step) if finished else None)
+    # That a later try had no effect says nothing about the first.
+    return step is not None and step.holder == token and (finished or step.tries == 1 or not step.effect)
+
+
+def conclude(record: Record, token: str, ending: Ending, pause: Event | None) -> list[Event]:
+    """The end of a round. `pause` is the question or the task in which it is to go on, if it has one."""
+    if record.abandoned or record.final is not None:
+        return []
+    body = record.begun.get(BODY) or record.cleared.get(BODY)
+    reports_late = body is not None and body.holder == token and not record.held and not record.active_task
+    if record.holder != token and not (reports_late and isinstance(ending, endings.Returned)):
+        return []
+    return [*regain(record, token), _outcome(record, ending, pause)]
+
+
+def _outcome(record: Record, ending: Ending, pause: Event | None) -> Event:
+    body_returned = record.doubts == [BODY] and isinstance(ending, endings.Returned)
+    if record.doubts and not body_returned:
+        return events.Stopped(cause="doubt")
+    match ending:
+        case endings.Returned(no=None):
+            return events.Succeeded(value=ending.encoded, keep=ending.keep, revisions=ending.revisions)
+        case endings.Returned(no=endings.No(key, answers)):
+            value, keep, revisions = ending.encoded, ending.keep, ending.revisions
+            return events.Succeeded(value=value, keep=keep, revisions=revisions, no=key, answers=answers)
+        case endings.Raised(error, no):
+            return events.AttemptFailed(value=text_value(str(error)), no=no.key if no else None)
+        case endings.Cancelled():
+            return events.AttemptFailed(value=text_value(CANCELLED_TEXT))
+        case endings.Crashed(error):
+            return events.Stopped(cause="crashed", value=text_value(type(error).__name__))
+        case endings.Diverged(cause):
+            return events.Stopped(cause="diverged", value=text_value(cause))
+        case endings.Repeated():
+            return events.Stopped(cause="repeated")
+        case endings.Outage():
+            return events.Stopped(cause="outage")
+    return pause or events.Stopped(cause="interrupted")
+
+
+def take_up(record: Record, token: str, attempts: int, given_up: Callable[[Record], bytes]) -> list[Event]:
+    """A worker's claim. A task that has lost too many workers fails instead, with the value that `given_up` makes."""
+    task = record.active_task
+    if task is None or task.status != "working" or record.held:
+        return []
+    if task.lapses >= attempts and record.final is None:
+        return [events.TaskEnded(status="failed", in_doubt=True, value=given_up(record))]
+    return [events.TakenUp(holder=token)]
+
+
+def end_task_round(record: Record, token: str, event: Event) -> list[Event]:
+    """A worker lets go, by ending the task, by putting its questions, or by leaving it to another."""
+    task = record.active_task
+    if task is None or record.holder != token:
+        return []
+    if task.cancel and isinstance(event, events.TaskAsked):
+        return stop_task(record, CANCELLED_TEXT)
+    if isinstance(event, events.TaskEnded):
+        succeeded = record.result is not None and record.result.attempt >= task.attempt
+        return [replace(event, succeeded=succeeded)]
+    return [event]
+
+
+def answer_task(
+    record: Record, task_id: str, answers: Sequence[events.Answered], passed: events.TaskPassed
+) -> list[Event]:
+    """Only open questions can be answered. Whoever says yes becomes the task's caller, since it is their consent."""
+    task = record.active_task
+    if task is None or task.id != task_id:
+        return []
+    wanted = [answer for answer in answers if task.questions.get(answer.key) == answer.question]
+    if any(answer.verdict == "yes" for answer in wanted) and not same_caller(task, passed.caller, passed.issuer):
+        return [passed, *wanted]
+    return [*wanted]
+
+
+def cancel_task(record: Record, task_id: str, caller: str) -> list[Event]:
+    task = record.active_task
+    if task is None or task.id != task_id or task.cancel:
+        return []
+    requested = events.CancelRequested(caller=caller)
+    # Only a worker can tell a client what became of a round that has begun.
+    if record.holder is not None or admit_task(record) is not Admission.TAKE or record.doubts:
+        return [requested]
+    return [requested, *stop_task(record, CANCELLED_TEXT)]
+
+
+def repeat_task(record: Record) -> list[Event]:
+    return [events.TaskRepeated()] if record.task and not record.task.repeated else []
+
+
+def stop_task(record: Record, why: str) -> list[Event]:
+    """End a task that no handler is running. Its attempt ends too, unless that has a result or is in doubt."""
+    ended = events.TaskEnded(status="cancelled", in_doubt=bool(record.doubts))
+    if record.final is not None or record.doubts:
+        return [ended]
+    return [events.AttemptFailed(value=text_value(why)), ended]
+
+
+def resolvable(record: Record) -> list[str]:
+    """The steps that an operator may give a verdict on. One can be corrected until the operation has finished."""
+    if record.abandoned or record.final is not None:
+        return []
+    return record.doubts or [slot for slot, step in record.settled.items() if step.resolved]
+
+
+def resolve(record: Record, slot: str, value: bytes | None) -> list[Event]:
+    """`value` is what the step returned, or for a body its tool's result. None says that it did not happen."""
+    if record.held or slot not in resolvable(record):
+        return []
+    if value is None:
+        return [events.Resolved(step=slot, happened=False), events.AttemptFailed(value=text_value(_NOT_HAPPENED))]
+    if slot == BODY:
+        return [events.Resolved(step=slot, happened=True), events.Succeeded(value=value, keep=record.keep)]
+    return [events.Resolved(step=slot, happened=True, value=value)]
+
+
+def abandon(record: Record) -> list[Event]:
+    if status(record) not in (Status.WAITING, Status.STALLED, Status.IN_DOUBT):
+        return []
+    ended = [events.TaskEnded(status="cancelled", in_doubt=bool(record.doubts))] if record.active_task else []
+    return [*ended, events.Abandoned()]
+
+
+# ---- What each event makes of the record ----
+
+
+def advance(before: Record | None, history: Iterable[tuple[Event, float]], position: int) -> Record:
+    """The record after some events and their times, of which the first has this position. `before` is not changed."""
+    record = None if before is None else _copy(before)
+    for event, at in history:
+        if isinstance(event, events.Called) and event.opens is not None:
+            record = Record(event.opens, position, position, event.opens.attempt)
+        assert record is not None
+        record.at, record.length = at, position + 1
+        _TRANSITIONS[type(event)](record, event, Stored(position, event.value))
+        position += 1
+    assert record is not None
+    return record
+
+
+def _copy(record: Record) -> Record:
+    record = copy.copy(record)
+    record.begun, record.settled, record.cleared = record.begun.copy(), record.settled.copy(), record.cleared.copy()
+    record.answers, record.changes = record.answers.copy(), record.changes.copy()
+    return record
+
+
+def _called(record: Record, event: events.Called, value: Stored) -> None:
+    if event.arguments != record.arguments or event.opens is not None:
+        if record.settled and not record.acted:  # what it has read or been asked was for the other arguments
+            _end_attempt(record, None)
+        record.preview = value
+    record.caller, record.issuer, record.arguments = event.caller, event.issuer, event.arguments
+    record.keep = max(record.keep, event.keep)
+    record.holder, record.lapsed, record.waits_until = event.holder, False, None
+    if event.body:
+        _step_begun(record, _body_begun(record, event.holder), value)
+
+
+def _taken_up(record: Record, event: events.TakenUp, _: Stored) -> None:
+    record.holder, record.lapsed = event.holder, False
+
+
+def _lapsed(record: Record, event: events.Lapsed, _: Stored) -> None:
+    record.lapsed = True
+    if (task := record.active_task) is not None:
+        record.task = replace(task, lapses=task.lapses + 1, pause=0)
+
+
+def _regained(record: Record, event: events.Regained, _: Stored) -> None:
+    record.lapsed = False
+
+
+def _let_go(record: Record, *_: object) -> None:
+    """A worker keeps it until it has passed the round's reply on to the task."""
+    if record.active_task is None:
+        record.holder, record.lapsed = None, False
+
+
+def _step_begun(record: Record, event: events.StepBegun, value: Stored) -> None:
+    slot = event.step
+    record.begun.pop(BODY, None)  # a handler that has steps does not count as one
+    record.cleared.pop(slot, None)
+    _rely_on(record, event.answers, value.position)
+    if event.varying:
+        name = step_name(slot)
+        record.varying = record.varying | {name: record.varying.get(name, frozenset()).union(event.varying)}
+    if (earlier := record.begun.get(slot)) is not None:
+        record.begun[slot] = replace(earlier, holder=event.holder, tries=earlier.tries + 1)
+        return
+    record.begun[slot] = Step(
+        position=value.position,
+        holder=event.holder,
+        attempt=event.attempt,
+        fingerprint=event.fingerprint,
+        arguments=record.arguments,
+        retry=event.retry,
+        effect=event.effect,
+        failures=event.failures,
+    )
+
+
+def _step_finished(record: Record, event: events.StepFinished, value: Stored) -> None:
+    step = record.begun.pop(event.step, None) or record.cleared.pop(event.step)
+    effect = step.effect and event.effect
+    record.settled[event.step] = replace(step, value=value, effect=effect, keys=event.keys)
+    record.closing += event.closes
+    if effect:
+        record.result = None  # if it had one after a No, that is out of date
+
+
+def _step_failed(record: Record, event: events.StepFailed, value: Stored) -> None:
+    record.settled[event.step] = replace(record.begun.pop(event.step), value=value, failed=True)
+
+
+def _step_withdrawn(record: Record, event: events.StepWithdrawn, _: Stored) -> None:
+    step = record.begun.pop(event.step)
+    if step.attempt != record.attempt:  # it was to run under the key of an earlier one, which it must keep
+        record.cleared[event.step] = step
+
+
+def _handle_changed(record: Record, event: events.HandleChanged, value: Stored) -> None:
+    _rely_on(record, event.answers, value.position)
+    change = Change(made=replace(event, value=None), arguments=record.arguments, value=value, aside=event.aside)
+    if event.replaces in record.changes:
+        in_order = (change if id == event.replaces else each for id, each in record.changes.items())
+        record.changes = {each.made.id: each for each in in_order}
+    else:
+        record.changes[event.id] = change
+
+
+def _rely_on(record: Record, keys: Iterable[str], position: int) -> None:
+    for key in keys:
+        record.answers[key] = replace(record.answers[key], relied_at=position)
+
+
+def _asked(record: Record, event: events.Asked, value: Stored) -> None:
+    record.questions, record.waits_until = value, record.at + event.ttl
+    _let_go(record)
+
+
+def _answered(record: Record, event: events.Answered, value: Stored) -> None:
+    earlier = record.answers.get(event.key)
+    if earlier is not None and earlier.relied_at is not None and earlier.given.response != event.response:
+        _set_aside(record, earlier.relied_at, None)
+    record.answers[event.key] = Answer(given=replace(event, value=None), arguments=record.arguments, value=value)
+    if event.verdict == "no":
+        record.refusals = record.refusals | {(event.key, event.question): value.position}
+    if (task := record.active_task) is not None and task.questions.get(event.key) == event.question:
+        left = {key: question for key, question in task.questions.items() if key != event.key}
+        record.task = replace(task, questions=left, status="input_required" if left else "working", updated=record.at)
+
+
+def _question_expired(record: Record, event: events.QuestionExpired, _: Stored) -> None:
+    record.waits_until = None
+    if not record.acted and not record.changes:
+        _end_attempt(record, None)
+
+
+def _succeeded(record: Record, event: events.Succeeded, value: Stored) -> None:
+    record.begun.pop(BODY, None)
+    record.cleared.pop(BODY, None)
+    no = event.no if event.no is not None and _ended_by(record, event.no) else None
+    provisional = no is not None and not _pinned(record, no)
+    record.result = Result(
+        value=value,
+        caller=record.caller,
+        issuer=record.issuer,
+        arguments=record.arguments,
+        attempt=record.attempt,
+        until=record.at + event.keep,
+        revisions=event.revisions,
+        declined=None if no is None else event.answers,
+        provisional=provisional,
+    )
+    record.error = record.waits_until = None
+    if provisional:
+        _end_attempt(record, no)
+    _let_go(record)
+
+
+def _attempt_failed(record: Record, event: events.AttemptFailed, value: Stored) -> None:
+    ended_by_no = event.no is not None and _ended_by(record, event.no) and not _pinned(record, event.no)
+    _end_attempt(record, event.no if ended_by_no else None)
+    record.error, record.waits_until = value, None
+    _let_go(record)
+
+
+def _after(record: Record, key: str) -> dict[str, Step]:
+    """The steps that followed an answer."""
+    answer = record.answers.get(key)
+    if answer is None or answer.relied_at is None:
+        return {}
+    return {slot: step for slot, step in record.settled.items() if step.position >= answer.relied_at}
+
+
+def _ended_by(record: Record, no: str) -> bool:
+    """If a step has failed since a No, the handler went on in spite of that No, and something else ended it."""
+    return not any(step.failed for step in _after(record, no).values())
+
+
+def _pinned(record: Record, no: str) -> bool:
+    """Whether a No has effects on both sides. The later may have undone the earlier, so a yes could not go on."""
+    after = _after(record, no)
+    sides = {slot in after for slot in record.finished if not record.settled[slot].optional}
+    return len(sides) == 2
+
+
+def _end_attempt(record: Record, no: str | None) -> None:
+    """Effects stand, with the answers and failures that led to them, and the rest is forgotten.
+
+    A failure that led to an effect has to stand, or a fallback's first choice would be carried out as well. The `no`
+    that ended the attempt does not, so that the user is asked again.
+    """
+    for slot, step in (_after(record, no) if no else {}).items():
+        record.settled[slot] = replace(step, optional=True)
+    if not record.acted and not record.doubts:
+        record.begun, record.settled = {}, {}
+    firm = [step for step in (*record.settled.values(), *record.begun.values()) if not (step.failed or step.optional)]
+    inside_edits = [change for change in record.changes.values() if change.made.path is None]
+    marks = [(step.position, step.failures) for step in firm]
+    marks += [(change.value.position, change.made.failures) for change in inside_edits]
+    horizon, failures = max((at for at, _ in marks), default=-1), max((seen for _, seen in marks), default=-1)
+
+    record.settled = {slot: step for slot, step in record.settled.items() if _failed_at(step) <= failures}
+    relied = {key: answer.relied_at for key, answer in record.answers.items() if answer.relied_at is not None}
+    record.answers = {key: record.answers[key] for key, at in relied.items() if at <= horizon}
+    _forget_reversed(record, horizon)
+    _set_aside(record, min((at for at in relied.values() if at > horizon), default=None), failures)
+    record.attempt += 1
+    record.error = None
+
+
+def _failed_at(step: Step) -> int:
+    return step.value.position if step.failed and step.value else -1
+
+
+def _forget_reversed(record: Record, horizon: int) -> None:
+    """An edit that the attempt took back has to be made again, on the value as it is by then."""
+    for change in list(record.changes.values()):
+        if change.made.reverses and change.value.position > horizon:
+            for id in (change.made.id, *change.made.reverses):
+                record.changes.pop(id, None)
+
+
+def _set_aside(record: Record, since: int | None, failures: int | None) -> None:
+    """The changes that followed a forgotten answer, from the position `since` on, or a failure beyond `failures`."""
+    for id, change in record.changes.items():
+        after_answer = since is not None and change.value.position >= since
+        after_failure = failures is not None and change.made.failures > failures
+        if (after_answer or after_failure) and change.made.path is not None:
+            record.changes[id] = replace(change, aside=True)
+
+
+def _wanted_again(record: Record, event: events.WantedAgain, _: Stored) -> None:
+    assert record.result is not None
+    record.result = replace(record.result, wanted_again=True)
+
+
+def _task_started(record: Record, event: events.TaskStarted, value: Stored) -> None:
+    others = [key for key, answer in record.answers.items() if answer.relied_at is None and key not in event.answers]
+    for key in others:
+        del record.answers[key]
+    record.holder, record.lapsed, record.waits_until = None, False, None
+    record.task = Task(
+        id=event.id,
+        rule=event.rule,
+        owner=event.owner,
+        scopes=event.scopes,
+        caller=record.caller,
+        issuer=record.issuer,
+        attempt=record.attempt,
+        created=event.created,
+        updated=event.created,
+        until=event.created + event.ttl,
+        ttl=event.ttl,
+        call=value.position,
+        round=event.round,
+        lapses=event.lapses,
+    )
+
+
+def _update_task(record: Record, **fields: Any) -> None:
+    assert record.task is not None
+    record.task = replace(record.task, **fields)
+
+
+def _release_task(record: Record, **fields: Any) -> None:
+    _update_task(record, updated=record.at, **fields)
+    record.holder, record.lapsed = None, False
+
+
+def _task_asked(record: Record, event: events.TaskAsked, value: Stored) -> None:
+    assert record.task is not None
+    round, shown = record.task.round + 1, value.position
+    _release_task(record, status="input_required", questions=event.questions, round=round, shown=shown, pause=0)
+    record.questions = value
+
+
+def _task_passed(record: Record, event: events.TaskPassed, value: Stored) -> None:
+    record.caller, record.issuer = event.caller, event.issuer
+    assert record.task is not None
+    _update_task(record, caller=event.caller, issuer=event.issuer, claims=(*record.task.claims, value.position))
+
+
+def _task_released(record: Record, event: events.TaskReleased, _: Stored) -> None:
+    assert record.task is not None
+    _release_task(record, lapses=record.task.lapses + event.outage, pause=_PAUSE_AFTER_OUTAGE * event.outage)
+
+
+def _task_ended(record: Record, event: events.TaskEnded, value: Stored) -> None:
+    outcome = {"succeeded": event.succeeded, "in_doubt": event.in_doubt, "finished": step_names(record.finished)}
+    _release_task(record, status=event.status, shown=value.position, questions={}, **outcome)
+    record.outcomes += (value.position,)
+
+
+def _resolved(record: Record, event: events.Resolved, value: Stored) -> None:
+    step = record.begun.pop(event.step, None) or record.settled.pop(event.step)
+    record.holder, record.lapsed = None, False
+    if not event.happened:
+        record.cleared[event.step] = replace(step, value=None, resolved=False)
+    elif event.step != BODY:
+        record.settled[event.step] = replace(step, value=value, resolved=True)
+        record.result = None
+
+
+def _abandoned(record: Record, event: events.Abandoned, _: Stored) -> None:
+    record.abandoned, record.holder, record.lapsed, record.waits_until = True, None, False, None
+
+
+_TRANSITIONS: dict[type[Event], Callable[[Record, Any, Stored], None]] = {
+    events.Called: _called,
+    events.TakenUp: _taken_up,
+    events.Lapsed: _lapsed,
+    events.Regained: _regained,
+    events.Stopped: _let_go,
+    events.StepBegun: _step_begun,
+    events.StepFinished: _step_finished,
+    events.StepFailed: _step_failed,
+    events.StepWithdrawn: _step_withdrawn,
+    events.HandleChanged: _handle_changed,
+    events.Asked: _asked,
+    events.Answered: _answered,
+    events.QuestionExpired: _question_expired,
+    events.Succeeded: _succeeded,
+    events.AttemptFailed: _attempt_failed,
+    events.WantedAgain: _wanted_again,
+    events.TaskStarted: _task_started,
+    events.TaskAsked: _task_asked,
+    events.TaskPassed: _task_passed,
+    events.TaskRepeated: lambda record, *_: _update_task(record, repeated=True),
+    events.CancelRequested: lambda record, *_: _update_task(record, cancel=True),
+    events.TaskReleased: _task_released,
+    events.TaskEnded: _task_ended,
+    events.Resolved: _resolved,
+    events.Abandoned: _abandoned,
+}

@@ -1,0 +1,191 @@
+"""What an operation's history adds up to. Anything may read a record; only `machine` makes one."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+import msgspec
+
+from .._state.digest import digest
+from .events import Answered, Fingerprint, HandleChanged, Opening, TaskEnd
+
+BODY = "body"  # the slot of a handler that has no steps, and so counts as one
+
+_NAMED = 20
+
+
+class Stored(NamedTuple):
+    """An event's value. A long one is left in the store until it is needed, and then `text` is None."""
+
+    position: int
+    text: bytes | None
+
+
+class Step(msgspec.Struct, kw_only=True, frozen=True):
+    position: int  # at which it first began
+    holder: str  # who began it last
+    attempt: int
+    fingerprint: Fingerprint
+    arguments: str  # the digest of the call's own, at that time
+    retry: bool = False
+    effect: bool = True
+    failures: int = -1
+    tries: int = 1
+    failed: bool = False
+    value: Stored | None = None  # what it returned, or its error's text
+    keys: tuple[str, ...] = ()
+    resolved: bool = False  # its value is an operator's word
+    optional: bool = False  # it followed a No that is void, so a replay need not reach it
+
+
+class Answer(msgspec.Struct, kw_only=True, frozen=True):
+    given: Answered
+    arguments: str
+    value: Stored
+    relied_at: int | None = None  # the position of the first step or change that followed it
+
+
+class Change(msgspec.Struct, kw_only=True, frozen=True):
+    made: HandleChanged
+    arguments: str
+    value: Stored
+    aside: bool  # what led to it is forgotten, so it counts only for a replay that comes the same way
+
+
+class Result(msgspec.Struct, kw_only=True, frozen=True):
+    value: Stored
+    caller: str
+    issuer: str | None
+    arguments: str
+    attempt: int
+    until: float
+    revisions: dict[str, int]
+    # Set if it followed a No: a digest of the answers that led to it.
+    declined: str | None = None
+    provisional: bool = False  # the user can be asked again
+    wanted_again: bool = False
+
+
+class Task(msgspec.Struct, kw_only=True, omit_defaults=True, frozen=True):
+    """It is also kept in the operation's row, so that a poll reads no history."""
+
+    id: str
+    rule: str
+    owner: str
+    scopes: frozenset[str]
+    caller: str
+    issuer: str | None
+    attempt: int
+    created: float
+    updated: float
+    until: float
+    ttl: float
+    call: int  # the position of the value that holds its call
+    claims: tuple[int, ...] = ()  # and of each caller that it has passed to
+    status: Literal["working", "input_required"] | TaskEnd = "working"
+    shown: int | None = None  # and its questions or its outcome
+    questions: dict[str, str] = {}  # the digests of those that are open, by key
+    round: int = 0
+    lapses: int = 0
+    pause: float = 0  # before a worker takes it again
+    cancel: bool = False
+    repeated: bool = False
+    succeeded: bool = False
+    in_doubt: bool = False
+    finished: tuple[str, ...] = ()  # the names of the steps that stood when it ended
+    progress: str | None = None  # only in the row: it is no part of the history
+
+    @property
+    def active(self) -> bool:
+        return self.status in ("working", "input_required")
+
+
+@dataclass(slots=True)
+class Record:
+    opening: Opening
+    start: int
+    length: int
+    attempt: int
+    at: float = 0  # the time of the last event
+    caller: str = ""
+    issuer: str | None = None
+    arguments: str = ""
+    preview: Stored | None = None
+    keep: float = 0
+
+    holder: str | None = None  # the fencing token. It outlasts its lease until somebody else acts
+    lapsed: bool = False
+
+    # Each by slot: a step's name and its occurrence, as in "charge#1".
+    begun: dict[str, Step] = field(default_factory=dict)
+    settled: dict[str, Step] = field(default_factory=dict)  # finished or failed
+    cleared: dict[str, Step] = field(default_factory=dict)  # an operator said that these did not happen
+    varying: dict[str, frozenset[str]] = field(default_factory=dict)  # by step name
+    changes: dict[str, Change] = field(default_factory=dict)
+    closing: tuple[str, ...] = ()
+
+    answers: dict[str, Answer] = field(default_factory=dict)
+    refusals: dict[tuple[str, str], int] = field(default_factory=dict)  # the last No, by key and question
+    questions: Stored | None = None  # the last that were asked
+    waits_until: float | None = None
+
+    error: Stored | None = None  # what ended the attempt before this one
+    result: Result | None = None
+    abandoned: bool = False
+    task: Task | None = None
+    outcomes: tuple[int, ...] = ()  # the positions at which its tasks have ended
+
+    @property
+    def held(self) -> bool:
+        return self.holder is not None and not self.lapsed
+
+    @property
+    def active_task(self) -> Task | None:
+        return self.task if self.task is not None and self.task.active else None
+
+    @property
+    def final(self) -> Result | None:
+        return None if self.result is None or self.result.provisional else self.result
+
+    @property
+    def doubts(self) -> list[str]:
+        """Effects without an outcome. They are in doubt once nobody holds the operation."""
+        return [slot for slot, step in self.begun.items() if step.effect]
+
+    @property
+    def finished(self) -> list[str]:
+        """The effects that stand."""
+        return [slot for slot, step in self.settled.items() if step.effect and not step.failed]
+
+    @property
+    def acted(self) -> bool:
+        return any(step.effect and not step.failed for step in self.settled.values())
+
+    @property
+    def resumable(self) -> bool:
+        return all(self.begun[slot].retry for slot in self.doubts)
+
+    def step(self, slot: str) -> Step | None:
+        return self.begun.get(slot) or self.settled.get(slot)
+
+    def key_attempt(self, slot: str) -> int:
+        """A step keeps its key until its author has said that it failed. A frozen replica may still use that key."""
+        step = self.step(slot) or self.cleared.get(slot)
+        return self.attempt if step is None else step.attempt
+
+    def key(self, slot: str) -> str:
+        return step_key(self.opening.nonce, slot, self.key_attempt(slot))
+
+
+def step_key(nonce: str, slot: str, attempt: int) -> str:
+    return digest(nonce, slot, attempt)
+
+
+def step_name(slot: str) -> str:
+    return slot.rpartition("#")[0]
+
+
+def step_names(slots: Iterable[str], body: str = BODY) -> tuple[str, ...]:
+    """For a message, so each comes once, and after a few the rest are left out."""
+    names = tuple(dict.fromkeys(step_name(slot) or body for slot in slots))
+    return names if len(names) <= _NAMED else (*names[:_NAMED], "...")

@@ -1,0 +1,117 @@
+"""Whether a round is going the way that its record went. If not, nothing new may begin."""
+
+import asyncio
+from contextlib import suppress
+
+from . import fingerprints
+from .endings import Diverged
+from .events import Fingerprint
+from .fingerprints import Call
+from .record import BODY, Record, Step, step_name
+
+
+class KeyReusedError(RuntimeError):
+    def __init__(self, first: str, second: str) -> None:
+        super().__init__(
+            f"The steps {step_name(first)!r} and {step_name(second)!r} are different calls of one function under one "
+            "key, so the service would skip the second. Give each its own: ctx.key(name), with that step's name."
+        )
+
+
+class Replay:
+    """What one round has reached so far."""
+
+    def __init__(self) -> None:
+        self._calls: dict[str, Call] = {}
+        self._latest: dict[str, Call] = {}  # by step name
+        self._varying: dict[str, set[str]] = {}  # likewise
+        self._sites: set[str] = set()
+        self._users: dict[tuple[str, str], str] = {}  # the slot that has used a key, by key and function
+        self._unreached: dict[str, Step] = {}
+        self._recorded_sites: set[str] = set()
+        self._progress = asyncio.Event()
+
+    def expect(self, record: Record) -> None:
+        """Call this once the round holds the record. It must reach each effect that is recorded there."""
+        steps = record.settled | record.begun
+        self._recorded_sites = {step.fingerprint.site for step in steps.values()}
+        self._unreached = {
+            slot: step
+            for slot, step in steps.items()
+            if step.effect and not (step.failed or step.optional or slot == BODY)
+        }
+
+    @property
+    def unreached(self) -> list[str]:
+        return list(self._unreached)
+
+    def called(self, slot: str, call: Call) -> set[str]:
+        """Note a call of `ctx.step`. Gives the traits that are only now seen to vary among steps with its name."""
+        name = step_name(slot)
+        earlier, known = self._latest.get(name), self._varying.setdefault(name, set())
+        fresh = fingerprints.varying(earlier, call) - known if earlier else set()
+        known |= fresh
+        self._calls[slot] = self._latest[name] = call
+        self._sites.add(call.fingerprint.site)
+        return fresh
+
+    def varying(self, record: Record, slot: str) -> tuple[str, ...]:
+        """The traits that vary among steps with this name, and of which the record does not know that."""
+        name = step_name(slot)
+        return tuple(sorted(self._varying[name].difference(record.varying.get(name, ()))))
+
+    def reached(self, slot: str) -> None:
+        if self._unreached.pop(slot, None) is not None:
+            self._progress.set()
+
+    def mismatch(self, record: Record, slot: str, *, recheck: bool) -> Diverged | None:
+        """Compare a call with its record. With `recheck`, also the earlier calls of that name, by traits just found."""
+        name = step_name(slot)
+        traits = self._varying[name].union(record.varying.get(name, ()))
+        for each in [each for each in self._calls if step_name(each) == name] if recheck else [slot]:
+            step, now = record.step(each), self._calls[each].fingerprint
+            if step is not None and _called_otherwise(step, now, traits, record.arguments):
+                return Diverged(f"it was started with other arguments for step {name!r}")
+        return None
+
+    def use_key(self, record: Record | None, key: str, slot: str) -> None:
+        """Raises if the same function has been given this key for another call, which may have had its effect."""
+        mine = self._calls[slot].fingerprint
+        first = self._users.setdefault((key, mine.function), slot)
+        step = record.step(first) if record else None
+        if step is not None and step.failed:
+            self._users[key, mine.function] = slot
+        elif self._calls[first].fingerprint.likeness != mine.likeness:
+            raise KeyReusedError(first, slot)
+
+    async def make_way(self, slot: str, seconds: float) -> Diverged | None:
+        """Before a new step, wait for other branches to reach the recorded steps that it might be standing in for."""
+        if self._rivals(slot):
+            with suppress(TimeoutError):
+                async with asyncio.timeout(seconds):
+                    while self._rivals(slot):
+                        self._progress.clear()
+                        await self._progress.wait()
+        if rivals := self._rivals(slot):
+            return Diverged(f"it now comes to step {step_name(slot)!r} without passing {step_name(rivals[0])!r}")
+        return None
+
+    def _rivals(self, slot: str) -> list[str]:
+        """A loop that names each step may take them in any order. Any other new step may be an old one, renamed."""
+        new = self._calls[slot].fingerprint
+        if not new.site:  # its caller numbers its steps, and needs no guess
+            return []
+        in_loop = new.site in self._recorded_sites
+        return [
+            other
+            for other, step in self._unreached.items()
+            if step.fingerprint.likeness == new.likeness or not (in_loop or step.fingerprint.site in self._sites)
+        ]
+
+
+def _called_otherwise(step: Step, now: Fingerprint, traits: set[str], arguments: str) -> bool:
+    recorded = step.fingerprint
+    if recorded.arguments != now.arguments or fingerprints.differ(recorded, now, traits):
+        return True
+    # If the call's own arguments have changed, so may what a closure has captured.
+    return step.arguments != arguments and recorded.likeness not in ("", now.likeness)

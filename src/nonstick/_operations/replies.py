@@ -1,0 +1,147 @@
+"""What a caller is told about an operation. Each sentence is true of the record that it is made from."""
+
+import enum
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from .._protocol.errors import ProtocolError, ToolError
+from .._protocol.messages import REPEAT_KEY, Caller, Json
+from . import machine
+from .endings import Doubted
+from .errors import Refusal
+from .record import BODY, Record, Result, Task, step_names
+
+CONFLICT = "idempotency_key_conflict"
+
+_INFERRED = "This repeats an identical call from the last few minutes. It was not done again; above is its result."
+
+
+class Repeat(enum.Enum):
+    """Which later call is known as a repeat of this one."""
+
+    SAME_CALL = "same_call"
+    SAME_KEY = "same_key"
+    NONE = None
+
+
+_SAFE = {
+    Repeat.SAME_CALL: "Repeating this same call is safe",
+    Repeat.SAME_KEY: "Repeating this same call is safe only under the same idempotency key",
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Replies:
+    id: str
+    record: Record
+    repeat: Repeat = Repeat.NONE
+
+    @property
+    def _check(self) -> str:
+        return f"Tell the user to have operation {self.id} checked."
+
+    @property
+    def _finished(self) -> str:
+        return _quoted(step_names(self.record.finished))
+
+    def details(self, *, retry: bool = False) -> Json:
+        details: Json = {"operation": self.id}
+        if finished := self.record.finished:
+            details["finished"] = list(step_names(finished))
+        if retry and self.repeat is not Repeat.NONE:
+            details["retry"] = self.repeat.value
+        return details
+
+    def partial_work(self) -> str:
+        """For any failure after finished steps."""
+        done = f"Already carried out, and not undone: {self._finished}."
+        if self.repeat is Repeat.NONE:
+            return f"{done} Do not start over, since a new call would do that again. {self._check}"
+        return f"{done} Do not start over another way. {_SAFE[self.repeat]}: it does not do that again."
+
+    def unknown(self, doubt: Doubted) -> Refusal:
+        record = self.record
+        names = _quoted(step_names(record.doubts or [BODY], record.opening.tool))
+        said = [f"The outcome of {names} is unknown: it was interrupted and may have happened.", doubt.remark]
+        if record.acted:
+            said.append(f"Already carried out: {self._finished}.")
+        retry = doubt.hopeful and bool(record.doubts) and record.resumable and self.repeat is not Repeat.NONE
+        if retry:
+            said.append(f"{_SAFE[self.repeat]}, and may settle it. Do not try to get it done another way.")
+        else:
+            said.append(f"Do not try to get it done another way. {self._check}")
+        details = self.details(retry=retry)
+        return Refusal("outcome_unknown", " ".join(filter(None, said)), crashed=doubt.crashed, **details)
+
+    def stuck(self, cause: str) -> Refusal:
+        """For an operation that cannot go on. A model that started over would have its effects repeated."""
+        if self.record.acted:
+            message = f"This operation already carried out {self._finished}, but the rest cannot be done: {cause}."
+            return Refusal(CONFLICT, f"{message} Do not start over. {self._check}", **self.details())
+        return Refusal(CONFLICT, f"This call cannot go on: {cause}. {self._check}", **self.details())
+
+    def completed(self, difference: str, original: Json) -> Refusal:
+        message = f"Nothing was done: this operation was already completed {difference}."
+        message += f" The original result was: {text_of(original)}"
+        return Refusal(CONFLICT, message, operation=self.id, originalResult=original)
+
+    def failure(self, error: Exception) -> Exception:
+        """An error as it is, unless there are finished steps to tell of."""
+        if not self.record.acted or isinstance(error, Refusal):
+            return error
+        told: Exception
+        if isinstance(error, ProtocolError):
+            told = ProtocolError(error.code, f"{error.message} {self.partial_work()}", error.data, status=error.status)
+            vars(told).update(vars(error) | {"message": str(told)})
+        elif isinstance(error, ToolError):
+            told = Refusal(None, str(error), note=self.partial_work(), **self.details(retry=True))
+        else:
+            message = f"The tool failed with an internal error. {self.partial_work()}"
+            told = Refusal("stalled", message, crashed=True, **self.details(retry=True))
+        told.__cause__ = error
+        return told
+
+
+def in_progress(id: str) -> Refusal:
+    message = "This operation is still running for an earlier request. Repeat the same call shortly to get its result."
+    return Refusal("idempotency_key_in_progress", message, operation=id)
+
+
+def unrecorded(id: str, tool: str, record: Record | None) -> Refusal:
+    """For a call that no repeat could find, when the store fails after it has begun an effect."""
+    if record is not None:
+        return Replies(id, record).unknown(Doubted("The server's store failed.", crashed=False))
+    message = f"The outcome of {tool!r} is unknown: the server's store failed, and it may have happened."
+    return Refusal("outcome_unknown", f"{message} Find out before you call again.", operation=id)
+
+
+def repeated(result: Json, origin: Result | Task, caller: Caller, note: str | None) -> Json:
+    """A recorded result, marked as one. `note` is for a caller who may have meant a new call."""
+    if not machine.same_caller(origin, caller.subject, caller.issuer):
+        note = f"A call by {origin.caller!r} did this. It was not done again; above is the result of that call."
+    marked = result | {"_meta": result.get("_meta", {}) | {REPEAT_KEY: True}}
+    if note is not None and "content" in result:
+        marked["content"] = [*result["content"], {"type": "text", "text": note}]
+    return marked
+
+
+def inferred_note(inferred: bool) -> str | None:
+    return _INFERRED if inferred else None
+
+
+def text_of(result: Json) -> str:
+    return "\n".join(block["text"] for block in result.get("content", ()) if block.get("type") == "text")
+
+
+def cancelled(id: str, task: Task) -> str | None:
+    """What a cancelled task had done, if anything."""
+    said = ["The task was cancelled."]
+    if task.finished:
+        said.append(f"Already carried out, and not undone: {_quoted(task.finished)}. Do not start over another way.")
+    if task.in_doubt:
+        said.append(f"Its work was interrupted and may have happened. Tell the user to have operation {id} checked.")
+    return " ".join(said) if len(said) > 1 else None
+
+
+def _quoted(names: Iterable[str]) -> str:
+    return ", ".join(map(repr, names))

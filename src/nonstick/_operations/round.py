@@ -1,0 +1,277 @@
+"""One round of one call, as a running handler sees it: its answers, its operation and its ways to stop."""
+
+import asyncio
+import secrets
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, NoReturn, TypeVar
+
+import msgspec
+
+from .._protocol.envelope import mapping
+from .._protocol.errors import ToolError, missing_capability
+from .._protocol.headers import NAMED_BY
+from .._protocol.messages import TASKS, Channel, Json, Request, Send, declares
+from .._state.digest import canonical
+from .._state.state import State
+from .._state.threads import Thread
+from .._store.base import StoreError
+from . import admission, endings, machine, replies
+from .answers import Answers, Question, Ticket
+from .events import HandleChanged, Kind
+from .halting import Halter
+from .identity import Basis, Identity
+from .machine import Obstacle
+from .operation import Operation
+from .record import BODY, Change, Record, Result
+from .replay import Replay
+from .replies import Repeat, Replies
+from .steps import Steps
+
+T = TypeVar("T")
+
+
+class TaskChannel(Channel):
+    """The channel of a call that a worker runs as a task, in an operation that it holds."""
+
+    def __init__(self, send: Send, operation: Operation) -> None:
+        super().__init__(send)
+        self.operation = operation
+        self.round: Round | None = None
+        self.ending: endings.Ending | None = None
+
+
+@dataclass(slots=True)
+class Terms:
+    """How a handler is to be run."""
+
+    name: str
+    kind: Kind = "tool"
+    owner: str = "caller"
+    identity: Identity | None = None  # set for a `once` call
+    arguments: Json | None = None  # to show an operator
+    detach: bool = False
+    scopes: frozenset[str] = frozenset()  # what a request about its task needs
+    blocking: bool = False  # it runs on a thread, which nothing can interrupt
+    effects: bool = True  # false for a tool that only reads
+    stepped: bool = False  # it is known to have its effects in steps
+
+
+class Round:
+    def __init__(self, state: State, request: Request, terms: Terms) -> None:
+        self.state = state
+        self.request = request
+        self.terms = terms
+        self.identity = terms.identity
+        self.halter = Halter(state)
+        self.channel = request._channel
+        self.in_task = isinstance(self.channel, TaskChannel)
+        self.ticket: Ticket | None = None
+        self.thread: Thread | None = None  # reserved for a handler that blocks
+
+        self.joined = False  # it has claimed the operation, or may have
+        self.since = 0  # the length of the history then
+        self.acted = False  # an effect has begun in this round
+        self.replayable = False  # the handler has not started, or has shown that it does not count as one step
+        self.waited_after_no = False
+        self.after: Record | None = None  # what its ending will make of the record, while the store is away
+        self.keep = terms.identity.keep if terms.identity else max(state.limits.retention, state.limits.question_ttl)
+        self.recorded_changes: dict[str, Change] = {}  # what earlier rounds did to handles
+        self.unsaved: list[HandleChanged] = []  # what it did to handles before it had a record
+        self.revisions: dict[str, int] = {}  # of the handles among the arguments, by store key
+        self.closing: set[str] = set()  # store keys of the handles to delete on success
+        self.failures: dict[str, int] = {}  # the failed steps that the handler has seen, and where they failed
+
+    @cached_property
+    def answers(self) -> Answers:
+        return Answers(self.ticket, mapping(self.request.params, "inputResponses"), self.request.caller)
+
+    @cached_property
+    def steps(self) -> Steps:
+        return Steps(self)
+
+    @cached_property
+    def replay(self) -> Replay:
+        return Replay()
+
+    @cached_property
+    def operation(self) -> Operation:
+        if isinstance(self.channel, TaskChannel):
+            operation = self.channel.operation
+        elif self.identity is None:
+            operation = Operation(self.state, self.ticket.operation if self.ticket else secrets.token_hex(16))
+        else:
+            if self.ticket is not None and self.ticket.operation != self.identity.id:
+                self.identity = self._continued(self.identity, self.ticket)
+            operation = Operation(self.state, self.identity.id)
+        self.channel.tags["nonstick.operation.id"] = operation.id
+        return operation
+
+    @cached_property
+    def _joining(self) -> asyncio.Lock:
+        return asyncio.Lock()
+
+    def _continued(self, identity: Identity, ticket: Ticket) -> Identity:
+        """Later rounds keep the identity of the first, though some clients make a key for each request."""
+        if identity.formerly is not None and identity.formerly.id == ticket.operation:
+            return identity.formerly
+        return identity if identity.basis is Basis.NAMED else replace(identity, id=ticket.operation, basis=Basis.KEY)
+
+    @property
+    def record(self) -> Record | None:
+        """The record, once this round has joined the operation."""
+        return self.operation.record if self.joined else None
+
+    @property
+    def held(self) -> Record:
+        assert self.operation.record is not None
+        return self.operation.record
+
+    @property
+    def private(self) -> bool:
+        """Whether no other request can name this operation, so that none can be a repeat of this one."""
+        return self.identity is None and self.ticket is None and not self.in_task
+
+    @property
+    def inferred(self) -> bool:
+        return self.identity is not None and self.identity.basis is Basis.ALL
+
+    @property
+    def wants_task(self) -> bool:
+        return not self.in_task and declares(self.request.capabilities, "extensions", TASKS)
+
+    @property
+    def body_is_step(self) -> bool:
+        """Whether the handler, as far as anyone knows yet, counts as one step."""
+        return self.record is not None and BODY in self.record.begun and not self.replayable
+
+    @property
+    def in_step(self) -> str | None:
+        return self.steps.current if "steps" in vars(self) else None
+
+    def replies(self, record: Record) -> Replies:
+        repeat = Repeat.NONE
+        if self.identity is not None:
+            # A task no longer has the key that its call came with.
+            by_key = self.identity.basis is Basis.KEY or (self.in_task and self.identity.basis is Basis.ALL)
+            repeat = Repeat.SAME_KEY if by_key else Repeat.SAME_CALL
+        return Replies(self.operation.id, record, repeat)
+
+    def binding(self) -> str:
+        """What sealed state is tied to: this server, caller, method, name and arguments."""
+        request = self.request
+        name, arguments = request.params.get(NAMED_BY[request.method]), canonical(mapping(request.params, "arguments"))
+        return self.state.key("state", request.caller.issuer, request.caller.subject, request.method, name, arguments)
+
+    def adopt(self) -> None:
+        """Start from the record as it is, now that this round holds it."""
+        record = self.held
+        self.joined, self.since, self.keep = True, record.length, max(self.keep, record.keep)
+        self.recorded_changes, self.unsaved = record.changes, []
+        self.replay.expect(record)
+
+    def obstructed(self, slot: str | None) -> bool:
+        """Ask why the machine has refused a step or a change, and stop the handler if it must not go on."""
+        record, answers = self.operation.record, self.answers.used.values()
+        obstacle = machine.obstacle(record, self.operation.token, slot, answers, self.since) if record else None
+        if obstacle is Obstacle.REFUSED:
+            self.halter.stop(endings.Raised(ToolError("The user has since said No, so the call was stopped.")))
+        elif obstacle is Obstacle.SUPERSEDED or record is None:
+            self.halter.stop(endings.Superseded())
+        return self.halter.stopping
+
+    async def invoke(self, function: Callable[..., Any], /, **arguments: Any) -> Any:
+        """Call a handler that blocks."""
+        thread = self.thread or await self.state.threads.reserve()
+        return await thread.run(function, **arguments)
+
+    async def guard(self, work: Awaitable[T]) -> T:
+        """Await the store on the handler's behalf. An outage halts it, and cannot be caught."""
+        try:
+            return await work
+        except StoreError as error:
+            if self.in_step:
+                raise
+            await self.halter.halt(endings.Outage(error))
+
+    async def fail(self, error: ToolError) -> NoReturn:
+        """End the attempt with an error that the handler cannot catch."""
+        await self.halter.halt(endings.Raised(error))
+
+    async def join(self) -> Record:
+        """Hold the operation, before anything is recorded in it."""
+        if not self.joined or self._joining.locked():
+            async with self._joining:
+                if not self.joined and not self.halter.stopping:
+                    await self.halter.finish(self._join())
+        if self.halter.stopping:
+            await self.halter.halt()
+        return self.held
+
+    async def _join(self) -> None:
+        try:
+            if (ending := await admission.join(self)) is not None:
+                self.halter.stop(ending)
+        except StoreError as error:
+            self.halter.stop(endings.Outage(error))
+        except Exception as error:
+            self.halter.stop(endings.Crashed(error))
+
+    async def ask(self, question: Question[T]) -> T:
+        self.outside_steps("ask a question")
+        if self.request.method not in NAMED_BY:
+            raise RuntimeError(f"{self.request.method} cannot ask questions; only tools, prompts and resources can.")
+        if (found := self.answers.find(question)) is None:
+            self.replayable = True
+            lacking = [path for path in question.capabilities if not declares(self.request.capabilities, *path)]
+            if lacking:
+                await self.halter.halt(endings.Crashed(missing_capability(*lacking[0])))
+            await self.halter.halt(endings.NeedsInput())
+        if self.joined and (no := self.answers.last_no()) is not None:
+            await self._after_no(no)
+        return found[0]
+
+    async def _after_no(self, no: endings.No) -> None:
+        """The same No as before has the same result, and whatever followed it is not done again."""
+        result = self.declined_result
+        if result is not None and result.declined == no.answers:
+            self.replayable = True
+            recorded = msgspec.json.decode(await self.guard(self.operation.require(result.value)), type=Json)
+            await self.halter.halt(endings.Repeated(replies.repeated(recorded, result, self.request.caller, None)))
+        self.waited_after_no = False
+        asyncio.get_running_loop().call_soon(setattr, self, "waited_after_no", True)
+
+    @property
+    def declined_result(self) -> Result | None:
+        """The result that the same call had after a No, if the user is now being asked again."""
+        record = self.record
+        if record is None or record.result is None or self.operation.now >= record.result.until:
+            return None
+        return record.result if record.result.arguments == record.arguments else None
+
+    async def detach(self, *, required: bool) -> None:
+        self.outside_steps("detach")
+        if self.request.method != "tools/call":
+            raise RuntimeError("Only a tool can become a task.")
+        if self.wants_task:
+            self.replayable = True
+            await self.join()
+            await self.halter.halt(endings.Detached())
+        if required and not self.in_task:
+            self.replayable = True
+            await self.halter.halt(endings.Crashed(missing_capability("extensions", TASKS)))
+
+    def interrupt(self, ending: endings.Cancelled | endings.Interrupted) -> None:
+        """Stop a task. A body that counts as one step is never paused, and is cancelled only if it can be."""
+        if not (self.body_is_step and (isinstance(ending, endings.Interrupted) or self.terms.blocking)):
+            self.halter.stop(ending)
+
+    def outlive(self, seconds: float) -> None:
+        """Keep a `once` operation for at least this long, because a handle could name it until then."""
+        if self.identity is not None and not self.inferred:
+            self.keep = max(self.keep, seconds)
+
+    def outside_steps(self, action: str) -> None:
+        if self.in_step:
+            raise RuntimeError(f"A step cannot {action}, because a replay skips it. Do that in the handler itself.")

@@ -1,0 +1,172 @@
+"""An operation as a task: how a client sees it, and the three requests that it makes about it."""
+
+import asyncio
+import time
+from collections.abc import Iterable
+from dataclasses import dataclass
+from datetime import UTC, datetime
+
+import msgspec
+
+from .._protocol.envelope import mapping, string
+from .._protocol.errors import INVALID_PARAMS, ProtocolError, ScopeError, ToolError, missing_capability
+from .._protocol.messages import REPEAT_KEY, TASKS, Caller, Json, Request, declares
+from .._state.digest import digest, random_id
+from .._state.owners import owner_of
+from .._state.state import State
+from .._state.waiting import Backoff
+from . import events, layout, machine, replies
+from .answers import answered
+from .operation import Operation
+from .record import Record, Task
+
+_REPEAT_NOTE = "An identical call came within a few minutes of this one. It was not done again; both get this result."
+_POLL_MS = 500
+_CANCEL_WAIT = 0.9
+
+_encode = msgspec.json.Encoder(enc_hook=str).encode
+
+
+class Call(msgspec.Struct):
+    """What is needed to run a task. The caller is an identity and its claims, never a token."""
+
+    params: Json
+    meta: Json
+    capabilities: Json
+    caller: Caller
+
+
+@dataclass(frozen=True, slots=True)
+class Found:
+    operation: str
+    task: Task
+
+
+def started(
+    state: State, request: Request, rule: str, scopes: frozenset[str], answers: Iterable[str]
+) -> events.TaskStarted:
+    trace = {name: request.meta.get(name) or request.header(name) for name in ("traceparent", "tracestate")}
+    params = {name: request.params.get(name) for name in ("name", "arguments")}
+    call = Call(params, {name: value for name, value in trace.items() if value}, request.capabilities, request.caller)
+    return events.TaskStarted(
+        id=f"task_{random_id()}",
+        rule=rule,
+        owner=digest(owner_of(rule, request.caller)),
+        ttl=state.limits.task_ttl,
+        created=time.time(),
+        scopes=scopes,
+        answers=tuple(answers),
+        value=_encode(call),
+    )
+
+
+def created(record: Record, *, repeat: bool) -> Json:
+    assert record.task is not None
+    return _summary(record.task) | {"resultType": "task"} | ({"_meta": {REPEAT_KEY: True}} if repeat else {})
+
+
+async def find(state: State, id: str) -> Found | None:
+    """A task that has not expired. It reads no arguments and no history, as it is polled often."""
+    entry = await state.store.find(layout.task_tag(state.settings.name, id))
+    row = None if entry is None else await state.store.operation(entry.operation)
+    if entry is None or row is None:
+        return None
+    task = layout.task_of(row)
+    if task is None or task.id != id:  # the operation has gone on under another task
+        entry = await state.store.find(layout.task_tag(state.settings.name, id)) or entry
+        ended = events.event_of(entry)
+        task = msgspec.convert(ended.task, Task) if isinstance(ended, events.TaskEnded) else None
+    return Found(row.id, task) if task is not None and row.now < task.until else None
+
+
+async def detailed(state: State, found: Found, caller: Caller) -> Json:
+    task, details = found.task, _summary(found.task)
+    if task.status == "working":
+        return details | ({"statusMessage": task.progress} if task.progress else {})
+    if task.status == "cancelled":
+        message = replies.cancelled(found.operation, task)
+        return details | ({"statusMessage": message} if message else {})
+    value = None if task.shown is None else await state.store.value(found.operation, task.shown)
+    shown: Json = {} if value is None else msgspec.json.decode(value)
+    if task.status == "input_required":
+        return details | {"inputRequests": {_wire_key(task, key): shown[key] for key in task.questions}}
+    foreign = not machine.same_caller(task, caller.subject, caller.issuer)
+    if "result" in shown and (task.repeated or (foreign and task.succeeded)):
+        shown["result"] = replies.repeated(shown["result"], task, caller, _REPEAT_NOTE)
+    return details | shown
+
+
+async def owned(state: State, request: Request, id: str) -> Found:
+    """The caller's task. Unknown, expired and someone else's are one and the same error."""
+    if not declares(request.capabilities, "extensions", TASKS):
+        raise missing_capability("extensions", TASKS)
+    found = await find(state, id)
+    if found is None or not _belongs(found.task, request.caller):
+        raise ProtocolError(INVALID_PARAMS, "Task not found: it is unknown, has expired, or is not yours.")
+    if not found.task.scopes <= request.caller.scopes:
+        raise ScopeError(found.task.scopes)
+    return found
+
+
+async def get(state: State, request: Request) -> Json:
+    return await detailed(state, await owned(state, request, string(request.params, "taskId")), request.caller)
+
+
+async def update(state: State, request: Request) -> Json:
+    found = await owned(state, request, string(request.params, "taskId"))
+    responses, caller = mapping(request.params, "inputResponses"), request.caller
+    passed = events.TaskPassed(caller=caller.subject, issuer=caller.issuer, value=_encode(caller))
+
+    def answer(record: Record) -> list[events.Event]:
+        task = record.task or found.task
+        sent = {key: responses.get(_wire_key(task, key)) for key in task.questions}
+        answers = [answered(key, task.questions[key], each, caller) for key, each in sent.items() if type(each) is dict]
+        return machine.answer_task(record, found.task.id, answers, passed)
+
+    operation = Operation(state, found.operation)
+    await operation.load()
+    await operation.commit(answer)
+    return {}
+
+
+async def cancel(state: State, request: Request) -> Json:
+    found = await owned(state, request, string(request.params, "taskId"))
+    id, operation = found.task.id, Operation(state, found.operation)
+
+    async def record_it() -> None:
+        await operation.load()
+        await operation.commit(lambda record: machine.cancel_task(record, id, request.caller.subject))
+
+    await asyncio.shield(state.spawn(record_it()))
+    # Most tasks stop at once, and then the client's next poll already says so.
+    backoff = Backoff(_CANCEL_WAIT)
+    while (current := await find(state, id)) is not None and current.task.active and await backoff.pause():
+        pass
+    return {}
+
+
+def _summary(task: Task) -> Json:
+    return {
+        "taskId": task.id,
+        "status": task.status,
+        "createdAt": _timestamp(task.created),
+        "lastUpdatedAt": _timestamp(max(task.updated, task.created)),
+        "ttlMs": round(task.ttl * 1000),
+        "pollIntervalMs": _POLL_MS,
+    }
+
+
+def _timestamp(at: float) -> str:
+    return datetime.fromtimestamp(at, UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
+
+
+def _wire_key(task: Task, key: str) -> str:
+    """A key is never used twice in the life of a task, even for a question that is asked again."""
+    return key if task.round == 1 else f"{key}@{task.round}"
+
+
+def _belongs(task: Task, caller: Caller) -> bool:
+    try:
+        return task.owner == digest(owner_of(task.rule, caller))
+    except ToolError:  # the token lacks the claim
+        return False
