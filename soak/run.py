@@ -10,8 +10,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from nonstick._state import doubts
-from nonstick._store.location import open_store
+from nonstick import OperationError, Server
 from tests.harness.programs import ROOT
 
 from . import judge
@@ -80,15 +79,16 @@ async def _shop_during(shoppers, crowd, trouble, *arguments):
 
 async def _audit(site, shoppers, crowd):
     """Read every basket and ask for every receipt again. Settle each doubt from the ledger, as an operator would."""
-    store, charges = open_store(site.store), judge.read_ledger(site.ledger)
+    operations, charges = Server("shop", store=site.store).operations, judge.read_ledger(site.ledger)
 
     async def check(order):
         await shoppers.look(order)
         told = bool(order.receipts)
         await shoppers.pay(order)
         if order.doubt and not told:
-            with suppress(doubts.ResolveError):  # the order then gets no receipt, which the judge reports
-                await doubts.resolve(store, order.doubt, None, tuple(charges[order.basket])[:1] or None)
+            receipt = next(iter(charges[order.basket]), None)
+            with suppress(OperationError):  # the order then gets no receipt, which the judge reports
+                await operations.resolve(order.doubt, happened=receipt is not None, value=receipt)
             await shoppers.pay(order)
 
     async def work(queue):
@@ -96,11 +96,8 @@ async def _audit(site, shoppers, crowd):
             if not order.stuck:
                 await shoppers.bounded(order, check(order))
 
-    try:
-        queue = iter(shoppers.orders)
-        await asyncio.gather(*(work(queue) for _ in range(crowd)))
-    finally:
-        await store.close()
+    queue = iter(shoppers.orders)
+    await asyncio.gather(*(work(queue) for _ in range(crowd)))
 
 
 def _kinds(orders):

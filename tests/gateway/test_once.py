@@ -150,7 +150,9 @@ async def test_naming_an_argument_that_the_tool_lacks_is_refused(site):
     assert "'nothing'" in (await Wire(site.url, "alice").call("wrong_send")).error["message"]
 
 
-async def test_a_question_that_the_upstream_has_given_up_on_is_asked_anew(site):
+@pytest.mark.parametrize("proof", [{"data": {"nonstick/error": "invalid_state"}}, {}])
+async def test_a_question_that_the_upstream_has_given_up_on_is_asked_anew_if_it_says_that_nothing_ran(site, proof):
+    key = keyed(f"k{len(proof)}")
     wire, states = Wire(site.url, "alice"), iter(["stale", "good"])
     question = {"method": "elicitation/create", "params": {"message": "Sure?", "requestedSchema": {"type": "object"}}}
 
@@ -158,12 +160,16 @@ async def test_a_question_that_the_upstream_has_given_up_on_is_asked_anew(site):
         if "requestState" not in params:
             return {"resultType": "input_required", "inputRequests": {"q": question}, "requestState": next(states)}
         if params["requestState"] == "stale":
-            return {"error": {"code": -32602, "message": "Expired."}}
+            return {"error": {"code": -32602, "message": "Expired."} | proof}
         return {"content": [{"type": "text", "text": params["inputResponses"]["q"]["action"]}]}
 
     async def converse():
-        return await wire.call("all_ask", **(await wire.call("all_ask", **keyed("k"))).answered(YES), **keyed("k"))
+        return await wire.call("all_ask", **(await wire.call("all_ask", **key)).answered(YES), **key)
 
     site.recorder.results["ask"] = ask
-    assert (await converse()).error["message"] == "Expired."
-    assert (await converse()).text == "accept"
+    first = await converse()
+    if proof:
+        assert first.error["message"] == "Expired."
+        assert (await converse()).text == "accept"
+    else:
+        assert first.result["_meta"]["nonstick/error"] == "outcome_unknown" and "Expired." in first.text

@@ -6,11 +6,12 @@ import os
 import pwd
 import shutil
 import signal
+import sqlite3
 import subprocess
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 import asyncpg
@@ -125,6 +126,19 @@ def postgres():
         pytest.skip("PostgreSQL is not installed (no initdb was found); .ci/run installs it")
     with Cluster(durable=False) as cluster:
         yield cluster
+
+
+def query(url, request, statement):
+    """The rows of one statement, in either kind of store."""
+    if url.startswith("sqlite:///"):
+        with closing(sqlite3.connect(url.removeprefix("sqlite:///"), timeout=PATIENCE, isolation_level=None)) as db:
+            return db.execute(statement).fetchall()
+    return [tuple(row) for row in request.getfixturevalue("postgres").execute(statement, url)]
+
+
+def everything_in(url, request):
+    """All that a store holds, as text."""
+    return str([query(url, request, f"SELECT * FROM nonstick_{each}") for each in ("values", "operations", "history")])
 
 
 def _fresh_url(request, tmp_path_factory):

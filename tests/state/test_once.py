@@ -4,8 +4,10 @@ import asyncio
 
 import pytest
 
-from nonstick import Context, Handle, Server, ToolError
-from nonstick._store.location import open_store
+from nonstick import Context, Handle, Limits, Server, ToolError
+from nonstick._operations import machine
+from nonstick._operations.operation import Operation
+from nonstick._state.state import Settings, State
 from tests.harness.processes import eventually
 from tests.harness.wire import YES
 
@@ -23,12 +25,14 @@ def buy(provider):
 
 
 async def seconds_left(pair, id):
-    store = open_store(pair.store)
+    """For how long a result is given to repeats. None if the operation is kept for ever."""
+    state = State(Settings("reader", Limits(), pair.store))
     try:
-        await store.sweep()
-        return (await store.get(f"operation/{id}")).ttl
+        await state.store.sweep()
+        await (stored := Operation(state, id)).load()
+        return machine.lifetime(stored.record, stored.now) and stored.record.result.until - stored.now
     finally:
-        await store.close()
+        await state.close()
 
 
 async def test_named_arguments_identify_an_operation_within_one_owner_and_tool(pair, buy):
@@ -42,6 +46,7 @@ async def test_named_arguments_identify_an_operation_within_one_owner_and_tool(p
         await pair.user("bob").call("buy", ORDER),
     ]
     assert [reply.text for reply in replies] == [f"receipt-{n}" for n in (1, 1, 2, 3, 4)]
+    assert replies[1].result["_meta"].pop("nonstick/repeat") is True
     assert replies[0].result == replies[1].result
 
 
@@ -202,7 +207,7 @@ async def test_doubt_is_kept_for_ever_and_success_for_a_day_or_without_a_key_fiv
     id = operation((await pair.a.call("buy", ORDER)).result)
     assert await seconds_left(pair, id) is None
     await ops("resolve", id, "--happened", "paid", "--store", pair.store)
-    assert await seconds_left(pair, id) > 86400
+    assert await seconds_left(pair, id) is None
     assert (await pair.b.call("buy", ORDER)).text == "paid"
     assert await seconds_left(pair, id) == pytest.approx(seconds, abs=100)
 

@@ -65,7 +65,7 @@ async def test_each_step_in_doubt_is_settled_by_name(pair, doubt, provider):
     assert reason((await pair.b.call("buy", order)).result) == "outcome_unknown"
     await ops("resolve", id, "--step", "ship#1", "--did-not-happen")
     assert (await pair.b.call("buy", order)).text == "paid receipt-3"
-    assert len(provider.counts()) == 3, "what did not happen runs under a new key"
+    assert sorted(provider.counts().values()) == [1, 2], "what did not happen keeps its key"
     assert "not in doubt" in await ops("resolve", id, "--did-not-happen", status=1)
 
 

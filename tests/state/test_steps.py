@@ -2,6 +2,7 @@
 
 import asyncio
 import sys
+from collections import Counter
 from datetime import date
 from decimal import Decimal
 
@@ -9,7 +10,6 @@ import pytest
 from pydantic import BaseModel
 
 from nonstick import Context, Handle, ToolError
-from nonstick._state.journal import read_record
 from nonstick._store.base import Store
 from tests.harness.processes import eventually
 from tests.harness.wire import NO, YES
@@ -321,7 +321,7 @@ async def test_what_is_written_grows_no_faster_than_the_steps(pair, monkeypatch,
     sizes, write = [], Store.write
 
     async def measured(store, *writes):
-        sizes.extend(len(each.value) for each in writes)
+        sizes.extend(len(entry.facts) + len(entry.value or b"") for each in writes for entry in each.entries)
         return await write(store, *writes)
 
     async def echo(n: int) -> int:
@@ -346,10 +346,10 @@ async def test_a_crash_after_any_write_would_leave_doubt_listed_and_unexpiring(p
 
     async def inspected(store, first, *others):
         made = await write(store, first, *others)
-        if first.key.startswith("operation/") and first.parent is None:
-            row = await store.get(first.key)
-            begun = bool((await read_record(store, row)).begun())
-            checked.append(begun == (row.ttl is None) == (first.tag == "begun"))
+        entries = await store.history(first.id, 0, first.length)
+        types = Counter(entry.type for entry in entries)
+        begun = types["step_begun"] > types["step_finished"]
+        checked.append(begun == (first.lapsed_status == "in_doubt") and (first.ttl is None or not begun))
         return made
 
     everyone = asyncio.Barrier(40)

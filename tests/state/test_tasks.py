@@ -1,14 +1,12 @@
 """Tasks: made on one replica, and polled, answered, cancelled and heard on another."""
 
 import asyncio
-import sqlite3
-from contextlib import closing
 
 import pytest
 
 from nonstick import Caller, Context, Handle, Server, StaticTokens, ToolError
-from nonstick._store.location import sqlite_path
 from tests.harness.processes import PATIENCE, eventually
+from tests.harness.stores import everything_in
 from tests.harness.wire import NO, TASKS, YES, Wire
 
 from .replicas import Basket, agreed, hosted, new_server, polled, questions, reason, text
@@ -154,7 +152,9 @@ async def test_cancelling_interrupts_a_body_but_lets_a_step_finish(pair, provide
     assert (await polled(pair.task_b, ids[1]))["status"] == "cancelled"
     finishing = True
     assert (await pair.b.call("work", {"stepped": True})).text == "receipt-2"
-    assert (await pair.b.call("work", {"stepped": False})).text == "receipt-3"
+    assert reason((await pair.b.call("work", {"stepped": False})).result) == "outcome_unknown"
+    body, stepped = [(await polled(pair.task_a, id))["statusMessage"] for id in ids]
+    assert "may have happened" in body and "'charge'" in stepped
 
 
 async def test_a_step_that_ends_in_doubt_is_not_reported_as_cancelled(pair, buy, provider):
@@ -240,14 +240,8 @@ async def test_no_bearer_token_is_stored(pair, buy, request):
     wire = pair.user("alice-again", capabilities=TASKS)
     id = await start(wire, "buy", ORDER)
     await polled(wire, id, "input_required")
-    query = "SELECT value FROM nonstick_rows"
-    if path := sqlite_path(pair.store):
-        with closing(sqlite3.connect(path)) as db:
-            rows = db.execute(query).fetchall()
-    else:
-        rows = request.getfixturevalue("postgres").execute(query, pair.store)
-    stored = b"".join(value for (value,) in rows)
-    assert id.encode() in stored and b"alice-again" not in stored
+    stored = everything_in(pair.store, request)
+    assert id in stored and "alice-again" not in stored
 
 
 async def test_a_task_repeated_without_a_key_says_so(pair, provider):

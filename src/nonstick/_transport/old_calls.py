@@ -92,7 +92,8 @@ async def _rounds(service: Service, peer: Peer, request: Request) -> Json:
     try:
         return await run_rounds(send, answer)
     except TooManyRoundsError as error:
-        raise _UnansweredError(f"The call was given up, because the server {error}.") from None
+        hint = "" if error.idle else " Perhaps the answers were not valid."
+        raise _UnansweredError(f"The call was given up, because the server {error}.{hint}") from None
 
 
 async def _ask(state: State, peer: Peer, question: Json, revision: str) -> Json:
