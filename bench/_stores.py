@@ -10,13 +10,18 @@ from ._contestants import settings
 from ._harness import nonstick
 from ._load import BenchError
 
-# The keys rise evenly through the range of real digests, which loads much faster than random ones.
-_FILL = """
-    WITH RECURSIVE counter (n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM counter WHERE n < {rows})
-    INSERT INTO nonstick_rows (key, version, value, expires, lease)
-    SELECT 'operation/' || {hex} || '0123456789abcdef01234567', version, value, expires + n / 1000.0, lease
-    FROM (SELECT * FROM nonstick_rows WHERE key LIKE 'operation/%' LIMIT 1) AS finished CROSS JOIN counter
-"""
+# The ids rise evenly through the range of real digests, which loads much faster than random ones.
+_COUNTER = "WITH RECURSIVE counter (n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM counter WHERE n < {rows}) "
+_ID = "{hex} || '0123456789abcdef01234567'"
+_SAME = "version, kind, server, tool, owner, caller, status, lapsed_status, lease, queued, start, length, updated"
+_ENTRY = "position, at, type, size, facts, value"
+_FILL = (
+    f"""{_COUNTER} INSERT INTO nonstick_history (operation, {_ENTRY}) SELECT {_ID}, {_ENTRY} FROM counter CROSS JOIN
+    (SELECT * FROM nonstick_history WHERE operation = (SELECT min(id) FROM nonstick_operations)) AS entries""",
+    f"""{_COUNTER} INSERT INTO nonstick_operations (id, {_SAME}, created, expires)
+    SELECT {_ID}, {_SAME}, created - n / 1000.0, expires + n / 1000.0
+    FROM (SELECT * FROM nonstick_operations ORDER BY id LIMIT 1) AS finished CROSS JOIN counter""",
+)
 
 
 class SQLite:
@@ -28,12 +33,13 @@ class SQLite:
         return f"sqlite:///{next(self._paths)}"
 
     def fill(self, url, rows):
-        """Copy a finished operation under new keys. Returns how many rows there are now."""
+        """Copy a finished operation with its history. Returns how many operations there are now."""
         with closing(sqlite3.connect(url.removeprefix("sqlite:///"), isolation_level=None)) as db:
             db.execute("PRAGMA cache_size = -1000000")
-            db.execute(_FILL.format(rows=rows, hex=f"printf('%08x', n * {2**32 // rows})"))
+            for statement in _FILL:
+                db.execute(statement.format(rows=rows, hex=f"printf('%08x', n * {2**32 // rows})"))
             db.execute("PRAGMA wal_checkpoint(TRUNCATE)")
-            return db.execute("SELECT count(*) FROM nonstick_rows").fetchone()[0]
+            return db.execute("SELECT count(*) FROM nonstick_operations").fetchone()[0]
 
 
 class PostgreSQL:
@@ -45,11 +51,10 @@ class PostgreSQL:
         self.new = self._cluster.database
 
     def fill(self, url, rows):
-        fill = _FILL.format(rows=rows, hex=f"lpad(to_hex(n::bigint * {2**32 // rows}), 8, '0')")
-        unchecked = f"DO $$ BEGIN SET LOCAL session_replication_role = replica; {fill}; END $$"  # no foreign keys
-        for statement in (unchecked, "VACUUM ANALYZE", "CHECKPOINT"):
+        fill = [each.format(rows=rows, hex=f"lpad(to_hex(n::bigint * {2**32 // rows}), 8, '0')") for each in _FILL]
+        for statement in (*fill, "VACUUM ANALYZE", "CHECKPOINT"):
             self._cluster.execute(statement, url)
-        return self._cluster.execute("SELECT count(*) FROM nonstick_rows", url)[0][0]
+        return self._cluster.execute("SELECT count(*) FROM nonstick_operations", url)[0][0]
 
 
 def replica(bench, url):

@@ -76,7 +76,7 @@ class Changes:
             reverses=() if event.revision is None else reversed_by(event, earlier),
             replaces=replaces,
         )
-        outcome = await round.halter.finish(self._commit(write, event))
+        outcome = await round.guard(round.halter.finish(self._commit(write, event)))
         if isinstance(outcome, StoreFullError):
             raise outcome
         if outcome is None:

@@ -263,7 +263,7 @@ class Handles:
         turn = _turns.setdefault((id(self._state), handle._key), asyncio.Lock())
         try:
             async with asyncio.timeout(self._state.limits.wait):
-                await turn.acquire()
+                await self._round.guard(turn.acquire())
         except TimeoutError:
             raise _busy(kind) from None
         try:

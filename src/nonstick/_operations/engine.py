@@ -25,6 +25,8 @@ from .steps import NotAwaitedError
 
 Body = Callable[[], Awaitable[Json]]
 
+_TELLING = 4  # a shorter value may be in a text by chance
+
 log = logging.getLogger("nonstick")
 
 
@@ -36,12 +38,13 @@ async def execute(round: Round, body: Body, needs: Sequence[Need] = ()) -> Json:
             return settled
         outcome = _ungrouped(await round.halter.run(partial(_start, round, body)))
     finally:
+        round.waits.stop()
         if round.thread is not None:
             round.thread.release()
     halter = round.halter
     unawaited = round.steps.unawaited() if "steps" in vars(round) else []
     if round.joined or halter.verdict or halter.busy or round.closing or unawaited:
-        finishing = round.state.spawn(_finish(round, outcome, unawaited, waited=round.waited_after_no))
+        finishing = round.state.spawn(_finish(round, outcome, unawaited))
         if halter.interrupted or not isinstance(outcome, asyncio.CancelledError):
             outcome = await asyncio.shield(finishing)
     round.channel.shielded = False
@@ -96,6 +99,8 @@ async def _start(round: Round, body: Body) -> Json:
     if round.halter.verdict is not None:
         round.replayable = True
         raise _NotStartedError
+    if round.body_is_step:
+        round.waits.watch()
     return await body()
 
 
@@ -112,13 +117,11 @@ def _ungrouped(outcome: Json | BaseException) -> Json | BaseException:
     return outcome
 
 
-async def _finish(
-    round: Round, outcome: Json | BaseException, unawaited: list[str], *, waited: bool
-) -> Json | BaseException:
+async def _finish(round: Round, outcome: Json | BaseException, unawaited: list[str]) -> Json | BaseException:
     """Record how the round ended, and give the reply, or the exception to raise."""
     try:
         await round.halter.settle()
-        ending = await _record(round, _ending(round, outcome, _skipped(round, unawaited), waited=waited))
+        ending = await _record(round, _ending(round, outcome, _skipped(round, unawaited)))
         if isinstance(round.channel, TaskChannel):
             round.channel.ending = ending
         reply = await _reply(round, ending)
@@ -145,17 +148,17 @@ def _skipped(round: Round, unawaited: list[str]) -> NotAwaitedError | None:
     return None
 
 
-def _ending(round: Round, outcome: Json | BaseException, skipped: NotAwaitedError | None, *, waited: bool) -> Ending:
+def _ending(round: Round, outcome: Json | BaseException, skipped: NotAwaitedError | None) -> Ending:
     verdict = round.halter.verdict
     stopped = round.halter.interrupted or isinstance(outcome, _NotStartedError)
     if verdict is not None and (stopped or endings.gravity(verdict) > 1):
         return verdict
     if isinstance(outcome, dict):
-        return endings.Crashed(skipped) if skipped else _returned(round, outcome, waited=waited)
+        return endings.Crashed(skipped) if skipped else _returned(round, outcome)
     if not isinstance(outcome, Exception):
         return endings.Interrupted()
-    if isinstance(outcome, OwnError) and round.terms.stepped:
-        round.replayable = True
+    if isinstance(outcome, OwnError) and round.terms.stepped and not round.waits.ever:
+        round.replayable = True  # it was on its way to its first step
     if not isinstance(outcome, ToolError) or isinstance(outcome, OwnError):
         if skipped:  # its absence may be what the handler tripped over
             outcome.add_note(str(skipped))
@@ -165,18 +168,38 @@ def _ending(round: Round, outcome: Json | BaseException, skipped: NotAwaitedErro
     return (None if no or round.failures else _astray(round)) or endings.Raised(outcome, no)
 
 
-def _returned(round: Round, result: Json, *, waited: bool) -> Ending:
+def _returned(round: Round, result: Json) -> Ending:
     no = round.answers.last_no()
     if astray := _astray(round):
         return endings.Raised(ToolError(replies.text_of(result)), no) if no and round.replay.unreached else astray
-    # Asking again would run a script's calls with other answers. A body that waited after its No may have acted.
-    if round.terms.kind == "script" or (waited and round.body_is_step and not round.terms.stepped):
+    if no is not None and _went_on(round, result):
         no = None
     try:
         encoded = encode(result)
     except (TypeError, ValueError) as error:
         return endings.Crashed(error)
     return endings.Returned(result, encoded, round.keep, round.revisions if round.identity else {}, no)
+
+
+def _went_on(round: Round, result: Json) -> bool:
+    """Whether a handler seems to have done its work in spite of a No, as when that was to gift wrapping.
+
+    Asking again might then have the work done twice, so the result is final.
+    """
+    if round.terms.kind != "tool":
+        return round.terms.kind == "script"  # a No was to one of its calls, and the script has dealt with that
+    if round.body_is_step:
+        return round.waits.lately
+    text = replies.text_of(result)
+    return any(_reports(text, value) for value in round.steps.values_after_no)
+
+
+def _reports(text: str, value: object) -> bool:
+    """Whether a result's text passes on a step's value, or something from it such as the number of a receipt."""
+    if isinstance(value, dict | list):
+        return any(_reports(text, item) for item in (value.values() if isinstance(value, dict) else value))
+    spelled = str(value) if type(value) in (str, int, float) else ""
+    return bool(spelled) and (spelled == text or (len(spelled) >= _TELLING and spelled in text))
 
 
 def _astray(round: Round) -> endings.Diverged | None:

@@ -10,7 +10,7 @@ import inspect
 import itertools
 import re
 import sys
-from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 from enum import Enum
@@ -38,18 +38,23 @@ class Call:
 
     fingerprint: Fingerprint
     inputs: dict[str, object]  # what its traits were taken from, by name
-    keys: set[str]  # those of `ctx.key` that it was given
+    keys: set[str]  # the strings that it was given which hold a key of `ctx.key`
 
 
-def describe(bound: partial[Any], issued: Container[str], site: str) -> Call:
+def describe(bound: partial[Any], issued: set[str], site: str) -> Call:
     """`issued` are the keys that `ctx.key` has given out. They are no part of a likeness, as they follow the name."""
     keys: set[str] = set()
 
     def without_keys(text: bytes) -> bytes:
-        keys.update(found for match in _KEY.findall(text) if (found := match.decode()) in issued)
-        for key in keys:
-            text = text.replace(key.encode(), b"")
-        return text
+        if not issued:
+            return text
+        parts = text.split(b'"')
+        for index, part in enumerate(parts):
+            for key in _KEY.findall(part):
+                if key.decode() in issued:
+                    keys.add(part.decode(errors="replace"))
+                    parts[index] = parts[index].replace(key, b"")
+        return b'"'.join(parts)
 
     positional, named = canonical(bound.args), canonical(bound.keywords)
     given = [*zip(map(str, itertools.count()), bound.args, positional, strict=False)]
@@ -57,7 +62,7 @@ def describe(bound: partial[Any], issued: Container[str], site: str) -> Call:
     opaque = {name: value for name, value, form in given if form is None and value is not None}
     inputs = _captured(bound.func) | opaque
     traits = {
-        trait: digest_of(without_keys(repr(value).encode()))[:12]
+        trait: digest_of(without_keys(str(value).encode(errors="replace")))[:12]
         for name, each in inputs.items()
         for trait, value in _traits(name, each)
     }
@@ -155,10 +160,10 @@ def _traits(name: str, value: object) -> Iterator[tuple[str, object]]:
 def _fields(value: object) -> Iterator[tuple[object, object]]:
     """Only what is already there is read: a property might do I/O."""
     if isinstance(value, dict):
-        # Its keys may be a user's data, and a trait's name is stored.
-        yield from ((key if key in _IDENTIFYING else n, item) for n, (key, item) in enumerate(value.items()))
-    elif isinstance(value, Sequence) and not isinstance(value, Mapping):
-        yield from enumerate(value)
+        yield from _numbered(value, value.values())
+    elif isinstance(value, Sequence):  # a driver's row has names too
+        names = getattr(value, "_fields", None) or getattr(value, "keys", tuple)()
+        yield from _numbered(itertools.chain(names, itertools.repeat("")), value)
     else:
         attributes = getattr(value, "__dict__", {})
         # SQLAlchemy empties its objects at each commit, and keeps their primary key here.
@@ -166,6 +171,12 @@ def _fields(value: object) -> Iterator[tuple[object, object]]:
             yield "pk", str(identity)
         yield from attributes.items()
         yield from ((slot, getattr(value, slot, None)) for slot in getattr(type(value), "__slots__", ()))
+
+
+def _numbered(names: Iterable[object], items: Iterable[object]) -> Iterator[tuple[object, object]]:
+    """Names may be a user's data, and a trait's name is stored."""
+    for number, (name, item) in enumerate(zip(names, items, strict=False)):
+        yield name if name in _IDENTIFYING else number, item
 
 
 def _is_plain(value: object) -> bool:

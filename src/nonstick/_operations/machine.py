@@ -209,7 +209,7 @@ def _task_speaks_for(record: Record, now: float) -> bool:
         return False
     if record.final is not None:
         return task.active or task.succeeded
-    return task.active or (task.in_doubt and not record.resumable)
+    return task.active or (task.in_doubt and task.status != "cancelled" and not record.resumable)
 
 
 def _repeats_the_no(record: Record, call: Arrival) -> bool:
@@ -516,8 +516,7 @@ def _step_begun(record: Record, event: events.StepBegun, value: Stored) -> None:
     record.cleared.pop(slot, None)
     _rely_on(record, event.answers, value.position)
     if event.varying:
-        name = step_name(slot)
-        record.varying = record.varying | {name: record.varying.get(name, frozenset()).union(event.varying)}
+        record.varying = record.varying | {step_name(slot): frozenset(event.varying)}
     if (earlier := record.begun.get(slot)) is not None:
         record.begun[slot] = replace(earlier, holder=event.holder, tries=earlier.tries + 1)
         return

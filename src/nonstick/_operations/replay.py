@@ -56,9 +56,9 @@ class Replay:
         return fresh
 
     def varying(self, record: Record, slot: str) -> tuple[str, ...]:
-        """The traits that vary among steps with this name, and of which the record does not know that."""
+        """The traits that vary among steps with this name, unless the record knows some."""
         name = step_name(slot)
-        return tuple(sorted(self._varying[name].difference(record.varying.get(name, ()))))
+        return () if name in record.varying else tuple(sorted(self._varying[name]))
 
     def reached(self, slot: str) -> None:
         if self._unreached.pop(slot, None) is not None:
@@ -67,7 +67,8 @@ class Replay:
     def mismatch(self, record: Record, slot: str, *, recheck: bool) -> Diverged | None:
         """Compare a call with its record. With `recheck`, also the earlier calls of that name, by traits just found."""
         name = step_name(slot)
-        traits = self._varying[name].union(record.varying.get(name, ()))
+        # What the record knows comes first: on a replay, rows also differ in what their steps have done to them.
+        traits = record.varying.get(name) or frozenset(self._varying[name])
         for each in [each for each in self._calls if step_name(each) == name] if recheck else [slot]:
             step, now = record.step(each), self._calls[each].fingerprint
             if step is not None and _called_otherwise(step, now, traits, record.arguments):
@@ -109,7 +110,7 @@ class Replay:
         ]
 
 
-def _called_otherwise(step: Step, now: Fingerprint, traits: set[str], arguments: str) -> bool:
+def _called_otherwise(step: Step, now: Fingerprint, traits: frozenset[str], arguments: str) -> bool:
     recorded = step.fingerprint
     if recorded.arguments != now.arguments or fingerprints.differ(recorded, now, traits):
         return True

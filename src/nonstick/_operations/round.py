@@ -28,6 +28,7 @@ from .record import BODY, Change, Record, Result
 from .replay import Replay
 from .replies import Repeat, Replies
 from .steps import Steps
+from .waits import Waits
 
 T = TypeVar("T")
 
@@ -74,7 +75,7 @@ class Round:
         self.since = 0  # the length of the history then
         self.acted = False  # an effect has begun in this round
         self.replayable = False  # the handler has not started, or has shown that it does not count as one step
-        self.waited_after_no = False
+        self.waits = Waits()  # followed only while the handler counts as one step
         self.after: Record | None = None  # what its ending will make of the record, while the store is away
         self.keep = terms.identity.keep if terms.identity else max(state.limits.retention, state.limits.question_ttl)
         self.recorded_changes: dict[str, Change] = {}  # what earlier rounds did to handles
@@ -189,7 +190,8 @@ class Round:
     async def guard(self, work: Awaitable[T]) -> T:
         """Await the store on the handler's behalf. An outage halts it, and cannot be caught."""
         try:
-            return await work
+            with self.waits.excused():
+                return await work
         except StoreError as error:
             if self.in_step:
                 raise
@@ -233,14 +235,17 @@ class Round:
         return found[0]
 
     async def _after_no(self, no: endings.No) -> None:
-        """The same No as before has the same result, and whatever followed it is not done again."""
+        """The same No as before has the same result. Only a handler that has something to take back goes on."""
         result = self.declined_result
-        if result is not None and result.declined == no.answers:
+        if result is not None and result.declined == no.answers and not self._changed_since(result):
             self.replayable = True
             recorded = msgspec.json.decode(await self.guard(self.operation.require(result.value)), type=Json)
             await self.halter.halt(endings.Repeated(replies.repeated(recorded, result, self.request.caller, None)))
-        self.waited_after_no = False
-        asyncio.get_running_loop().call_soon(setattr, self, "waited_after_no", True)
+        if self.body_is_step:
+            self.waits.watch()
+
+    def _changed_since(self, result: Result) -> bool:
+        return any(change.value.position > result.value.position for change in self.held.changes.values())
 
     @property
     def declined_result(self) -> Result | None:

@@ -20,7 +20,7 @@ from .._state.waiting import patiently
 from .._store.base import StoreError
 from . import endings, events, fingerprints, machine
 from .errors import OwnError, UnsettledError
-from .record import Record, Step, step_key, step_name
+from .record import BODY, Record, Step, step_key, step_name
 from .replay import KeyReusedError
 
 if TYPE_CHECKING:
@@ -60,6 +60,7 @@ class _Running:
     failures: int
     recheck: bool
     patience: float
+    after_no: bool
     performing: "asyncio.Task[_Outcome] | None" = None
     started: bool = False  # its function has been called
     given_up: bool = False  # the branch that awaited it was cancelled
@@ -79,6 +80,7 @@ _Outcome = _Value | ToolError | None
 class Steps:
     def __init__(self, round: "Round") -> None:
         self.unreported: dict[str, machine.Report] = {}  # what the store may not know of the steps that have begun
+        self.values_after_no: list[object] = []  # as JSON data
         self._round = round
         self._counts: Counter[str] = Counter()
         self._issued: set[str] = set()
@@ -139,6 +141,7 @@ class Steps:
             effect if round.terms.effects else False,
             failures=max(round.failures.values(), default=-1),
             recheck=bool(round.replay.called(slot, call)),
+            after_no=round.answers.last_no() is not None,
             patience=_BRIEFLY if round.halter.in_handler_task else round.state.limits.wait,
         )
         self._pending[running] = self._step(running)
@@ -199,6 +202,7 @@ class Steps:
         if step.failed:
             self._saw_failure(slot)
             raise ToolError(msgspec.json.decode(text))
+        self._note_value(running, text)
         try:
             return running.codec.load(text)
         except TypeError as error:
@@ -206,6 +210,10 @@ class Steps:
                 command = f"nonstick ops resolve {round.operation.id} --step {slot!r} --happened VALUE"
                 error.add_note(f"Correct it: {command}")
             await round.halter.halt(endings.Crashed(error))
+
+    def _note_value(self, running: _Running, text: bytes) -> None:
+        if running.after_no:
+            self.values_after_no.append(msgspec.json.decode(text))
 
     def _saw_failure(self, slot: str) -> None:
         step = self._round.held.settled[slot]
@@ -238,9 +246,10 @@ class Steps:
 
     async def _perform(self, running: _Running) -> _Outcome:
         round = self._round
-        blocks = not inspect.iscoroutinefunction(running.function)
-        thread = await round.state.threads.reserve() if blocks else None
+        thread = None
         try:
+            if not inspect.iscoroutinefunction(running.function):
+                thread = await self._reserve_thread()
             outcome = None
             if self._may_start(running) and await self._begin(running) and self._may_start(running):
                 del self.unreported[running.slot]
@@ -257,6 +266,13 @@ class Steps:
             round.halter.stop(endings.Superseded())
             return None
         return outcome
+
+    async def _reserve_thread(self) -> Thread:
+        threads = self._round.state.threads
+        if threads.all_busy and BODY in self._round.held.begun:  # until then, a crash would leave the handler in doubt
+            self.unreported[BODY] = events.StepWithdrawn(step=BODY)
+            await self._report(BODY)
+        return await threads.reserve()
 
     def _may_start(self, running: _Running) -> bool:
         round = self._round
@@ -310,6 +326,7 @@ class Steps:
             round.halter.stop(self._unsettled(running, error, refused=authors))
             return None
         effect = running.effect(value) if callable(running.effect) else running.effect
+        self._note_value(running, text)
         closes, keys = tuple(running.closes), tuple(running.keys)
         self.unreported[slot] = events.StepFinished(step=slot, value=text, effect=effect, closes=closes, keys=keys)
         return _Value(value)
@@ -331,7 +348,7 @@ class Steps:
         recorded = await operation.commit(lambda record: machine.report(record, operation.token, [report]))
         if not recorded and not operation.mine and isinstance(report, events.StepFinished):
             log.error("Step %r of operation %s finished after others had moved on. It did happen.", slot, operation.id)
-        del self.unreported[slot]
+        self.unreported.pop(slot, None)
 
 
 def _check_arguments(name: str, bound: partial[Any]) -> None:

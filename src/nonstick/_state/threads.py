@@ -16,6 +16,10 @@ class Threads:
         self._pool = ThreadPoolExecutor(count, "nonstick-handler")
         self._free = asyncio.Semaphore(count)
 
+    @property
+    def all_busy(self) -> bool:
+        return self._free.locked()
+
     async def reserve(self) -> "Thread":
         await self._free.acquire()
         return Thread(self._pool, self._free)
