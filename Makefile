@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 export PATH := $(CURDIR)/.tools/node/bin:$(PATH)
 
-.PHONY: run demo soak test lint peers conformance bench
+.PHONY: run demo soak simulate test lint peers conformance bench
 
 run: $(VENV)/installed
 	@$(BIN)/python -m examples.run
@@ -17,6 +17,9 @@ demo: $(VENV)/development
 
 soak: $(VENV)/development
 	$(BIN)/python -m soak
+
+simulate: $(VENV)/development
+	$(BIN)/python -m tests.simulation --histories 100000 --processes 2
 
 lint: $(VENV)/development
 	$(BIN)/ruff check .

@@ -141,7 +141,7 @@ async def _await_turn(round: "Round") -> Admission:
             if not await operation.is_held():
                 break
         else:
-            raise replies.in_progress(operation.id)
+            raise round.replies(round.held).in_progress()
 
 
 def _arrival(round: "Round", watched: int | None) -> Arrival:
@@ -189,7 +189,9 @@ async def _repeat(round: "Round", record: Record) -> Json:
 
 async def _result(round: "Round", record: Record) -> Json:
     assert record.result is not None
-    return msgspec.json.decode(await round.operation.require(record.result.value), type=Json)
+    if (text := await round.operation.read(record.result.value)) is None:  # the history keeps no values
+        raise round.replies(record).stuck("its result is no longer kept")
+    return msgspec.json.decode(text, type=Json)
 
 
 async def _unable(round: "Round", record: Record | None, error: Exception) -> Json:

@@ -25,6 +25,7 @@ from .steps import NotAwaitedError
 
 Body = Callable[[], Awaitable[Json]]
 
+_STORE_FAILED = "The server's store failed."
 _TELLING = 4  # a shorter value may be in a text by chance
 
 log = logging.getLogger("nonstick")
@@ -151,14 +152,15 @@ def _skipped(round: Round, unawaited: list[str]) -> NotAwaitedError | None:
 def _ending(round: Round, outcome: Json | BaseException, skipped: NotAwaitedError | None) -> Ending:
     verdict = round.halter.verdict
     stopped = round.halter.interrupted or isinstance(outcome, _NotStartedError)
+    if isinstance(verdict, endings.Outage) or isinstance(outcome, OwnError):
+        # A handler that has steps, and has not yet waited for anything else, was only on its way to the first.
+        round.replayable = round.replayable or (round.terms.stepped and not round.waits.ever)
     if verdict is not None and (stopped or endings.gravity(verdict) > 1):
         return verdict
     if isinstance(outcome, dict):
         return endings.Crashed(skipped) if skipped else _returned(round, outcome)
     if not isinstance(outcome, Exception):
         return endings.Interrupted()
-    if isinstance(outcome, OwnError) and round.terms.stepped and not round.waits.ever:
-        round.replayable = True  # it was on its way to its first step
     if not isinstance(outcome, ToolError) or isinstance(outcome, OwnError):
         if skipped:  # its absence may be what the handler tripped over
             outcome.add_note(str(skipped))
@@ -354,17 +356,20 @@ def _failure(round: Round, record: Record | None, error: Exception) -> Exception
 
 
 def _superseded(round: Round, record: Record | None) -> Refusal:
-    if round.identity is None and record is not None:  # a call made afresh would not be known as a repeat
-        return round.replies(record).unknown(endings.Doubted(crashed=False, hopeful=False))
-    return replies.in_progress(round.operation.id)
+    if record is None or round.identity is None:  # a call made afresh would not be known as a repeat
+        return replies.unsettled(round.operation.id, round.terms.name, record, "Its replica lost hold of it.")
+    return round.replies(record).in_progress()
 
 
 def _outage(round: Round, error: StoreError) -> Exception:
     refusal, record = round.state.outage(error), round.after or round.record
-    if round.identity is None and not round.in_task and (round.acted or (record is not None and record.acted)):
-        # A call made afresh would not be known as a repeat.
-        return replies.unrecorded(round.operation.id, round.terms.name, record)
-    return refusal if record is None or round.in_task else round.replies(record).failure(refusal)
+    if round.in_task:  # a worker will take it up again
+        return refusal
+    if round.identity is None and (round.acted or (record is not None and record.acted)):
+        return replies.unsettled(round.operation.id, round.terms.name, record, _STORE_FAILED)
+    if record is not None and record.doubts:
+        return round.replies(record).unknown(endings.Doubted(_STORE_FAILED, crashed=False))
+    return refusal if record is None else round.replies(record).failure(refusal)
 
 
 async def _input_required(round: Round) -> Json:

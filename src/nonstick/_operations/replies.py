@@ -73,6 +73,12 @@ class Replies:
         details = self.details(retry=retry)
         return Refusal("outcome_unknown", " ".join(filter(None, said)), crashed=doubt.crashed, **details)
 
+    def in_progress(self) -> Refusal:
+        key = ", under the same idempotency key," if self.repeat is Repeat.SAME_KEY else ""
+        advice = f"Repeat the same call{key} shortly to get its result."
+        message = f"This operation is still running for an earlier request. {advice}"
+        return Refusal("idempotency_key_in_progress", message, operation=self.id)
+
     def stuck(self, cause: str) -> Refusal:
         """For an operation that cannot go on. A model that started over would have its effects repeated."""
         if self.record.acted:
@@ -102,16 +108,11 @@ class Replies:
         return told
 
 
-def in_progress(id: str) -> Refusal:
-    message = "This operation is still running for an earlier request. Repeat the same call shortly to get its result."
-    return Refusal("idempotency_key_in_progress", message, operation=id)
-
-
-def unrecorded(id: str, tool: str, record: Record | None) -> Refusal:
-    """For a call that no repeat could find, when the store fails after it has begun an effect."""
+def unsettled(id: str, tool: str, record: Record | None, remark: str) -> Refusal:
+    """For a call that no repeat could find, when it is cut short after it has begun an effect."""
     if record is not None:
-        return Replies(id, record).unknown(Doubted("The server's store failed.", crashed=False))
-    message = f"The outcome of {tool!r} is unknown: the server's store failed, and it may have happened."
+        return Replies(id, record).unknown(Doubted(remark, crashed=False))
+    message = f"The outcome of {tool!r} is unknown: it was interrupted and may have happened. {remark}"
     return Refusal("outcome_unknown", f"{message} Find out before you call again.", operation=id)
 
 
