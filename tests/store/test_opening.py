@@ -7,8 +7,9 @@ from contextlib import asynccontextmanager, closing
 
 import pytest
 
-from nonstick._store.base import ABSENT, FORMAT, StoreError, Write
+from nonstick._store.base import FORMAT, StoreError
 from nonstick._store.location import check_url, default_folder, default_url, open_store, sqlite_path
+from nonstick._store.rows import ABSENT, Write
 from tests.harness.processes import free_port
 
 
@@ -22,7 +23,7 @@ async def closing_store(url):
 
 
 async def test_replicas_may_start_and_migrate_together(connect, sql):
-    assert all(await asyncio.gather(*(connect().write(Write(f"k{n}", ABSENT, b"")) for n in range(8))))
+    assert all(await asyncio.gather(*(connect().write(Write(f"k{n}", ABSENT, b"0")) for n in range(8))))
     assert sql("SELECT version FROM nonstick_format") == [(FORMAT,)]
 
 
@@ -31,6 +32,16 @@ async def test_a_newer_format_is_refused(connect, sql):
     sql(f"INSERT INTO nonstick_format VALUES ({FORMAT + 1})")
     with pytest.raises(StoreError, match="upgrade Nonstick"):
         await connect().get("a")
+
+
+async def test_nothing_has_a_name_that_a_replica_of_format_1_would_use(store, store_url, sql):
+    await store.get("a")
+    query = "SELECT name FROM sqlite_master"
+    if not sqlite_path(store_url):
+        query = "SELECT relname FROM pg_class UNION SELECT proname FROM pg_proc"
+    names = {name for (name,) in sql(query)}
+    assert {"nonstick_values", "nonstick_operations", "nonstick_history", "nonstick_notifications"} <= names
+    assert not names & {"nonstick_rows", "nonstick_events", "nonstick_write", "nonstick_publish"}
 
 
 @pytest.mark.parametrize("url", ["redis://user:hunter2@127.0.0.1", "store.db", "sqlite://", "sqlite:///:memory:"])
@@ -51,7 +62,7 @@ def test_a_server_name_cannot_leave_the_default_folder():
 
 async def test_a_new_sqlite_file_is_private(tmp_path):
     async with closing_store(f"sqlite:///{tmp_path}/new/store.db") as store:
-        await store.write(Write("a", ABSENT, b""))
+        await store.write(Write("a", ABSENT, b"0"))
         assert {stat.S_IMODE(path.stat().st_mode) for path in (tmp_path / "new").iterdir()} == {0o600}
 
 
@@ -65,23 +76,23 @@ async def test_a_file_that_is_no_database_is_named_and_left_alone(tmp_path):
 
 async def test_a_locked_sqlite_file_blocks_neither_the_loop_nor_reads(tmp_path):
     async with closing_store(f"sqlite:///{tmp_path}/store.db") as store:
-        await store.write(Write("a", ABSENT, b"first"))
+        await store.write(Write("a", ABSENT, b"1"))
         with closing(sqlite3.connect(tmp_path / "store.db", isolation_level=None)) as db:
             db.execute("BEGIN IMMEDIATE")
-            waiting = asyncio.create_task(store.write(Write("b", ABSENT, b"")))
-            assert (await store.get("a")).value == b"first"
+            waiting = asyncio.create_task(store.write(Write("b", ABSENT, b"0")))
+            assert (await store.get("a")).value == b"1"
             assert not waiting.done()
             with pytest.raises(StoreError, match="locked"):
                 await waiting
-        assert await store.write(Write("b", ABSENT, b""))
+        assert await store.write(Write("b", ABSENT, b"0"))
 
 
 async def test_postgresql_is_used_again_after_a_crash(postgres):
     async with closing_store(postgres.database()) as store:
-        await store.write(Write("a", ABSENT, b"first"))
+        await store.write(Write("a", ABSENT, b"1"))
         with postgres.stopped(), pytest.raises(StoreError):
             await store.get("a")
-        assert (await store.get("a")).value == b"first"
+        assert (await store.get("a")).value == b"1"
 
 
 async def test_a_silent_postgresql_times_out():

@@ -1,158 +1,149 @@
 """The store for many machines.
 
-Each write is a single statement, so a replica that freezes holds no lock. `LISTEN` only wakes the
-reader of the event log, which also polls.
+Each batch of writes is a single statement, so it takes one round trip, and a replica that freezes holds no lock.
+`LISTEN` only wakes the reader of the notifications, which also polls.
 """
 
 import asyncio
 from collections.abc import Sequence
 from contextlib import suppress
+from operator import attrgetter
 from typing import Any
 
 import asyncpg
 
-from .base import EVENT_TTL, FORMAT, SWEEP_ROWS, TIMEOUT, Row, Store, StoreError, Write, check_format
+from .base import ENTRY_BYTES, EVENT_TTL, INLINE_BYTES, SWEEP_BYTES, SWEEP_ROWS, TIMEOUT, Place, Span, Store
+from .batch import BATCH_BYTES
+from .groups import STALE, WRITTEN, Group, is_simple, limit_of, size_of
+from .postgres_connections import FAILURES, Pool
+from .rows import Entry, OperationRow, OperationWrite, Renewal, Row, Selection, Write
 
 _POLL = 0.5
-_CONNECTIONS = 4
-_NOW = "date_part('epoch', statement_timestamp())"
-_LIVE = f"(expires IS NULL OR expires > {_NOW})"
-_FAILURES = (asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.InternalClientError, OSError)
+_CONNECTIONS = 8
+_BYTES_A_SECOND = 2 * 2**20  # a request has one more second for each of these
+_LISTING_EXTRA = 12  # seconds: a filter on kind, tool or caller may pass over many rows
 
-# Entry n takes a store from format n to format n + 1.
-_MIGRATIONS = [
-    """
-    CREATE TABLE nonstick_rows (
-        key text COLLATE "C" PRIMARY KEY, version bigint NOT NULL, value bytea NOT NULL, expires float8,
-        lease float8 NOT NULL, tag text COLLATE "C",
-        parent text COLLATE "C" REFERENCES nonstick_rows ON DELETE CASCADE);
-    CREATE INDEX ON nonstick_rows (expires) WHERE expires IS NOT NULL;
-    CREATE INDEX ON nonstick_rows (tag, expires) WHERE tag IS NOT NULL;
-    CREATE INDEX ON nonstick_rows (parent) WHERE parent IS NOT NULL;
-    CREATE TABLE nonstick_events (position bigint PRIMARY KEY, topic text NOT NULL, at float8 NOT NULL);
-
-    -- One outcome for each write: 0 written, 1 stale, 2 full. With `together`, any but 0 undoes them all.
-    CREATE FUNCTION nonstick_write(
-        together boolean, keys text[], expects bigint[], versions bigint[], vals bytea[], ttls float8[],
-        leases float8[], tags text[], parents text[], limits bigint[]
-    ) RETURNS int[] LANGUAGE plpgsql SET enable_seqscan = off AS $$
-    DECLARE
-        now float8 := date_part('epoch', clock_timestamp());
-        outcomes int[] := '{}';
-        outcome int;
-        w record;
-    BEGIN
-        FOR w IN SELECT *, now + ttl AS ends, CASE WHEN hold > 0 THEN now + hold ELSE 0 END AS held
-            FROM unnest(keys, expects, versions, vals, ttls, leases, tags, parents, limits)
-                AS u (key, expect, version, value, ttl, hold, tag, parent, most)
-        LOOP
-            outcome := 0;
-            IF w.most IS NOT NULL THEN
-                PERFORM pg_advisory_xact_lock(hashtextextended(w.tag, 0));
-                SELECT CASE WHEN count(*) >= w.most THEN 2 ELSE 0 END INTO outcome FROM nonstick_rows
-                    WHERE tag = w.tag AND (expires IS NULL OR expires > now);
-            END IF;
-            IF outcome = 0 THEN
-                IF w.value IS NULL THEN
-                    DELETE FROM nonstick_rows WHERE key = w.key AND version = w.expect;
-                ELSIF w.expect <> 0 THEN
-                    UPDATE nonstick_rows
-                        SET version = w.version, value = w.value, lease = w.held, tag = w.tag,
-                            expires = CASE WHEN w.ttl = -1 THEN expires ELSE w.ends END
-                        WHERE key = w.key AND version = w.expect AND coalesce(expires > now, true);
-                ELSE
-                    INSERT INTO nonstick_rows AS r SELECT w.key, w.version, w.value, w.ends, w.held, w.tag, w.parent
-                        WHERE w.parent IS NULL OR EXISTS (SELECT FROM nonstick_rows WHERE key = w.parent)
-                        ON CONFLICT (key) DO UPDATE
-                        SET version = w.version, value = w.value, expires = w.ends, lease = w.held, tag = w.tag
-                        WHERE r.expires <= now;
-                END IF;
-                outcome := CASE WHEN FOUND THEN 0 ELSE 1 END;
-            END IF;
-            IF together AND outcome <> 0 THEN
-                RAISE SQLSTATE 'NS001';
-            END IF;
-            outcomes := outcomes || outcome;
-        END LOOP;
-        RETURN outcomes;
-    EXCEPTION WHEN SQLSTATE 'NS001' THEN
-        RETURN ARRAY[outcome];
-    END $$;
-
-    -- The lock makes positions commit in order and without gaps, which a sequence does not.
-    CREATE FUNCTION nonstick_publish(topics text[]) RETURNS void LANGUAGE plpgsql AS $$
-    BEGIN
-        PERFORM pg_advisory_xact_lock(hashtextextended('nonstick_events', 0));
-        INSERT INTO nonstick_events
-            SELECT (SELECT coalesce(max(position), 0) FROM nonstick_events) + n, topic,
-                date_part('epoch', clock_timestamp())
-            FROM unnest(topics) WITH ORDINALITY AS u (topic, n);
-        PERFORM pg_notify('nonstick_events', '');
-    END $$;
-    """,
-]
+# In the order of the fields of a `nonstick_operation_write`.
+_operation_fields = attrgetter(
+    *("id", "expect", "version", "kind", "server", "tool", "owner", "caller", "status", "lapsed_status", "start"),
+    *("length", "entries", "holder", "lease", "wake", "ttl", "task", "queued", "limit", "erase", "trim"),
+)
 
 
 class PostgresStore(Store):
     def __init__(self, url: str) -> None:
         super().__init__()
         self._url = url
-        self._pool: Any = None
-        self._opening = asyncio.Lock()
+        self._pool = Pool(url, _CONNECTIONS)
+        self._renewer = Pool(url, 1)
         self._listener: Any = None
         self._woken = asyncio.Event()
 
-    async def _get(self, keys: Sequence[str]) -> Sequence[Row | None]:
-        # LATERAL with LIMIT keeps the plan on the index, even one cached while the table was tiny.
-        rows = await self._fetch(
-            f"SELECT key, value, version, expires - {_NOW}, lease - {_NOW} FROM unnest($1::text[]) AS wanted, "
-            f"LATERAL (SELECT * FROM nonstick_rows WHERE key = wanted LIMIT 1) AS found WHERE {_LIVE}",
-            keys,
-        )
-        found = {row[0]: Row(*row[1:]) for row in rows}
-        return [found.get(key) for key in keys]
+    async def _get(self, wanted: Sequence[tuple[str, int]]) -> Sequence[Row | int | None]:
+        keys, rooms = zip(*wanted, strict=True)
+        found: list[Row | int | None] = [None] * len(wanted)
+        for n, size, value, *rest in await self._fetch("SELECT * FROM nonstick_get($1, $2)", sum(rooms), keys, rooms):
+            found[n - 1] = size if value is None else Row(value, *rest)
+        return found
 
-    async def _write(self, groups: Sequence[Sequence[Write]]) -> Sequence[int]:
-        outcomes = [0] * len(groups)
-        # Every statement takes its row locks in key order, and a limit's lock only in a statement of
-        # its own, so that replicas cannot deadlock.
-        shared = {n: group[0] for n, group in enumerate(groups) if len(group) == 1 and group[0].limit is None}
-        order = sorted(shared, key=lambda n: shared[n].key)
-        if order:
-            for n, outcome in zip(order, await self._apply([shared[n] for n in order], False), strict=True):
-                outcomes[n] = outcome
-        for n, group in enumerate(groups):
-            if n not in shared:
-                outcomes[n] = max(await self._apply(sorted(group, key=lambda w: (w.limit is None, w.key)), True))
+    async def _value(self, wanted: Sequence[tuple[Place, int]]) -> Sequence[bytes | int | None]:
+        ids, positions, rooms = zip(*((*place, room) for place, room in wanted), strict=True)
+        query = "SELECT * FROM nonstick_value($1, $2, $3)"
+        found: list[bytes | int | None] = [None] * len(wanted)
+        for n, size, value in await self._fetch(query, sum(rooms), ids, positions, rooms):
+            found[n - 1] = size if value is None else value
+        return found
+
+    async def _operation(self, ids: Sequence[str]) -> Sequence[OperationRow | None]:
+        rows = await self._pool.fetch("SELECT * FROM nonstick_operation($1)", ids)
+        found = {row[0]: OperationRow(*row) for row in rows}
+        return [found.get(id) for id in ids]
+
+    async def _history(self, spans: Sequence[Span]) -> Sequence[list[Entry]]:
+        query = """SELECT n, entry.*
+            FROM unnest($1::text[], $2::bigint[], $3::bigint[]) WITH ORDINALITY AS span (id, start, stop, n),
+                nonstick_entries(id, start, stop) AS entry
+            ORDER BY n, position"""
+        # A span may reach far beyond the last entry.
+        size = min(sum(stop - start for _, start, stop in spans) * INLINE_BYTES, 16 * BATCH_BYTES)
+        found: list[list[Entry]] = [[] for _ in spans]
+        for n, *entry in await self._fetch(query, size, *zip(*spans, strict=True)):
+            found[n - 1].append(Entry(*entry))
+        return found
+
+    async def _find(self, tags: Sequence[str]) -> Sequence[Entry | None]:
+        query = "SELECT tag, entry.* FROM unnest($1::text[]) AS tag, nonstick_find(tag) AS entry"
+        found = {tag: Entry(*entry) for tag, *entry in await self._pool.fetch(query, tags)}
+        return [found.get(tag) for tag in tags]
+
+    async def _write(self, groups: Sequence[Group]) -> Sequence[int]:
+        size = sum(map(size_of, groups))
+        if all(map(is_simple, groups)):
+            return await self._write_each([group[0] for group in groups], size)
+        return await self._write_groups(groups, size)
+
+    async def _write_each(self, writes: Sequence[Write | OperationWrite], size: int) -> list[int]:
+        order = sorted(range(len(writes)), key=lambda n: _lock_order(writes[n]))
+        rows = await self._fetch("SELECT nonstick_write_each($1, $2)", size, *_encode([writes[n] for n in order]))
+        outcomes = [STALE] * len(writes)
+        for n, made in zip(order, rows[0][0], strict=True):
+            if made:
+                outcomes[n] = WRITTEN
         return outcomes
 
-    async def _apply(self, writes: Sequence[Write], together: bool) -> list[int]:
-        rows = [(w.key, w.expect, w.version, w.value, w.ttl, w.lease, w.tag, w.parent, w.limit) for w in writes]
-        query = "SELECT nonstick_write($1, $2, $3, $4, $5, $6, $7, $8, $9, $10)"
-        return list((await self._fetch(query, together, *zip(*rows, strict=True)))[0][0])
+    async def _write_groups(self, groups: Sequence[Group], size: int) -> list[int]:
+        values, operations = _by_table([write for group in groups for write in group])
+        rows = await self._fetch(
+            "SELECT nonstick_write_groups($1, $2, $3, $4, $5)",
+            size,
+            [_encode(group) for group in groups],
+            sorted({write.key for write in values}),
+            sorted({write.id for write in operations}),
+            list({write.tag for write in values if limit_of(write) is not None}),
+            list({write.server for write in operations if write.limit is not None}),
+        )
+        return list(rows[0][0])
+
+    async def _renew(self, renewals: Sequence[Renewal]) -> Sequence[bool]:
+        query = """
+            SELECT CASE WHEN holder IS NULL THEN nonstick_renew_value(key, version, lease, ttl)
+                ELSE nonstick_renew_operation(key, holder, lease) END
+            FROM unnest($1::text[], $2::text[], $3::bigint[], $4::float8[], $5::float8[])
+                WITH ORDINALITY AS renewal (key, holder, version, lease, ttl, n)
+            ORDER BY n"""
+        columns = zip(*map(_encode_renewal, renewals), strict=True)
+        return [held for (held,) in await self._renewer.fetch(query, *columns)]
 
     async def _publish(self, topics: Sequence[str]) -> Sequence[None]:
-        await self._fetch("SELECT nonstick_publish($1)", topics)
+        await self._pool.fetch("SELECT nonstick_notify($1)", topics)
         return [None] * len(topics)
 
+    async def due(self, server: str, limit: int) -> list[OperationRow]:
+        rows = await self._pool.fetch("SELECT * FROM nonstick_due($1, $2)", server, limit)
+        return [OperationRow(*row) for row in rows]
+
+    async def operations(self, selection: Selection) -> list[OperationRow]:
+        query = "SELECT * FROM nonstick_select($1, $2, $3, $4, $5, $6, $7, $8)"
+        filters = (selection.status, selection.kind, selection.server, selection.tool, selection.caller)
+        after = selection.after or (float("-inf"), "")
+        rows = await self._pool.fetch(query, *filters, *after, selection.limit, extra=_LISTING_EXTRA)
+        return [OperationRow(*row) for row in rows]
+
     async def scan(self, tag: str, limit: int) -> list[str]:
-        query = (
-            f"SELECT key FROM nonstick_rows WHERE tag = $1 AND lease <= {_NOW} AND {_LIVE} ORDER BY expires LIMIT $2"
-        )
-        return [key for (key,) in await self._fetch(query, tag, limit)]
+        return [key for (key,) in await self._pool.fetch("SELECT * FROM nonstick_scan($1, $2)", tag, limit)]
 
     async def head(self) -> int:
-        return int((await self._fetch("SELECT coalesce(max(position), 0) FROM nonstick_events"))[0][0])
+        return int((await self._pool.fetch("SELECT coalesce(max(position), 0) FROM nonstick_notifications"))[0][0])
 
     async def events(self, after: int, limit: int) -> list[tuple[int, str]]:
-        query = "SELECT position, topic FROM nonstick_events WHERE position > $1 ORDER BY position LIMIT $2"
-        return [(position, topic) for position, topic in await self._fetch(query, after, limit)]
+        query = "SELECT position, topic FROM nonstick_notifications WHERE position > $1 ORDER BY position LIMIT $2"
+        return [(position, topic) for position, topic in await self._pool.fetch(query, after, limit)]
 
     async def pause(self) -> None:
         if self._listener is None or self._listener.is_closed():
-            with suppress(*_FAILURES):
+            with suppress(*FAILURES):
                 self._listener = await asyncpg.connect(self._url, timeout=TIMEOUT, command_timeout=TIMEOUT)
-                await self._listener.add_listener("nonstick_events", lambda *_: self._woken.set())
+                await self._listener.add_listener("nonstick_notifications", lambda *_: self._woken.set())
                 return
         with suppress(TimeoutError):
             async with asyncio.timeout(_POLL):
@@ -160,74 +151,48 @@ class PostgresStore(Store):
         self._woken.clear()
 
     async def sweep(self) -> int:
-        await self._fetch(
-            "DELETE FROM nonstick_events WHERE position < "
-            f"(SELECT max(position) FROM nonstick_events WHERE at < {_NOW} - {EVENT_TTL})"
+        await self._pool.fetch(
+            "DELETE FROM nonstick_notifications WHERE position < (SELECT max(position) FROM nonstick_notifications "
+            f"WHERE at < date_part('epoch', statement_timestamp()) - {EVENT_TTL})"
         )
-        deleted = await self._fetch(
-            f"DELETE FROM nonstick_rows WHERE key = ANY(ARRAY(SELECT key FROM nonstick_rows WHERE expires <= {_NOW} "
-            f"ORDER BY expires LIMIT {SWEEP_ROWS} FOR UPDATE SKIP LOCKED)) RETURNING 1"
-        )
-        return len(deleted)
+        count = 0
+        for table in ("values", "operations", "history"):
+            query = f"SELECT nonstick_sweep_{table}($1, $2, $3)"
+            count += (await self._fetch(query, SWEEP_BYTES, SWEEP_ROWS, SWEEP_BYTES, ENTRY_BYTES))[0][0]
+        return count
 
     async def close(self) -> None:
-        for connected in (self._listener, self._pool):
-            if connected is not None:
-                connected.terminate()
+        if self._listener is not None:
+            self._listener.terminate()
+        self._pool.close()
+        self._renewer.close()
 
-    async def _fetch(self, query: str, *values: object) -> list[Any]:
-        try:
-            async with asyncio.timeout(TIMEOUT):
-                pool = self._pool or await self._open()
-                connection = await pool.acquire()
-                try:
-                    return list(await connection.fetch(query, *values))
-                except asyncio.CancelledError:
-                    # The pool would otherwise wait for a silent server to confirm the cancellation.
-                    connection.terminate()
-                    raise
-                finally:
-                    await pool.release(connection)
-        except TimeoutError:
-            raise StoreError(f"PostgreSQL did not answer within {TIMEOUT} s") from None
-        except (ValueError, OverflowError):
-            # The driver's own message may quote a piece of the password.
-            raise StoreError("the PostgreSQL URL is malformed; check its port, and escape its password") from None
-        except _FAILURES as error:
-            # The first line only: the details that follow may quote a row.
-            raise StoreError(f"PostgreSQL: {str(error).partition(chr(10))[0]}") from None
-
-    async def _open(self) -> Any:
-        async with self._opening:
-            if self._pool is None:
-                connection = await asyncpg.connect(self._url)
-                try:
-                    await _migrate(connection)
-                finally:
-                    connection.terminate()
-                self._pool = await asyncpg.create_pool(self._url, min_size=0, max_size=_CONNECTIONS, reset=_keep)
-        return self._pool
+    async def _fetch(self, query: str, size: int, *values: object) -> list[Any]:
+        """Run a statement that moves up to `size` bytes."""
+        return await self._pool.fetch(query, *values, extra=size // _BYTES_A_SECOND)
 
 
-async def _keep(connection: Any) -> None:
-    """No statement here leaves anything on its connection, so the pool's reset would be a wasted round trip."""
+def _lock_order(write: Write | OperationWrite) -> tuple[int, str]:
+    if isinstance(write, Write):
+        return 0, write.key
+    return 1, write.id
 
 
-async def _migrate(connection: Any) -> None:
-    if await _format(connection) < FORMAT:
-        async with connection.transaction():
-            await connection.execute(
-                "SELECT pg_advisory_xact_lock(hashtextextended('nonstick_format', 0));"
-                "CREATE TABLE IF NOT EXISTS nonstick_format (version int PRIMARY KEY)"
-            )
-            for version in range(await _format(connection), FORMAT):
-                await connection.execute(_MIGRATIONS[version])
-                await connection.execute("INSERT INTO nonstick_format VALUES ($1)", version + 1)
+def _by_table(writes: Group) -> tuple[list[Write], list[OperationWrite]]:
+    values = [write for write in writes if isinstance(write, Write)]
+    return values, [write for write in writes if isinstance(write, OperationWrite)]
 
 
-async def _format(connection: Any) -> int:
-    if await connection.fetchval("SELECT to_regclass('nonstick_format')") is None:
-        return 0
-    found: int = await connection.fetchval("SELECT coalesce(max(version), 0) FROM nonstick_format")
-    check_format(found)
-    return found
+def _encode(writes: Group) -> tuple[list[object], list[object]]:
+    """As the fields of a `nonstick_group`."""
+    values, operations = _by_table(writes)
+    return (
+        [(w.key, w.expect, w.version, w.value, w.ttl, w.lease, w.tag, limit_of(w)) for w in values],
+        [_operation_fields(write) for write in operations],
+    )
+
+
+def _encode_renewal(renewal: Renewal) -> tuple[object, ...]:
+    if isinstance(renewal.token, str):
+        return renewal.key, renewal.token, None, renewal.lease, renewal.ttl
+    return renewal.key, None, renewal.token, renewal.lease, renewal.ttl

@@ -1,0 +1,73 @@
+"""PostgreSQL's tables, and how a database gets them and its functions."""
+
+from typing import Any
+
+from .base import FORMAT, StoreError, check_format
+from .postgres_functions import FUNCTIONS
+
+# Values are `json`, since `jsonb` keeps neither their bytes nor \u0000. A value's `size` is in bytes.
+# An operation is in one of the indexes `held` and `listed`. While it is held, its status depends on the time.
+# Its steps and renewals change no indexed column, so with the room left in each page they touch no index.
+_TABLES = """
+    CREATE TABLE nonstick_values (
+        key text COLLATE "C" PRIMARY KEY, version bigint NOT NULL, expires float8, lease float8 NOT NULL,
+        tag text COLLATE "C", size int NOT NULL, value json NOT NULL);
+    CREATE INDEX nonstick_values_expires ON nonstick_values (expires) WHERE expires IS NOT NULL;
+    CREATE INDEX nonstick_values_tag ON nonstick_values (tag, expires) WHERE tag IS NOT NULL;
+
+    CREATE TABLE nonstick_operations (
+        id text COLLATE "C" PRIMARY KEY, version bigint NOT NULL, kind text NOT NULL, server text COLLATE "C" NOT NULL,
+        tool text NOT NULL, owner text NOT NULL, caller text NOT NULL, status text COLLATE "C" NOT NULL,
+        lapsed_status text COLLATE "C" NOT NULL, holder text, lease float8 NOT NULL, wake float8, expires float8,
+        queued boolean NOT NULL, start bigint NOT NULL, length bigint NOT NULL, created float8 NOT NULL,
+        updated float8 NOT NULL, task json
+    ) WITH (fillfactor = 80);
+    CREATE INDEX nonstick_operations_held ON nonstick_operations (created, id) WHERE holder IS NOT NULL;
+    CREATE INDEX nonstick_operations_listed ON nonstick_operations (server, status, created, id) WHERE holder IS NULL;
+    CREATE INDEX nonstick_operations_due ON nonstick_operations (server, wake, id) WHERE wake IS NOT NULL;
+    CREATE INDEX nonstick_operations_queued ON nonstick_operations (server) WHERE queued;
+    CREATE INDEX nonstick_operations_expires ON nonstick_operations (expires) WHERE expires IS NOT NULL;
+
+    CREATE TABLE nonstick_history (
+        operation text COLLATE "C", position bigint, at float8 NOT NULL, type text NOT NULL, tag text COLLATE "C",
+        value_expires float8, size int NOT NULL, facts json NOT NULL, value json, PRIMARY KEY (operation, position));
+    CREATE INDEX nonstick_history_tag ON nonstick_history (tag, position) WHERE tag IS NOT NULL;
+    CREATE INDEX nonstick_history_expires ON nonstick_history (value_expires) WHERE value_expires IS NOT NULL;
+
+    CREATE TABLE nonstick_notifications (position bigint PRIMARY KEY, topic text NOT NULL, at float8 NOT NULL);
+"""
+
+
+async def migrate(connection: Any) -> None:
+    """Bring the store to this release's format, in one transaction."""
+    if await _format(connection) == FORMAT:
+        return
+    async with connection.transaction():
+        await connection.execute(
+            "SELECT pg_advisory_xact_lock(hashtextextended('nonstick_format', 0));"
+            "CREATE TABLE IF NOT EXISTS nonstick_format (version int PRIMARY KEY)"
+        )
+        found = await _format(connection)
+        if found == FORMAT:
+            return
+        await connection.execute(_TABLES + FUNCTIONS)
+        if found == 1:
+            await _convert_format_1(connection)
+            # A replica of format 1 that is still connected now fails as in an outage.
+            await connection.execute(
+                "DROP TABLE nonstick_rows, nonstick_events; DROP FUNCTION nonstick_write, nonstick_publish"
+            )
+        await connection.execute("INSERT INTO nonstick_format VALUES ($1)", FORMAT)
+
+
+async def _convert_format_1(connection: Any) -> None:
+    """The tables of both formats exist while this runs."""
+    raise StoreError("the store has format 1, which this release cannot convert")
+
+
+async def _format(connection: Any) -> int:
+    if await connection.fetchval("SELECT to_regclass('nonstick_format')") is None:
+        return 0
+    found: int = await connection.fetchval("SELECT coalesce(max(version), 0) FROM nonstick_format")
+    check_format(found)
+    return found

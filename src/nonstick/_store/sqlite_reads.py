@@ -1,0 +1,102 @@
+"""Reading from SQLite. Each function is given a connection inside a transaction."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict
+from sqlite3 import Connection
+
+from .base import INLINE_BYTES, Place, Span
+from .rows import Entry, OperationRow, Row, Selection
+
+LIVE = "(expires IS NULL OR expires > :now)"
+
+_STATUS = "CASE WHEN holder IS NOT NULL AND lease <= :now THEN lapsed_status ELSE status END"
+_OPERATIONS = f"""
+    SELECT id, version, kind, server, tool, owner, caller, {_STATUS}, holder, lease - :now, start, length,
+        CAST(task AS BLOB), created, updated, :now
+    FROM nonstick_operations"""
+_ENTRIES = f"""
+    SELECT operation, position, at, type, CAST(facts AS BLOB),
+        CASE WHEN size <= {INLINE_BYTES} THEN CAST(value AS BLOB) END
+    FROM nonstick_history"""
+_SELECTED = f"""
+    (created, id) > (:created, :id) AND {LIVE}
+    AND (:kind IS NULL OR kind = :kind) AND (:tool IS NULL OR tool = :tool) AND (:caller IS NULL OR caller = :caller)
+    ORDER BY created, id LIMIT :limit"""
+
+
+def rows(db: Connection, now: float, wanted: Sequence[tuple[str, int]]) -> list[Row | int | None]:
+    """One statement for all of the keys, and so the greatest room for each of them."""
+    names, values = _listed([key for key, _ in wanted])
+    query = f"""
+        SELECT key, size, CASE WHEN size <= :room THEN CAST(value AS BLOB) END, version, expires - :now, lease - :now
+        FROM nonstick_values WHERE key IN ({names}) AND {LIVE}"""
+    found: dict[str, Row | int] = {}
+    for key, size, text, *rest in db.execute(query, values | {"now": now, "room": max(room for _, room in wanted)}):
+        found[key] = size if text is None else Row(text, *rest)
+    return [found.get(key) for key, _ in wanted]
+
+
+def value(db: Connection, place: Place, room: int) -> bytes | int | None:
+    query = """
+        SELECT CASE WHEN size <= ? THEN CAST(value AS BLOB) ELSE size END
+        FROM nonstick_history WHERE operation = ? AND position = ?"""
+    found = db.execute(query, [room, *place]).fetchone()
+    return None if found is None else found[0]
+
+
+def operations(db: Connection, now: float, ids: Sequence[str]) -> list[OperationRow | None]:
+    names, values = _listed(ids)
+    cursor = db.execute(f"{_OPERATIONS} WHERE id IN ({names})", values | {"now": now})
+    found = {row[0]: OperationRow(*row) for row in cursor}
+    return [found.get(id) for id in ids]
+
+
+def history(db: Connection, span: Span) -> list[Entry]:
+    query = f"{_ENTRIES} WHERE operation = ? AND position >= ? AND position < ? ORDER BY position"
+    return [Entry(*row) for row in db.execute(query, span)]
+
+
+def find(db: Connection, tag: str) -> Entry | None:
+    found = db.execute(f"{_ENTRIES} WHERE tag = ? ORDER BY position DESC LIMIT 1", [tag]).fetchone()
+    return None if found is None else Entry(*found)
+
+
+def due(db: Connection, now: float, server: str, limit: int) -> list[OperationRow]:
+    query = f"{_OPERATIONS} WHERE server = :server AND wake <= :now AND lease <= :now ORDER BY wake, id LIMIT :limit"
+    return [OperationRow(*row) for row in db.execute(query, {"now": now, "server": server, "limit": limit})]
+
+
+def select(db: Connection, now: float, selection: Selection) -> list[OperationRow]:
+    """Merge the first page of those that are held with the first page of each server's each status."""
+    created, id = selection.after or (float("-inf"), "")
+    values = asdict(selection) | {"now": now, "created": created, "id": id}
+    held = f"""{_OPERATIONS} INDEXED BY nonstick_operations_held WHERE holder IS NOT NULL
+        AND (:server IS NULL OR server = :server) AND (:status IS NULL OR {_STATUS} = :status) AND {_SELECTED}"""
+    free = f"""{_OPERATIONS} INDEXED BY nonstick_operations_listed WHERE holder IS NULL
+        AND server = :server AND status = :status AND {_SELECTED}"""
+    found = db.execute(held, values).fetchall()
+    for server, status in _servers_and_statuses(db):
+        if selection.server in (None, server) and selection.status in (None, status):
+            found += db.execute(free, values | {"server": server, "status": status})
+    return sorted(map(OperationRow._make, found), key=lambda row: (row.created, row.id))[: selection.limit]
+
+
+def _servers_and_statuses(db: Connection) -> Iterator[tuple[str, str]]:
+    """Jumps through the index from each pair to the next, where DISTINCT would read all of it."""
+
+    def first(condition: str, *values: str) -> tuple[str, str] | None:
+        query = f"""SELECT server, status FROM nonstick_operations INDEXED BY nonstick_operations_listed
+            WHERE holder IS NULL AND {condition} ORDER BY server, status LIMIT 1"""
+        pair: tuple[str, str] | None = db.execute(query, values).fetchone()
+        return pair
+
+    pair = first("server >= ''")
+    while pair is not None:
+        yield pair
+        pair = first("server = ? AND status > ?", *pair) or first("server > ?", pair[0])
+
+
+def _listed(keys: Sequence[str]) -> tuple[str, dict[str, object]]:
+    """Placeholders for an IN list, and their values."""
+    values: dict[str, object] = {f"k{n}": key for n, key in enumerate(keys)}
+    return ",".join(f":{name}" for name in values), values
