@@ -1,0 +1,154 @@
+"""Clients: what they send, and what they do with each reply."""
+
+import asyncio
+from dataclasses import dataclass, field, replace
+
+from nonstick._protocol.messages import IDEMPOTENCY_KEY, TASKS
+
+from .loop import deliver
+
+CENTS = 10
+OTHER_CENTS = 99999
+
+_POLL = 0.3
+_ASKABLE = {"elicitation": {"form": {}}}
+_WITH_TASKS = _ASKABLE | {"extensions": {TASKS: {}}}
+_RESPONSES = {True: {"action": "accept", "content": {}}, False: {"action": "decline"}}
+
+
+@dataclass(frozen=True)
+class Message:
+    """A request, which can be sent any number of times."""
+
+    caller: str
+    order: str
+    cents: int
+    tasks: bool  # whether the client declares that extension
+    method: str = "tools/call"
+    params: dict = field(default_factory=dict)
+    call: int | None = None  # for a request about a task: the call that was given the task
+    answer: dict | None = None  # the question, whether the answer is yes, and the number of the dialog
+
+
+@dataclass(frozen=True)
+class Dialog:
+    """A question on a user's screen."""
+
+    number: int
+    message: Message  # what carries the answer
+    key: str
+    question: str
+
+    def answered(self, yes):
+        params = self.message.params | {"inputResponses": {self.key: _RESPONSES[yes]}}
+        answer = {"question": self.question, "yes": yes, "dialog": self.number}
+        return replace(self.message, params=params, answer=answer)
+
+
+class Callers:
+    def __init__(self, world):
+        self._world = world
+        self._baskets = {}
+        self._shown = {}
+        self._count = 0
+        self.sent = []
+        self.dialogs = []
+        self.polls = []
+        self.connections = {}
+
+    def operation(self, message):
+        return self._world.program.operation(message.caller, message.order, message.cents)
+
+    async def helper(self, caller, tool, **arguments):
+        """Call one of the tools that are not under test, at a time when nothing fails."""
+        self._count += 1
+        params = {"name": tool, "arguments": arguments}
+        _, reply = self._world.replica().send(f"helper {self._count}", caller, "tools/call", params, {}, {})
+        return (await reply)["result"]["content"][0]["text"]
+
+    async def make_basket(self, caller):
+        owner = None if self._world.program.shared else caller
+        if owner not in self._baskets:
+            self._baskets[owner] = await self.helper(caller, "new_basket")
+
+    def basket(self, message):
+        return self._baskets[None if self._world.program.shared else message.caller]
+
+    async def send(self, message):
+        """Gives the reply, or None if there was none. Questions and tasks in it are kept for later."""
+        world, replica = self._world, self._world.replica()
+        params, meta = self._wire(message)
+        id = world.note(
+            "request",
+            replica=replica.name,
+            operation=self.operation(message),
+            caller=message.caller,
+            cents=message.cents,
+            method=message.method,
+            tasks=message.tasks,
+            continues="requestState" in params,
+            call=message.call,
+            answer=message.answer,
+        )
+        self.sent.append(message)
+        capabilities = _WITH_TASKS if message.tasks else _ASKABLE
+        channel, pending = replica.send(id, message.caller, message.method, params, meta, capabilities)
+        self.connections[id] = replica, channel, pending
+        reply = await pending
+        del self.connections[id]
+        if reply is None:
+            world.note("no reply", request=id)
+            return None
+        number = world.note("reply", request=id, **reply)
+        self._keep(message, id, number, reply.get("result", {}))
+        return reply
+
+    def _wire(self, message):
+        program = self._world.program
+        if message.method != "tools/call":
+            return dict(message.params), {}
+        arguments = {"order": message.order, "cents": message.cents}
+        if program.has_basket:
+            arguments["basket"] = self.basket(message)
+        meta = {IDEMPOTENCY_KEY: f"key of {message.order}"} if program.once == "key" else {}
+        return {"name": "buy", "arguments": arguments, **message.params}, meta
+
+    def _keep(self, message, id, number, result):
+        if result.get("resultType") == "task":
+            about = {"taskId": result["taskId"]}
+            self.polls.append(replace(message, method="tasks/get", params=about, call=id, answer=None))
+        for key, request in result.get("inputRequests", {}).items():
+            if "requestState" in result:
+                carrier = replace(message, params={"requestState": result["requestState"]})
+            else:
+                carrier = replace(message, method="tasks/update")
+                number = self._shown.setdefault((message.params["taskId"], key), number)  # every poll shows it
+            self.dialogs.append(Dialog(number, carrier, key, request["params"]["message"]))
+
+    def disconnect(self, id):
+        replica, channel, pending = self.connections[id]
+        self._world.note("disconnect", request=id)
+        replica.loop.call_soon(channel.abandon)
+        deliver(pending, None)
+
+    async def converse(self, message, rounds, decide):
+        """Follow a call through its questions and its task. Gives the last reply.
+
+        `decide` gives each answer, or None to leave the dialog open.
+        """
+        for _ in range(rounds):
+            reply = await self.send(message)
+            result = (reply or {}).get("result", {})
+            if result.get("resultType") == "task":
+                message = self.polls[-1]
+            elif "inputRequests" in result:
+                if (yes := decide()) is None:
+                    break
+                message = self.dialogs.pop().answered(yes)
+            elif message.method == "tasks/update":
+                message = replace(message, method="tasks/get", params={"taskId": message.params["taskId"]}, answer=None)
+            elif result.get("status") != "working":
+                break
+            if message.method == "tasks/get":
+                await asyncio.sleep(_POLL)
+        return reply

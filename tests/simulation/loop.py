@@ -1,0 +1,165 @@
+"""Event loops on one virtual clock. Each stands for a process, which can be paused or killed."""
+
+import asyncio
+import contextvars
+import heapq
+import itertools
+from collections import deque
+
+_MOST_CALLBACKS = 500_000
+
+
+class Stuck(Exception):
+    """The history does not come to an end."""
+
+
+class Callback:
+    __slots__ = ("arguments", "context", "function", "loop")
+
+    def __init__(self, loop, function, arguments, context):
+        self.loop, self.function, self.arguments = loop, function, arguments
+        self.context = contextvars.copy_context() if context is None else context
+
+    def cancel(self):
+        self.function = None
+
+
+class Task(asyncio.Task):
+    """Hashed by its number and not its address, so that a set of tasks has one order in every run."""
+
+    def __init__(self, coroutine, number, **options):
+        self.number = number
+        super().__init__(coroutine, **options)
+
+    def __hash__(self):
+        return self.number
+
+
+class Scheduler:
+    """Runs the callbacks of all loops in one fixed order. Time moves only when none is ready."""
+
+    def __init__(self):
+        self.now = 0.0
+        self.numbers = itertools.count()
+        self.ready = deque()
+        self.timers = []
+        self.loops = []
+        self.errors = []  # what asyncio would have logged
+
+    def run(self, main):
+        for _ in range(_MOST_CALLBACKS):
+            if main.done():
+                return main.result()
+            if self.ready:
+                self._call(self.ready.popleft())
+            elif self.timers:
+                when, _, callback = heapq.heappop(self.timers)
+                if callback.function is not None:
+                    self.now = max(self.now, when)
+                    self._call(callback)
+            else:
+                break
+        raise Stuck
+
+    def _call(self, callback):
+        loop = callback.loop
+        if loop.held is not None:
+            loop.held.append(callback)
+        elif callback.function is not None:
+            asyncio._set_running_loop(loop)
+            callback.context.run(callback.function, *callback.arguments)
+
+    def close(self):
+        """Unwind every task, so that no `finally` block is left for the garbage collector to run in a later history."""
+        for loop in self.loops:
+            loop.resume()
+        while tasks := [task for loop in self.loops for task in loop.tasks]:
+            for task in tasks:
+                task.cancel()
+            for _ in range(len(self.ready)):
+                self._call(self.ready.popleft())
+        for loop in self.loops:
+            loop.closed = True
+        asyncio._set_running_loop(None)
+
+
+class Loop(asyncio.AbstractEventLoop):
+    def __init__(self, scheduler, process=None):
+        self.scheduler = scheduler
+        self.process = process
+        self.tasks = {}
+        self.held = None  # while it is stopped, the callbacks that have come due
+        self.closed = False
+        scheduler.loops.append(self)
+
+    def suspend(self):
+        """Run nothing more. A process that is never resumed has crashed."""
+        if self.held is None:
+            self.held = []
+
+    def resume(self):
+        self.scheduler.ready.extend(self.held or ())
+        self.held = None
+
+    def time(self):
+        return self.scheduler.now
+
+    def call_soon(self, function, *arguments, context=None):
+        callback = Callback(self, function, arguments, context)
+        self.scheduler.ready.append(callback)
+        return callback
+
+    call_soon_threadsafe = call_soon
+
+    def call_later(self, delay, function, *arguments, context=None):
+        return self.call_at(self.scheduler.now + delay, function, *arguments, context=context)
+
+    def call_at(self, when, function, *arguments, context=None):
+        callback = Callback(self, function, arguments, context)
+        heapq.heappush(self.scheduler.timers, (when, next(self.scheduler.numbers), callback))
+        return callback
+
+    def create_future(self):
+        return asyncio.Future(loop=self)
+
+    def create_task(self, coroutine, *, name=None, context=None):
+        task = Task(coroutine, next(self.scheduler.numbers), loop=self, name=name, context=context)
+        self.tasks[task] = None
+        task.add_done_callback(self.tasks.pop)
+        return task
+
+    def run_in_executor(self, executor, function, *arguments):
+        """A thread is a callback that runs a moment later."""
+        future = self.create_future()
+
+        def work():
+            if not future.cancelled():
+                try:
+                    future.set_result(function(*arguments))
+                except Exception as error:
+                    future.set_exception(error)
+
+        self.call_later(0.0001, work)
+        return future
+
+    def call_exception_handler(self, context):
+        self.scheduler.errors.append(context)
+
+    def get_debug(self):
+        return False
+
+    def is_running(self):
+        return not self.closed
+
+    def is_closed(self):
+        return self.closed
+
+
+def deliver(future, outcome):
+    """Give a future its result or its exception, unless it already has one."""
+    if future.done():
+        return
+    if isinstance(outcome, Exception):
+        future.set_exception(outcome)
+    else:
+        future.set_result(outcome)

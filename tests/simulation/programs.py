@@ -1,0 +1,287 @@
+"""Generated handlers: Python source as a user would write it, and what its author meant by it.
+
+The source calls a few functions of `surroundings`, which stand for the author's own services.
+"""
+
+import random
+import textwrap
+from dataclasses import dataclass, field, replace
+from functools import cached_property, lru_cache
+
+PEOPLE = ("ann", "ben", "cat")
+PATIENCE = 0.3  # of `asyncio.wait_for`
+
+_NAMES = ("reserve", "charge", "ship", "invoice", "notify", "debit", "credit", "book", "print", "sign", "file", "label")
+
+
+@dataclass(frozen=True)
+class Step:
+    effect: str  # what the provider is asked to do; a deploy that renames the step does not change it
+    name: str
+    amount: str | None = None  # the variable that it is given
+    keyed: bool = False
+    retry: bool = False
+
+    @property
+    def target(self):
+        return f'receipts["{self.effect}"]'
+
+    @property
+    def options(self):
+        options = [f"amount={self.amount}"] * bool(self.amount)
+        options += [f'key=ctx.key("{self.name}")'] * self.keyed
+        options += ["retry=True"] * self.retry
+        return "".join(f", {option}" for option in options)
+
+    @property
+    def call(self):
+        return f'ctx.step("{self.name}", provide, "{self.effect}"{self.options})'
+
+    def __str__(self):
+        return f"{self.target} = await {self.call}"
+
+
+@dataclass(frozen=True)
+class Block:
+    """A few statements. In `source`, {0} and {1} are its steps."""
+
+    kind: str
+    source: str
+    steps: tuple = ()
+    question: str | None = None  # what follows it needs a yes to this
+
+
+@dataclass(frozen=True)
+class Meaning:
+    """What the author meant by one effect."""
+
+    step: str | None  # None in a body without steps
+    keyed: bool
+    retry: bool
+    questions: tuple  # as format strings
+    choice: int | None  # of the effects that share this number, at most one is to happen
+    refusal: bool  # it only logs a No
+
+
+@dataclass(frozen=True, eq=False)
+class Program:
+    blocks: tuple
+    once: str | None  # "order", "basket", "key", "arguments" or None
+    shared: bool
+    task: bool
+    deploy: str | None = None  # how it differs from the version before
+    successor: "Program | None" = field(default=None, repr=False)
+
+    @cached_property
+    def kinds(self):
+        return sorted({block.kind for block in self.blocks})
+
+    @cached_property
+    def has_basket(self):
+        return self.once == "basket" or self.edits > 0
+
+    @cached_property
+    def edits(self):
+        return sum(block.kind in ("edit", "hold") for block in self.blocks)
+
+    @cached_property
+    def options(self):
+        options = {}
+        if self.once:
+            options["once"] = self.once if self.once in ("order", "basket") else True
+        if self.shared and self.once != "basket":
+            options["owner"] = "server"
+        if self.task:
+            options["task"] = True
+        return options
+
+    @cached_property
+    def source(self):
+        options = ", ".join(f"{name}={value!r}" for name, value in self.options.items())
+        basket = "basket: Handle[Basket], " * self.has_basket
+        body = ["receipts = watch(ctx, order, cents)", 'price = outside("price")']
+        body += [block.source.format(*block.steps) for block in self.blocks]
+        body += ['return receipts.report("Done")']
+        head = f"@server.tool({options})\nasync def buy(order: str, cents: int, {basket}ctx: Context) -> str:\n"
+        return head + textwrap.indent("\n".join(body), "    ") + "\n"
+
+    @cached_property
+    def meanings(self):
+        found, questions = {}, ()
+        for number, block in enumerate(self.blocks):
+            choice = number if block.kind in ("fallback", "branch", "wait_for") else None
+            for step in block.steps:
+                meaning = Meaning(
+                    step.name, step.keyed, step.retry, questions, choice, refusal=block.question is not None
+                )
+                if block.kind == "body":
+                    found[step.effect] = replace(meaning, step=None)
+                elif block.kind in ("named loop", "one key"):
+                    found |= {f"{step.effect} {who}": replace(meaning, step=f"{step.name} {who}") for who in PEOPLE}
+                elif block.kind in ("loop", "closure loop", "row loop"):
+                    found |= {f"{step.effect} {who}": meaning for who in PEOPLE}
+                else:
+                    found[step.effect] = meaning
+            if block.question:
+                questions += (block.question,)
+        return found
+
+    @cached_property
+    def facts(self):
+        """What the judge is told."""
+        mistaken = "row loop" in self.kinds or "one key" in self.kinds
+        return {"once": self.once, "edits": self.edits, "mistaken": mistaken}
+
+    def operation(self, caller, order, cents):
+        """A name for the operation that a call belongs to, by the table in docs/guarantees.md."""
+        name = order if self.shared else f"{order} of {caller}"
+        return f"{name} for {cents}" if self.once == "arguments" else name
+
+
+_EACH = 'receipts[f"{0.effect} {{who}}"] = await ctx.step('
+_SOURCES = {
+    "step": "{0}",
+    "gather": "{0.target}, {1.target} = await asyncio.gather(\n    {0.call},\n    {1.call},\n)",
+    "fallback": "try:\n    {0}\nexcept ToolError:\n    {1}",
+    "optional": "try:\n    {0}\nexcept ToolError:\n    pass",
+    "branch": 'if outside("express"):\n    {0}\nelse:\n    {1}',
+    "wait_for": (
+        f"try:\n    {{0.target}} = await asyncio.wait_for({{0.call}}, {PATIENCE})\n"
+        "except TimeoutError:\n    receipts.timed_out()\n    {1}"
+    ),
+    "loop": (
+        'for turn, who in enumerate(outside("people"), 1):\n'
+        f'    {_EACH}"{{0.name}}", provide, f"{{0.effect}} {{{{who}}}}", turn{{0.options}})'
+    ),
+    "closure loop": (
+        'for turn, who in enumerate(outside("people"), 1):\n'
+        f'    {_EACH}"{{0.name}}", lambda: provide(f"{{0.effect}} {{{{who}}}}", turn))'
+    ),
+    "row loop": (
+        'for turn, row in enumerate(rows_without("{0.effect}"), 1):\n'
+        '    receipts[row.effect] = await ctx.step("{0.name}", provide_row, row, turn)'
+    ),
+    "named loop": (
+        f'for who in outside("people"):\n    {_EACH}f"{{0.name}} {{{{who}}}}", provide, f"{{0.effect}} {{{{who}}}}")'
+    ),
+    "one key": (
+        'for who in outside("people"):\n'
+        f'    {_EACH}f"{{0.name}} {{{{who}}}}", provide, f"{{0.effect}} {{{{who}}}}", key=ctx.key("{{0.name}}"))'
+    ),
+    "check": 'if not outside("funds"):\n    raise ToolError("Nothing was moved.")',
+    "early return": 'if not outside("funds"):\n    return receipts.report("Nothing to do")',
+    "bug": 'if outside("broken"):\n    raise KeyError("bug")',
+    "detach": "await ctx.detach()",
+}
+_WEIGHTS = {
+    "step": 30,
+    "question": 24,
+    "gather": 7,
+    "fallback": 6,
+    "edit": 5,
+    "bug": 5,
+    "branch": 5,
+    "wait_for": 3,
+    "check": 3,
+    "hold": 2,
+    "optional": 2,
+    "detach": 2,
+    "early return": 2,
+    "loop": 2,
+    "named loop": 2,
+    "closure loop": 1,
+    "row loop": 1,
+    "one key": 0.5,
+}
+
+
+class _Author:
+    def __init__(self, seed):
+        self.random = random.Random(f"program {seed}")
+        self.names = list(_NAMES)
+        self.random.shuffle(self.names)
+        self.count = 0
+
+    def step(self):
+        name = self.names.pop()
+        keyed = self.random.random() < 0.5
+        amount = self.random.choice([None, None, None, "cents", "cents", "price"])
+        return Step(name, name, amount, keyed, retry=keyed and self.random.random() < 0.6)
+
+    def block(self, kind):
+        self.count += 1
+        if kind == "question":
+            return self.question(self.random.choice(["raise", "raise", "return", "log and raise", "log and return"]))
+        if kind == "edit":
+            return Block(kind, self.edit("append"))
+        if kind == "hold":
+            asking = self.question("raise", first=self.edit("remove"))
+            return replace(asking, kind=kind, source=self.edit("append") + "\n" + asking.source)
+        source = _SOURCES[kind]
+        steps = tuple(self.step() for mark in ("{0", "{1") if mark in source)
+        if kind in ("closure loop", "row loop", "named loop", "one key"):
+            steps = (replace(steps[0], retry=False),)
+        return Block(kind, source, steps)
+
+    def edit(self, method):
+        return f"async with basket.edit() as value:\n    value.seats.{method}(receipts.seat({self.count}))"
+
+    def question(self, after_no, first=None):
+        text = f"Question {self.count}: " + self.random.choice(["go on?", "go on?", "pay {cents}?", "pay {price}?"])
+        lines, steps = [first] if first else [], ()
+        if after_no.startswith("log"):
+            lines, steps = ["{0}"], (Step(f"log {self.count}", f"log {self.count}"),)
+        if after_no.endswith("raise"):
+            lines.append('raise ToolError("Not confirmed.")')
+        else:
+            lines.append('return receipts.report("Not ordered")')
+        literal = text.replace("{", "{{").replace("}", "}}")
+        source = f'if not await ctx.confirm(f"{literal}"):\n' + textwrap.indent("\n".join(lines), "    ")
+        return Block("question", source, steps, text)
+
+    def with_steps(self):
+        kinds = self.random.choices(list(_WEIGHTS), list(_WEIGHTS.values()), k=self.random.randint(1, 4))
+        if "optional" in kinds:  # once it no longer fails, the edits that follow it are new ones
+            kinds = [kind for kind in kinds if kind not in ("edit", "hold")]
+        blocks = [self.block(kind) for kind in kinds]
+        if self.random.random() < 0.7 or not any(block.steps and not block.question for block in blocks):
+            blocks.append(self.block("step"))
+        return blocks
+
+    def without_steps(self):
+        """One effect, after any question: the body is one step only from there on."""
+        blocks = [self.question(self.random.choice(["raise", "return"]))] * (self.random.random() < 0.5)
+        blocks.append(Block("body", '{0.target} = await provide("{0.effect}", amount=cents)', (Step("send", "send"),)))
+        return blocks + [self.block("bug")] * (self.random.random() < 0.3)
+
+    def changed(self, blocks):
+        """What a deploy does to the steps."""
+        blocks = list(blocks)
+        change = self.random.choice(["renamed", "renamed", "inserted", "removed"])
+        place = self.random.choice([place for place, block in enumerate(blocks) if block.steps and not block.question])
+        block = blocks[place]
+        if change == "removed" and block.kind == "step" and sum(bool(each.steps) for each in blocks) > 1:
+            del blocks[place]
+        elif change == "renamed":
+            first = replace(block.steps[0], name=f"new {block.steps[0].name}")
+            blocks[place] = replace(block, steps=(first, *block.steps[1:]))
+        else:
+            change = "inserted"
+            blocks.insert(place, self.block("step"))
+        return tuple(blocks), change
+
+
+@lru_cache(maxsize=16)
+def generate(seed):
+    author = _Author(seed)
+    chance = author.random
+    once = chance.choice(["order", "order", "order", "basket", "key", "arguments", None])
+    shared = once == "basket" or (once == "order" and chance.random() < 0.4)
+    task = chance.random() < 0.3
+    if once and chance.random() < 0.12:
+        return Program(tuple(author.without_steps()), once, shared, task)
+    program = Program(tuple(author.with_steps()), once, shared, task)
+    if chance.random() < 0.25:
+        blocks, change = author.changed(program.blocks)
+        return replace(program, successor=replace(program, blocks=blocks, deploy=change))
+    return program
