@@ -39,7 +39,8 @@ _TYPES = f"""
         lease float8, start bigint, length bigint, task bytea, created float8, updated float8, now float8);
     CREATE TYPE nonstick_entry AS (operation text, position bigint, at float8, type text, facts bytea, value bytea);
 
-    CREATE FUNCTION nonstick_json(bytea) RETURNS json LANGUAGE sql STABLE AS $$ SELECT convert_from($1, 'UTF8')::json $$;
+    CREATE FUNCTION nonstick_json(bytea) RETURNS json LANGUAGE sql STABLE
+        AS $$ SELECT convert_from($1, 'UTF8')::json $$;
     CREATE FUNCTION nonstick_bytes(json) RETURNS bytea LANGUAGE sql STABLE AS $$ SELECT convert_to($1::text, 'UTF8') $$;
     CREATE FUNCTION nonstick_expires(now float8, ttl float8, stored float8) RETURNS float8 LANGUAGE sql IMMUTABLE
         AS $$ SELECT CASE WHEN ttl = {KEEP} THEN stored ELSE now + ttl END $$;

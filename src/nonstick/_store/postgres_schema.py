@@ -1,8 +1,9 @@
 """PostgreSQL's tables, and how a database gets them and its functions."""
 
+from contextlib import ExitStack
 from typing import Any
 
-from .base import FORMAT, StoreError, check_format
+from .base import FORMAT, check_format
 from .postgres_functions import FUNCTIONS
 
 # Values are `json`, since `jsonb` keeps neither their bytes nor \u0000. A value's `size` is in bytes.
@@ -40,32 +41,27 @@ _TABLES = """
 
 async def migrate(connection: Any) -> None:
     """Bring the store to this release's format, in one transaction."""
-    if await _format(connection) == FORMAT:
-        return
-    async with connection.transaction():
-        await connection.execute(
-            "SELECT pg_advisory_xact_lock(hashtextextended('nonstick_format', 0));"
-            "CREATE TABLE IF NOT EXISTS nonstick_format (version int PRIMARY KEY)"
-        )
-        found = await _format(connection)
-        if found == FORMAT:
-            return
-        await connection.execute(_TABLES + FUNCTIONS)
-        if found == 1:
-            await _convert_format_1(connection)
-            # A replica of format 1 that is still connected now fails as in an outage.
+    with ExitStack() as until_committed:
+        async with connection.transaction():
             await connection.execute(
-                "DROP TABLE nonstick_rows, nonstick_events; DROP FUNCTION nonstick_write, nonstick_publish"
+                "SELECT pg_advisory_xact_lock(hashtextextended('nonstick_format', 0));"
+                "CREATE TABLE IF NOT EXISTS nonstick_format (version int PRIMARY KEY)"
             )
-        await connection.execute("INSERT INTO nonstick_format VALUES ($1)", FORMAT)
+            found = await read_format(connection)
+            if found == FORMAT:
+                return
+            await connection.execute(_TABLES + FUNCTIONS)
+            if found == 1:
+                from .upgrade.log import logged
+                from .upgrade.postgres import convert_format_1
+
+                until_committed.enter_context(logged())
+                await convert_format_1(connection)
+            await connection.execute("INSERT INTO nonstick_format VALUES ($1)", FORMAT)
 
 
-async def _convert_format_1(connection: Any) -> None:
-    """The tables of both formats exist while this runs."""
-    raise StoreError("the store has format 1, which this release cannot convert")
-
-
-async def _format(connection: Any) -> int:
+async def read_format(connection: Any) -> int:
+    """Zero for an empty store."""
     if await connection.fetchval("SELECT to_regclass('nonstick_format')") is None:
         return 0
     found: int = await connection.fetchval("SELECT coalesce(max(version), 0) FROM nonstick_format")

@@ -9,9 +9,9 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
-from .base import FORMAT, TIMEOUT
+from .base import TIMEOUT
 from .errors import RejectedError, StoreError
-from .sqlite_schema import migrate, read_format
+from .sqlite_schema import migrate
 
 T = TypeVar("T")
 
@@ -77,9 +77,7 @@ def _connect(path: Path) -> sqlite3.Connection:
         # SQLite does not wait for the lock that this switch needs, and replicas may start together.
         _patiently(db, "PRAGMA journal_mode = WAL")
         db.execute("PRAGMA synchronous = FULL")
-        if read_format(db) < FORMAT:
-            with _transaction(db, "BEGIN IMMEDIATE"):
-                migrate(db)
+        migrate(db)
     except BaseException:
         db.close()
         raise

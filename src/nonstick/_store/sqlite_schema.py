@@ -1,8 +1,9 @@
 """SQLite's tables, and how a file gets them."""
 
 import sqlite3
+from contextlib import ExitStack
 
-from .base import FORMAT, StoreError, check_format
+from .base import FORMAT, check_format
 
 # A long value comes last in its row, so that the other columns are read without it. Its `size` is in bytes.
 # An operation is in one of the indexes `held` and `listed`. While it is held, its status depends on the time.
@@ -42,21 +43,21 @@ def read_format(db: sqlite3.Connection) -> int:
 
 
 def migrate(db: sqlite3.Connection) -> None:
-    """Bring the store to this release's format, inside the caller's transaction."""
-    found = read_format(db)
-    if found == FORMAT:
+    """Bring the store to this release's format, in one transaction."""
+    if read_format(db) == FORMAT:
         return
-    db.execute("CREATE TABLE IF NOT EXISTS nonstick_format (version INTEGER PRIMARY KEY)")
-    for statement in _TABLES:
-        db.execute(statement)
-    if found == 1:
-        _convert_format_1(db)
-        # A replica of format 1 that is still connected now fails as in an outage.
-        db.execute("DROP TABLE nonstick_rows")
-        db.execute("DROP TABLE nonstick_events")
-    db.execute("INSERT INTO nonstick_format VALUES (?)", [FORMAT])
+    with ExitStack() as until_committed, db:
+        db.execute("BEGIN IMMEDIATE")
+        found = read_format(db)
+        if found == FORMAT:
+            return
+        db.execute("CREATE TABLE IF NOT EXISTS nonstick_format (version INTEGER PRIMARY KEY)")
+        for statement in _TABLES:
+            db.execute(statement)
+        if found == 1:
+            from .upgrade.log import logged
+            from .upgrade.sqlite import convert_format_1
 
-
-def _convert_format_1(db: sqlite3.Connection) -> None:
-    """The tables of both formats exist while this runs."""
-    raise StoreError("the store has format 1, which this release cannot convert")
+            until_committed.enter_context(logged())
+            convert_format_1(db)
+        db.execute("INSERT INTO nonstick_format VALUES (?)", [FORMAT])
