@@ -66,6 +66,12 @@ class Callers:
         _, reply = self._world.replica().send(f"helper {self._count}", caller, "tools/call", params, {}, {})
         return (await reply)["result"]["content"][0]["text"]
 
+    async def use_the_store(self, replica):
+        """As other customers would. A replica looks for lapsed leases only once it has opened the store."""
+        self._count += 1
+        _, reply = replica.send(f"helper {self._count}", "eve", "tasks/get", {"taskId": "none"}, {}, _WITH_TASKS)
+        await reply
+
     async def make_basket(self, caller):
         owner = None if self._world.program.shared else caller
         if owner not in self._baskets:

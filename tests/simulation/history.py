@@ -8,11 +8,12 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from unittest.mock import patch
 
-from nonstick._state import state
+from nonstick._state import state, threads
 from nonstick._state.incidents import Incidents
 from nonstick._store import rows
 
 from .judge import Told, Violation, judge
+from .loop import Executor
 from .programs import Program, generate
 from .story import Story
 from .world import World
@@ -86,6 +87,7 @@ class Simulator(logging.Handler):
                 stack.enter_context(patch(name, replacement))
             stack.enter_context(patch.object(rows, "_versions", self._entropy))
             stack.enter_context(patch.object(state, "open_store", _open_store))
+            stack.enter_context(patch.object(threads, "ThreadPoolExecutor", Executor))
             stack.enter_context(patch.object(Incidents, "count", self._count))
             stack.enter_context(patch.multiple(log, handlers=[self], propagate=False))
             yield self

@@ -287,8 +287,9 @@ def advice_to_repeat_is_safe(operation):
 
 def advice_to_repeat_helps(operation):
     calm, streak = operation.history.by_type["calm"][0]["n"], 0
-    for reply in operation.replies:
-        if reply["request"] > calm and reply["told"].is_error:
+    by_call = {operation.call_of(reply)["n"]: reply for reply in operation.replies if reply["told"].is_error}
+    for call, reply in by_call.items():
+        if call > calm:
             streak = streak + 1 if reply["told"].reason == UNKNOWN and reply["told"].retry else 0
             if streak == 4:
                 yield reply["n"], "it keeps saying that a repeat will settle the doubt, and none does"
@@ -341,6 +342,8 @@ def _has_returned(operation, standing, n):
 
 def trouble_is_logged_and_counted(operation):
     history = operation.history
+    if any(record["writing"] for record in history.by_type["crash"] + history.by_type["stopped"]):
+        return  # a replica that dies between a write and its log line takes that line with it
     for listing, row in _rows(operation):
         if listing["when"] == "settled" and row["status"] in STUCK and operation.standing(listing["n"]):
             if not any(row["id"] in record["text"] for record in history.by_type["log"]):

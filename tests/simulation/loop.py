@@ -1,6 +1,7 @@
 """Event loops on one virtual clock. Each stands for a process, which can be paused or killed."""
 
 import asyncio
+import concurrent.futures
 import contextvars
 import heapq
 import itertools
@@ -128,20 +129,6 @@ class Loop(asyncio.AbstractEventLoop):
         task.add_done_callback(self.tasks.pop)
         return task
 
-    def run_in_executor(self, executor, function, *arguments):
-        """A thread is a callback that runs a moment later."""
-        future = self.create_future()
-
-        def work():
-            if not future.cancelled():
-                try:
-                    future.set_result(function(*arguments))
-                except Exception as error:
-                    future.set_exception(error)
-
-        self.call_later(0.0001, work)
-        return future
-
     def call_exception_handler(self, context):
         self.scheduler.errors.append(context)
 
@@ -153,6 +140,29 @@ class Loop(asyncio.AbstractEventLoop):
 
     def is_closed(self):
         return self.closed
+
+
+class Executor:
+    """Stands in for a pool of threads. A thread is a callback that runs a moment later."""
+
+    def __init__(self, *_):
+        pass
+
+    def submit(self, function, *arguments):
+        future = concurrent.futures.Future()
+        future.set_running_or_notify_cancel()
+
+        def work():
+            try:
+                future.set_result(function(*arguments))
+            except Exception as error:
+                future.set_exception(error)
+
+        asyncio.get_running_loop().call_later(0.0001, work)
+        return future
+
+    def shutdown(self, **_):
+        pass
 
 
 def deliver(future, outcome):

@@ -27,7 +27,7 @@ def _at_once(coroutine):
 def _reading(method):
     async def read(self, *arguments):
         world = self.world
-        mishap = "lose the read" if self.is_cut_off() else world.mishap("read", _READ_MISHAPS)
+        mishap = "lose the read" if self.is_cut_off else world.mishap("read", _READ_MISHAPS)
         if mishap == "lose the read":
             return await self.reply(_TIMEOUT, StoreError("no reply"))
         return await self.reply(world.delay() if mishap else world.latency(), _at_once(method(self, *arguments)))
@@ -39,7 +39,7 @@ def _writing(method):
     async def write(self, batch):
         world, replica = self.world, self.replica
         reply = replica.loop.create_future()
-        mishap = "lose the write" if self.is_cut_off() else world.mishap("write", _WRITE_MISHAPS)
+        mishap = "lose the write" if self.is_cut_off else world.mishap("write", _WRITE_MISHAPS)
 
         def arrive():
             outcomes = _at_once(method(self, batch))
@@ -52,8 +52,7 @@ def _writing(method):
                 world.loop.call_later(world.latency(), deliver, reply, outcomes)
 
         if mishap == "cut the replica off":
-            self.cut_off_until = world.now + world.delay()
-            world.note("cut off", replica=replica.name, until=round(self.cut_off_until, 3))
+            self.cut_off()
         if mishap in ("lose the write", "cut the replica off"):
             world.note_writes(replica, batch, ["lost"] * len(batch), mishap)
         elif mishap == "land late":
@@ -62,7 +61,11 @@ def _writing(method):
             world.loop.call_later(world.latency(), arrive)
         if mishap in ("lose the write", "cut the replica off", "lose the reply", "land late"):
             world.loop.call_later(_TIMEOUT, deliver, reply, StoreError("no reply"))
-        return await reply
+        replica.writing += 1
+        try:
+            return await reply
+        finally:
+            replica.writing -= 1
 
     return write
 
@@ -71,10 +74,13 @@ class RemoteStore(MemoryStore):
     def __init__(self, replica):
         super().__init__(replica.world.database)
         self.replica, self.world = replica, replica.world
-        self.cut_off_until = 0
+        self.is_cut_off = False
 
-    def is_cut_off(self):
-        return self.world.now < self.cut_off_until
+    def cut_off(self):
+        seconds = self.world.delay()
+        self.world.note("cut off", replica=self.replica.name, seconds=seconds)
+        self.is_cut_off = True
+        self.world.in_transit(seconds, setattr, self, "is_cut_off", False)
 
     def reply(self, delay, outcome):
         future = self.replica.loop.create_future()

@@ -43,6 +43,7 @@ class Replica:
         self.loop = Loop(world.scheduler, self)
         self.state = "up"  # or "paused", "stopping", "gone"
         self.serving = {}  # the replies that it owes, by request id
+        self.writing = 0  # the writes to the store that it has no answer to yet
         self._service = self.loop.create_future()
         self._stop = self.loop.create_future()
         self.loop.create_task(self._live())
@@ -104,7 +105,7 @@ class Replica:
         self._end("crash")
 
     def _end(self, how):
-        self.world.note(how, replica=self.name)
+        self.world.note(how, replica=self.name, writing=self.writing > 0)
         self.state = "gone"
         self.loop.suspend()
         for reply, _ in self.serving.values():

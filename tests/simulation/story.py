@@ -159,7 +159,9 @@ class Story:
                 await self.until(lambda replica=replica: replica.state == "up")
                 replica.shut_down()
         await self.until(lambda: world.is_quiet() and all(each.state != "stopping" for each in world.replicas))
-        world.serving()
+        for replica in world.serving():
+            await self.callers.use_the_store(replica)
+        await asyncio.sleep(LIMITS.lease * 2)
         for _ in range(_TRIES * 2):
             rows = await self.operator.look()
             if all(row["status"] != "running" for row in rows) and world.is_quiet():
@@ -202,7 +204,7 @@ class Story:
         refusals = 0
         for _ in range(_TRIES):
             told = Told(await self.callers.converse(message, _POLLS, lambda: True))
-            if told.says == "Done":
+            if told.says in ("Done", "Nothing to do"):
                 return True
             if told.reason == "outcome_unknown" and not told.retry:
                 await self.until(self.world.is_quiet)

@@ -51,7 +51,8 @@ class Run:
 
     def report(self, says):
         self.world.note("returned", run=self.number, operation=self.operation, says=says)
-        return result_text(says, self.cents, self.receipts)
+        work = {effect: receipt for effect, receipt in self.receipts.items() if not effect.startswith("log ")}
+        return result_text(says, self.cents, work)
 
 
 def result_text(says, cents, receipts):

@@ -150,8 +150,13 @@ class Operation:
         if record.held:
             write.lease = lease if mine else KEEP
         self._uncertain = True
-        if not await self._state.store.write(write, *also):
-            return False
+        try:
+            if not await self._state.store.write(write, *also):
+                return False
+        except StoreError:
+            # It may have been written, and then nobody else would tell of it. Twice is better than never.
+            _announce(self._state, self.id, self.record, record, appended)
+            raise
         before, self.record, self._version, self._uncertain = self.record, record, write.version, False
         if not mine:
             self.stop_renewing()
@@ -175,7 +180,7 @@ class Operation:
 
 
 def _announce(state: State, id: str, before: Record | None, after: Record, appended: Sequence[Event]) -> None:
-    """Tell operators and listeners what a write has changed. Only one replica can have made that write."""
+    """Tell operators and listeners what a write has changed."""
     tool = after.opening.tool
     if any(isinstance(event, events.Lapsed) for event in appended):
         log.warning("Operation %s of %s has lost its lease: its replica died or paused.", id, quoted(tool))
