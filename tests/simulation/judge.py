@@ -83,13 +83,18 @@ class Operation:
         return request if request["call"] is None else self.history.records[request["call"]]
 
     def known_to(self, reply):
-        """The effects that a reply must own up to: those before its call, and those that its call had."""
+        """The effects that a reply must own up to."""
+        return [entry for entry in self.standing(reply["n"]) if self._precedes(entry, reply)]
+
+    def received_for(self, reply):
+        """The receipts that steps had given to the handler, as far as a reply must know."""
+        return {each["receipt"] for each in self.records["received"] if self._precedes(each, reply)}
+
+    def _precedes(self, record, reply):
+        """Whether something that a run did came before a reply's call, or was done for that call."""
         call = self.call_of(reply)
-        return [
-            entry
-            for entry in self.standing(reply["n"])
-            if entry["n"] < call["n"] or self.history.call_behind(entry["run"]) in self.history.same_task(call)
-        ]
+        own = self.history.call_behind(record["run"]) in self.history.same_task(call)
+        return record["n"] < (reply["n"] if own else call["n"])
 
 
 class History:
@@ -256,8 +261,8 @@ def errors_name_the_finished_steps(operation):
         if operation.life(reply["n"]) != operation.life(operation.call_of(reply)["n"]):
             continue
         effects = operation.known_to(reply)
-        if told.reason == UNKNOWN:  # it can know only the steps whose values had reached the handler
-            received = {each["receipt"] for each in operation.records["received"] if each["n"] < reply["request"]}
+        if "may have happened" in told.text:  # it can know only the steps whose values had reached the handler
+            received = operation.received_for(reply)
             effects = [entry for entry in effects if entry["receipt"] in received and entry["step"] != "body"]
         for entry in effects:
             name = _step_name(entry)

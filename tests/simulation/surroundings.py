@@ -36,7 +36,7 @@ class Run:
             operation=self.operation,
             caller=self.caller,
             cents=cents,
-            request=ctx.request.id if ctx.request.id in replica.serving else None,
+            request=ctx.request.id,
         )
 
     def __setitem__(self, effect, receipt):

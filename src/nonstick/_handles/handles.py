@@ -295,7 +295,7 @@ class Handles:
         write = await held.lease.final(pack(held.revision + 1, whole), KEEP, self._scope(kind))
         held.saved = await self._changes.commit(write, place, event)
         if not held.saved:
-            raise OwnError(f"The {kind.name} expired, or was changed elsewhere, during this edit. Try again.")
+            raise OwnError(f"The {kind.name} expired, or was changed elsewhere, during this edit.", "Try again.")
         handle._value, handle._ahead = saved, {}
         if handle._key in self._round.revisions:
             self._round.revisions[handle._key] = held.revision + 1
@@ -338,4 +338,4 @@ class Handles:
 
 
 def _busy(kind: Kind) -> OwnError:
-    return OwnError(f"The {kind.name} is held by another edit that has not finished. Try again shortly.")
+    return OwnError(f"The {kind.name} is held by another edit that has not finished.", "Try again shortly.")

@@ -147,9 +147,10 @@ async def _await_turn(round: "Round") -> Admission:
 def _arrival(round: "Round", watched: int | None) -> Arrival:
     ticket, record = round.ticket, round.operation.record
     arguments = round.identity.arguments if round.identity else ""
-    if ticket is None or record is None or ticket.nonce != record.opening.nonce:
+    if ticket is None or record is None:
         return Arrival(arguments, round.wants_task, watched)
-    return Arrival(arguments, round.wants_task, watched, ticket.attempt, round.answers.refusals)
+    answering = ticket.attempt if ticket.nonce == record.opening.nonce else None
+    return Arrival(arguments, round.wants_task, watched, answering, round.answers.refusals)
 
 
 async def _settled(round: "Round", admission: Admission) -> Json:

@@ -326,7 +326,7 @@ async def _reply(round: Round, ending: Ending) -> Json | Exception:
 def _leaves_doubt(round: Round, record: Record, ending: Ending) -> bool:
     if isinstance(ending, endings.Doubted):
         return True
-    if isinstance(ending, endings.Interrupted) or not record.doubts:
+    if isinstance(ending, endings.Interrupted | endings.Detached) or not record.doubts:
         return False
     # A task whose body was cancelled is reported as cancelled, with a message that tells of the doubt.
     return not (record.doubts == [BODY] and isinstance(ending, endings.Cancelled | endings.Returned))
@@ -339,7 +339,7 @@ def _doubt(round: Round, ending: Ending) -> endings.Doubted:
         # It went another way before it reached the step in doubt, and would go that way again.
         return endings.Doubted(crashed=False, hopeful=False)
     if isinstance(ending.error, OwnError):
-        return endings.Doubted(f"It ended with: {ending.error}", crashed=False, hopeful=False)
+        return endings.Doubted(f"It ended with: {ending.error.cause}", crashed=False, hopeful=False)
     log.error("Operation %s of %r is in doubt.", round.operation.id, round.terms.name, exc_info=ending.error)
     return endings.Doubted(hopeful=False)
 

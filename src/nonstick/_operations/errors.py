@@ -9,6 +9,10 @@ from .._protocol.messages import Json
 class OwnError(ToolError):
     """Raised into a handler or a step, as when a handle is busy. Whatever came before it has still happened."""
 
+    def __init__(self, cause: str, advice: str = "") -> None:
+        super().__init__(f"{cause} {advice}".rstrip())
+        self.cause = cause  # without the advice, which holds only if nothing has been done yet
+
 
 class HandleGoneError(OwnError):
     """It advises making a new handle, which is wrong once a step has finished."""

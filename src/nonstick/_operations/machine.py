@@ -347,7 +347,8 @@ def conclude(record: Record, token: str, ending: Ending, pause: Event | None) ->
 
 def _outcome(record: Record, ending: Ending, pause: Event | None) -> Event:
     body_returned = record.doubts == [BODY] and isinstance(ending, endings.Returned)
-    if record.doubts and not body_returned:
+    task_will_retry = record.resumable and isinstance(ending, endings.Detached)
+    if record.doubts and not (body_returned or task_will_retry):
         return events.Stopped(cause="doubt")
     match ending:
         case endings.Returned(no=None):
@@ -504,10 +505,16 @@ def _regained(record: Record, event: events.Regained, _: Stored) -> None:
     record.lapsed = False
 
 
-def _let_go(record: Record, *_: object) -> None:
+def _let_go(record: Record) -> None:
     """A worker keeps it until it has passed the round's reply on to the task."""
     if record.active_task is None:
         record.holder, record.lapsed = None, False
+
+
+def _stopped(record: Record, event: events.Stopped, _: Stored) -> None:
+    if event.cause in ("crashed", "diverged") and record.final is None:
+        record.result = None  # it is wanted after all, and cannot go on
+    _let_go(record)
 
 
 def _step_begun(record: Record, event: events.StepBegun, value: Stored) -> None:
@@ -765,7 +772,7 @@ _TRANSITIONS: dict[type[Event], Callable[[Record, Any, Stored], None]] = {
     events.TakenUp: _taken_up,
     events.Lapsed: _lapsed,
     events.Regained: _regained,
-    events.Stopped: _let_go,
+    events.Stopped: _stopped,
     events.StepBegun: _step_begun,
     events.StepFinished: _step_finished,
     events.StepFailed: _step_failed,

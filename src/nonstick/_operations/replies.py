@@ -8,7 +8,7 @@ from .._protocol.errors import ProtocolError, ToolError
 from .._protocol.messages import REPEAT_KEY, Caller, Json
 from . import machine
 from .endings import Doubted
-from .errors import Refusal
+from .errors import OwnError, Refusal
 from .record import BODY, Record, Result, Task, step_names
 
 CONFLICT = "idempotency_key_conflict"
@@ -100,7 +100,8 @@ class Replies:
             told = ProtocolError(error.code, f"{error.message} {self.partial_work()}", error.data, status=error.status)
             vars(told).update(vars(error) | {"message": str(told)})
         elif isinstance(error, ToolError):
-            told = Refusal(None, str(error), note=self.partial_work(), **self.details(retry=True))
+            cause = error.cause if isinstance(error, OwnError) else str(error)
+            told = Refusal(None, cause, note=self.partial_work(), **self.details(retry=True))
         else:
             message = f"The tool failed with an internal error. {self.partial_work()}"
             told = Refusal("stalled", message, crashed=True, **self.details(retry=True))

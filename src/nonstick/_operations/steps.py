@@ -339,7 +339,9 @@ class Steps:
             log.error("Step %r of operation %s is in doubt.", running.slot, self._round.operation.id, exc_info=error)
         if refused:
             return endings.Doubted(f"A later try was refused, which says nothing of the first: {error}", hopeful=False)
-        if isinstance(error, OwnError | UnsettledError):
+        if isinstance(error, OwnError):
+            return endings.Doubted(f"It ended with: {error.cause}", hopeful=False)
+        if isinstance(error, UnsettledError):
             return endings.Doubted(f"It ended with: {error}", hopeful=False)
         return endings.Doubted(hopeful=not isinstance(error, KeyReusedError))
 
