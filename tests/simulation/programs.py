@@ -195,6 +195,9 @@ _WEIGHTS = {
 }
 
 
+KINDS = tuple(_WEIGHTS)
+
+
 class _Author:
     def __init__(self, seed):
         self.random = random.Random(f"program {seed}")

@@ -205,7 +205,7 @@ def admit_task(record: Record) -> Admission:
 def _task_speaks_for(record: Record, now: float) -> bool:
     """Whether its task has, or will have, all that there is to say. If not, a repeat is a new task."""
     task = record.task
-    if task is None or now >= task.until:
+    if task is None or task.outdated or now >= task.until:
         return False
     if record.final is not None:
         return task.active or task.succeeded
@@ -244,7 +244,7 @@ def hear(record: Record, call: Arrival) -> list[Event]:
         return []
     if (result := record.final) is None:
         return [*unrecorded(record, call.refusals)]
-    starts_afresh = call.watched is None and call.answering is None and call.arguments == result.arguments
+    starts_afresh = call.watched is None and call.answering is None
     return [events.WantedAgain()] if result.declined and starts_afresh and not result.wanted_again else []
 
 
@@ -487,6 +487,7 @@ def _called(record: Record, event: events.Called, value: Stored) -> None:
     record.caller, record.issuer, record.arguments = event.caller, event.issuer, event.arguments
     record.keep = max(record.keep, event.keep)
     record.holder, record.lapsed, record.waits_until = event.holder, False, None
+    _outdate_task(record)
     if event.body:
         _step_begun(record, _body_begun(record, event.holder), value)
 
@@ -724,6 +725,11 @@ def _update_task(record: Record, **fields: Any) -> None:
     record.task = replace(record.task, **fields)
 
 
+def _outdate_task(record: Record) -> None:
+    if record.task is not None and not record.task.active:
+        _update_task(record, outdated=True)
+
+
 def _release_task(record: Record, **fields: Any) -> None:
     _update_task(record, updated=record.at, **fields)
     record.holder, record.lapsed = None, False
@@ -756,6 +762,7 @@ def _task_ended(record: Record, event: events.TaskEnded, value: Stored) -> None:
 def _resolved(record: Record, event: events.Resolved, value: Stored) -> None:
     step = record.begun.pop(event.step, None) or record.settled.pop(event.step)
     record.holder, record.lapsed = None, False
+    _outdate_task(record)
     if not event.happened:
         record.cleared[event.step] = replace(step, value=None, resolved=False)
     elif event.step != BODY:

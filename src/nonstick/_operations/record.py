@@ -90,6 +90,7 @@ class Task(msgspec.Struct, kw_only=True, omit_defaults=True, frozen=True):
     pause: float = 0  # before a worker takes it again
     cancel: bool = False
     repeated: bool = False
+    outdated: bool = False  # it has ended, and the operation has gone on without it
     succeeded: bool = False
     in_doubt: bool = False
     finished: tuple[str, ...] = ()  # the names of the steps that stood when it ended
