@@ -1,18 +1,22 @@
 """Every release opens the stores that earlier ones wrote, and honours what their clients hold."""
 
+import asyncio
 import json
-import sqlite3
-from contextlib import closing
+import subprocess
+import sys
 from pathlib import Path
 
 import asyncpg
 import pytest
 
+from nonstick._store import postgres_connections
+from nonstick._store.base import StoreError
 from nonstick._store.location import sqlite_path
+from tests.harness.processes import eventually
 from tests.harness.wire import TASKS, YES, Wire
 from tests.state.replicas import Provider, hosted, operation, ops, polled, text
 
-from .released.archive import INVOICE, archive
+from .released.archive import INVOICE, archive, restore
 
 RELEASES = sorted(path.parent for path in Path(__file__).with_name("released").glob("*/sqlite.sql"))
 
@@ -20,17 +24,7 @@ RELEASES = sorted(path.parent for path in Path(__file__).with_name("released").g
 @pytest.fixture(params=RELEASES, ids=lambda folder: folder.name)
 async def held(store_url, sql, request):
     """Restore a release's store, and give what its client held."""
-    path = sqlite_path(store_url)
-    dump = request.param / ("sqlite.sql" if path else "postgresql.sql")
-    if path:
-        with closing(sqlite3.connect(path)) as db:
-            db.executescript(dump.read_text())
-    else:
-        connection = await asyncpg.connect(store_url)
-        try:
-            await connection.execute(dump.read_text())
-        finally:
-            await connection.close()
+    dump = await restore(request.param, store_url)
     sql("UPDATE nonstick_rows SET lease = 0")  # its writer is long gone, whatever this machine's clock says
     return json.loads(dump.with_suffix(".json").read_text())
 
@@ -66,3 +60,56 @@ async def test_all_that_a_released_store_holds_still_works(store_url, held):
         await tasks.request("tasks/update", taskId=held["waiting task"], inputResponses=responses)
         assert text(await polled(tasks, held["waiting task"])) == "receipt-5"
     assert provider.calls == [], "no finished step runs again"
+
+
+@pytest.mark.usefixtures("held")
+async def test_replicas_that_start_together_upgrade_once(connect, sql, caplog):
+    [(key,)] = sql("SELECT key FROM nonstick_rows WHERE key LIKE 'secret/%'")
+    assert all(await asyncio.gather(*(connect().get(key) for _ in range(4))))
+    assert (caplog.text.count("Upgrading the store"), caplog.text.count("The store has format 2")) == (1, 1)
+
+
+async def test_a_damaged_row_stops_the_upgrade_and_nothing_is_changed(held, store, store_url, sql, caplog):
+    key = f"operation/{held['doubt']}"
+    value = "CAST('{' AS BLOB)" if sqlite_path(store_url) else "'{'"
+    sql(f"UPDATE nonstick_rows SET value = {value} WHERE key = '{key}'")
+    before = sql("SELECT * FROM nonstick_rows ORDER BY key")
+    with pytest.raises(StoreError, match=key):
+        await store.get("a")
+    assert key in caplog.text
+    assert sql("SELECT * FROM nonstick_rows ORDER BY key") == before
+    assert sql("SELECT version FROM nonstick_format") == [(1,)]
+
+    sql(f"DELETE FROM nonstick_rows WHERE key = '{key}'")
+    assert await store.get("a") is None
+    assert sql("SELECT max(version) FROM nonstick_format") == [(2,)]
+
+
+async def test_an_upgrade_of_postgresql_outlasts_the_timeouts_and_the_request_that_began_it(postgres, monkeypatch):
+    monkeypatch.setattr(postgres_connections, "TIMEOUT", 1)
+    await restore(RELEASES[0], url := postgres.database())
+    pool, blocker = postgres_connections.Pool(url, 1), await asyncpg.connect(url)
+    try:
+        async with blocker.transaction():
+            await blocker.execute("LOCK TABLE nonstick_rows")
+            first = asyncio.create_task(pool.fetch("SELECT 1"))
+            await eventually(lambda: blocker.fetchval("SELECT count(*) FROM pg_locks WHERE NOT granted"))
+            with pytest.raises(StoreError, match="did not answer"):
+                await pool.fetch("SELECT 1")
+            assert not first.done()
+            first.cancel()
+        await eventually(lambda: blocker.fetchval("SELECT count(*) FROM nonstick_format WHERE version = 2"))
+        assert await pool.fetch("SELECT 1 FROM nonstick_operations")
+    finally:
+        pool.close()
+        await blocker.close()
+
+
+def test_a_store_that_needs_no_upgrade_does_not_import_it(store_url):
+    program = (
+        "import asyncio, sys; from nonstick import Server;"
+        "assert asyncio.run(Server('new', store=sys.argv[1]).operations.list()) == [];"
+        "assert 'nonstick._store.upgrade' not in sys.modules"
+    )
+    done = subprocess.run([sys.executable, "-c", program, store_url], capture_output=True, text=True, timeout=60)
+    assert done.returncode == 0, done.stderr

@@ -15,9 +15,11 @@ from datetime import date
 from decimal import Decimal
 from pathlib import Path
 
+import asyncpg
 from pydantic import BaseModel
 
 from nonstick import Context, Handle, Limits, Server, StaticTokens, ToolError
+from nonstick._store.location import sqlite_path
 from tests.harness.stores import Cluster, postgres_folder
 from tests.harness.wire import NO, TASKS, YES, Wire
 from tests.state.replicas import Provider, agreed, hosted, polled
@@ -125,6 +127,22 @@ def dump_postgresql(url):
     command = [postgres_folder() / "pg_dump", "--inserts", "--no-owner", url]
     lines = subprocess.run(command, capture_output=True, text=True, check=True).stdout.splitlines()
     return "\n".join(line for line in lines if line and not line.startswith(("--", "\\")))
+
+
+async def restore(folder, url):
+    """Fill an empty store from a release's folder, and give the path of the dump that was used."""
+    path = sqlite_path(url)
+    dump = folder / ("sqlite.sql" if path else "postgresql.sql")
+    if path:
+        with closing(sqlite3.connect(path)) as db:
+            db.executescript(dump.read_text())
+    else:
+        connection = await asyncpg.connect(url)
+        try:
+            await connection.execute(dump.read_text())
+        finally:
+            await connection.close()
+    return dump
 
 
 def write(folder):

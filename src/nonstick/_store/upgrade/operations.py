@@ -46,12 +46,21 @@ def convert_operation(row: OldRow, record: Record, task: Task | None, now: float
     status = _status(history, record, task, waiting=waiting)
     remembered = record.keep + (deadline if waiting or record.result is not None else history.at)
     columns = _columns(history, row, record, owner, status, stored)
-    if task is not None and stored is not None and task.active:
-        queued = task.status == "working"
-        columns = columns._replace(queued=queued, wake=now if queued else stored["until"])
-    elif status == "done" or not (history.finished or history.doubts):
-        columns = columns._replace(expires=max(remembered, now + kept, stored["until"] if stored else 0))
+    columns = _scheduled(columns, history, task, stored, max(remembered, now + kept), now)
     return Converted(columns._replace(wake=deadline) if waiting else columns, history.entries)
+
+
+def _scheduled(
+    columns: OperationColumns, history: History, task: Task | None, stored: Json | None, kept_until: float, now: float
+) -> OperationColumns:
+    """An active task wakes its row. Any other row expires, unless it is unfinished and an effect may stand."""
+    task_until = stored["until"] if stored else 0
+    if task is not None and task.active:
+        queued = task.status == "working"
+        return columns._replace(queued=queued, wake=now if queued else task_until)
+    if columns.status == "done" or not (history.finished or history.doubts):
+        return columns._replace(expires=max(kept_until, task_until))
+    return columns
 
 
 def convert_lone_task(row: OldRow, task: Task, now: float) -> Converted:
