@@ -2,8 +2,10 @@
 
 import asyncio
 from contextlib import closing
+from datetime import date
 
 import pytest
+from mcp_types import CallToolResult, TextContent
 
 from nonstick import Context, ToolError
 from tests.harness.wire import TASKS, YES, Wire
@@ -158,3 +160,82 @@ async def test_no_fallback_follows_a_step_that_was_given_up_on(pair, provider, p
     await assert_stalled(pair.servers[1], "buy", result, "first")
     assert (await pair.b.call("buy", ORDER)).text == "receipt-1"
     assert provider.calls == ["first provider"]
+
+
+async def test_a_computed_name_outside_a_loop_is_no_loop(pair, provider):
+    totals = iter([10, 12])
+
+    @pair.tool(once="order")
+    async def buy(order: int, ctx: Context) -> str:
+        total = next(totals)
+        await ctx.step(f"charge {total}", provider.charge, total)
+        await ctx.confirm("A receipt?")
+        return "Ordered."
+
+    await assert_stalled(pair.servers[0], "buy", await converse([pair.a, pair.b], "buy", ORDER, YES), "charge 10")
+    assert provider.calls == [10]
+
+
+class Private:
+    def __init__(self, number):
+        self._number = number
+
+
+@pytest.mark.parametrize("name", ["book", "book {turn}"])
+@pytest.mark.parametrize("item", [lambda number: date(2027, 1, number), Private], ids=["dates", "private fields"])
+async def test_a_reordered_loop_is_stopped_whatever_it_holds(pair, provider, name, item):
+    orders = iter([(1, 2, 3, 4), (4, 3, 2, 1)])
+
+    @pair.tool(once="order")
+    async def book(order: int, ctx: Context) -> str:
+        for turn, each in enumerate(map(item, next(orders))):
+            if turn == 2:
+                await ctx.confirm("Go on?")
+            await ctx.step(name.format(turn=turn), lambda each=each: provider.charge(type(each).__name__))
+        return "Booked all"
+
+    assert is_error(await converse([pair.a, pair.b], "book", ORDER, YES))
+    assert len(provider.calls) == 2
+
+
+async def test_a_closure_over_an_amount_that_has_changed_is_not_skipped(pair, provider):
+    @pair.tool(once="order")
+    async def buy(order: int, amount: float, ctx: Context) -> str:
+        await ctx.step("charge", lambda: provider.charge(amount))
+        if amount < 100:
+            raise ToolError("Too little to ship.")
+        return f"Charged {amount}"
+
+    await pair.a.call("buy", ORDER | {"amount": 10.5})
+    result = (await pair.b.call("buy", ORDER | {"amount": 999.5})).result
+    await assert_stalled(pair.servers[0], "buy", result, "charge")
+
+
+async def test_no_fallback_begins_right_after_a_step_is_cancelled(pair, provider):
+    started, cancelled = asyncio.Event(), asyncio.Event()
+
+    async def slow() -> str:
+        started.set()
+        await cancelled.wait()
+        return await provider.charge("first")
+
+    @pair.tool(once="order")
+    async def buy(order: int, ctx: Context) -> str:
+        first = asyncio.create_task(ctx.step("first", slow))
+        await started.wait()
+        first.cancel()
+        cancelled.set()
+        return await ctx.step("second", provider.charge, "second")
+
+    await assert_stalled(pair.servers[0], "buy", (await pair.a.call("buy", ORDER)).result, "first")
+    assert provider.calls == ["first"]
+
+
+async def test_a_result_that_is_marked_as_an_error_names_the_finished_steps(pair, provider):
+    @pair.tool(once="order")
+    async def buy(order: int, ctx: Context) -> CallToolResult:
+        await ctx.step("charge", provider.charge)
+        return CallToolResult(content=[TextContent(type="text", text="Not shipped.")], is_error=True)
+
+    result = (await pair.a.call("buy", ORDER)).result
+    assert meta(result, "finished") == ["charge"] and "'charge'" in words(result)

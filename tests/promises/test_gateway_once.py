@@ -173,6 +173,14 @@ async def test_after_a_no_the_user_is_asked_again(till, wires, order, as_error):
     assert till.charges == [10]
 
 
+async def test_an_upstream_hears_only_one_no_since_it_may_act_on_that(upstream, till, wires, order):
+    till.after_a_no = said("Ordered without wrapping.")
+    await converse(wires, "charge", order | {"cents": 10}, NO)
+    again = await converse(wires, "charge", order | {"cents": 11}, NO)
+    assert is_error(again) and "Ordered without wrapping." in words(again)
+    assert sum("inputResponses" in each.params for each in upstream.calls("charge")) == 1
+
+
 async def test_a_doubt_that_the_upstream_settles_is_settled_here(upstream, wires, order, module_store_url):
     a, b = wires
     upstream.results["safe_charge"] = UNKNOWN

@@ -6,7 +6,6 @@ from unittest.mock import patch
 
 from nonstick._operations import events, machine
 from nonstick._operations.machine import Status
-from nonstick._operations.record import Record
 from nonstick._operations.replay import Replay
 from nonstick._operations.replies import Replies
 
@@ -26,8 +25,8 @@ def a_lapse_forgets_begun_steps():
     return patch.dict(machine._TRANSITIONS, {events.Lapsed: forgetful})
 
 
-def every_attempt_has_new_keys():
-    return patch.object(Record, "key_attempt", lambda record, slot: record.length)
+def a_no_does_not_void_a_yes():
+    return patch.object(machine, "hear", lambda *_: [])
 
 
 def a_yes_counts_for_everyone():
@@ -55,9 +54,9 @@ def stalled_is_listed_as_failed():
 
 FAULTS = [
     Fault("once", a_lapse_forgets_begun_steps),
-    Fault("once", every_attempt_has_new_keys),
     Fault("once", a_new_step_may_pass_a_recorded_one),
     Fault("consent", a_yes_counts_for_everyone),
+    Fault("consent", a_no_does_not_void_a_yes),
     Fault("truth", errors_hide_finished_steps),
     Fault("a way out", stalled_is_listed_as_failed),
 ]

@@ -126,6 +126,11 @@ class _Conversation:
         if continuation:
             continuation = {"inputResponses": {}} | continuation
 
+        if verdicts == {"no"} and (earlier := self._round.held.result) is not None:
+            # Only the upstream knows what it does after a No, so it hears one once for each operation.
+            said = msgspec.json.decode(await self._round.guard(self._round.operation.require(earlier.value)), type=Json)
+            raise ToolError(f"The user said No again, so nothing was done. The earlier result was: {text_of(said)}")
+
         def had_effect(result: Json) -> bool:
             """Until the user has said yes, a question is no effect, and neither is the result of a No."""
             if continuation and "yes" in verdicts:

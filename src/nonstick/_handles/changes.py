@@ -6,9 +6,9 @@ from msgspec.structs import replace
 
 from .._operations import endings, machine
 from .._operations.events import HandleChanged
-from .._operations.fingerprints import call_site, other_branch
 from .._operations.record import Change
 from .._operations.round import Round
+from .._operations.sites import call_site, other_branch
 from .._state.digest import digest
 from .._store.base import StoreError, StoreFullError
 from .._store.rows import Write
@@ -95,6 +95,8 @@ class Changes:
             round.halter.stop(endings.Outage(error))
             return None
         if made:
+            if round.answers.last_no() and not any(each.name == event.name for each in self._reached.values()):
+                round.changed_after_no = True
             self._reached[event.id] = event
         return made
 

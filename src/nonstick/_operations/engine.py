@@ -13,7 +13,7 @@ from .._protocol.messages import Json
 from .._state.waiting import OUTAGE, patiently
 from .._store.base import Store, StoreError, StoreFullError
 from .._store.rows import Write
-from . import admission, endings, events, machine, replies, tasks
+from . import admission, declines, endings, events, machine, replies, tasks
 from .admission import Need
 from .answers import Ticket
 from .endings import Ending
@@ -26,7 +26,6 @@ from .steps import NotAwaitedError
 Body = Callable[[], Awaitable[Json]]
 
 _STORE_FAILED = "The server's store failed."
-_TELLING = 4  # a shorter value may be in a text by chance
 
 log = logging.getLogger("nonstick")
 
@@ -39,7 +38,7 @@ async def execute(round: Round, body: Body, needs: Sequence[Need] = ()) -> Json:
             return settled
         outcome = _ungrouped(await round.halter.run(partial(_start, round, body)))
     finally:
-        round.waits.stop()
+        round.activity.stop()
         if round.thread is not None:
             round.thread.release()
     halter = round.halter
@@ -101,7 +100,7 @@ async def _start(round: Round, body: Body) -> Json:
         round.replayable = True
         raise _NotStartedError
     if round.body_is_step:
-        round.waits.watch()
+        round.activity.watch()
     return await body()
 
 
@@ -154,7 +153,7 @@ def _ending(round: Round, outcome: Json | BaseException, skipped: NotAwaitedErro
     stopped = round.halter.interrupted or isinstance(outcome, _NotStartedError)
     if isinstance(verdict, endings.Outage) or isinstance(outcome, OwnError):
         # A handler that has steps, and has not yet waited for anything else, was only on its way to the first.
-        round.replayable = round.replayable or (round.terms.stepped and not round.waits.ever)
+        round.replayable = round.replayable or (round.terms.stepped and not round.activity.waited)
     if verdict is not None and (stopped or endings.gravity(verdict) > 1):
         return verdict
     if isinstance(outcome, dict):
@@ -174,34 +173,15 @@ def _returned(round: Round, result: Json) -> Ending:
     no = round.answers.last_no()
     if astray := _astray(round):
         return endings.Raised(ToolError(replies.text_of(result)), no) if no and round.replay.unreached else astray
-    if no is not None and _went_on(round, result):
+    if no is not None and declines.went_on(round, no, result):
         no = None
+    if result.get("isError") and round.terms.kind == "tool" and round.record is not None and round.record.acted:
+        result = round.replies(round.held).with_finished_steps(result)
     try:
         encoded = encode(result)
     except (TypeError, ValueError) as error:
         return endings.Crashed(error)
     return endings.Returned(result, encoded, round.keep, round.revisions if round.identity else {}, no)
-
-
-def _went_on(round: Round, result: Json) -> bool:
-    """Whether a handler seems to have done its work in spite of a No, as when that was to gift wrapping.
-
-    Asking again might then have the work done twice, so the result is final.
-    """
-    if round.terms.kind != "tool":
-        return round.terms.kind == "script"  # a No was to one of its calls, and the script has dealt with that
-    if round.body_is_step:
-        return round.waits.lately
-    text = replies.text_of(result)
-    return any(_reports(text, value) for value in round.steps.values_after_no)
-
-
-def _reports(text: str, value: object) -> bool:
-    """Whether a result's text passes on a step's value, or something from it such as the number of a receipt."""
-    if isinstance(value, dict | list):
-        return any(_reports(text, item) for item in (value.values() if isinstance(value, dict) else value))
-    spelled = str(value) if type(value) in (str, int, float) else ""
-    return bool(spelled) and (spelled == text or (len(spelled) >= _TELLING and spelled in text))
 
 
 def _astray(round: Round) -> endings.Diverged | None:

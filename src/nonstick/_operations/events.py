@@ -90,11 +90,12 @@ class StepBegun(Event, kw_only=True, frozen=True):
     holder: str
     attempt: int  # that its key belongs to
     fingerprint: Fingerprint
+    borrowed: dict[str, int] = {}  # the keys of other steps that it is given: their slots and attempts
     retry: bool = False
     effect: bool = True
     answers: tuple[str, ...] = ()  # the keys of those that it is the first to rely on
     failures: int = -1  # the position of the last failure that the handler had seen
-    varying: tuple[str, ...] = ()  # the traits in which it differs from the step before it of the same name
+    varying: tuple[str, ...] = ()  # the traits in which it differs from the step before it in its series
 
 
 class StepFinished(Event, kw_only=True, frozen=True):

@@ -6,29 +6,32 @@ A trait is held to its record only if it differs from one turn of a loop to the 
 """
 
 import contextlib
-import inspect
 import itertools
 import re
-import sys
-from collections.abc import Callable, Container, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Container, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from datetime import date
 from decimal import Decimal
 from enum import Enum
-from functools import lru_cache, partial
+from functools import partial
 from pathlib import PurePath
-from types import CodeType, FrameType, FunctionType, ModuleType
+from types import FunctionType, ModuleType
 from typing import Any
 from uuid import UUID
 
+from pydantic import BaseModel
+
 from .._state.digest import canonical, digest, digest_of, encoded
 from .events import Fingerprint
+from .sites import version
 
 _KEY = re.compile(rb"[0-9a-f]{32}")
 # Times and flags are left out: they change by themselves, or by the very step that is given them.
 _PLAIN = (str, int, UUID, Decimal, Enum, PurePath)
+# These too say which call a closure is, though they are not held to their record in a loop.
+_DATA = (float, date, BaseModel)
 _IDENTIFYING = ("id", "_id", "pk", "uuid")
 _FIELDS = 16
-_FRAMES = 8
 _SELF = "self"
 
 
@@ -40,8 +43,12 @@ class Call:
     inputs: dict[str, object]  # what its traits were taken from, by name
     keys: set[str]  # the strings that it was given which hold a key of `ctx.key`
 
+    @property
+    def bare_keys(self) -> list[str]:
+        return [key.decode() for each in sorted(self.keys) for key in _KEY.findall(each.encode())]
 
-def describe(bound: partial[Any], issued: set[str], site: str) -> Call:
+
+def describe(bound: partial[Any], issued: Collection[str], site: str) -> Call:
     """`issued` are the keys that `ctx.key` has given out. They are no part of a likeness, as they follow the name."""
     keys: set[str] = set()
 
@@ -68,8 +75,9 @@ def describe(bound: partial[Any], issued: set[str], site: str) -> Call:
     }
     # The fields of a captured client or of `self`, such as a count of requests, say nothing of which call this is.
     telling = {trait: value for trait, value in traits.items() if _tells(trait, opaque)}
+    data = {name: canonical(value) for name, value in inputs.items() if isinstance(value, _DATA) and name != _SELF}
     arguments, function = encoded(positional, named), _name(bound.func)
-    likeness = digest(function, digest_of(without_keys(arguments)), telling)[:12]
+    likeness = digest(function, digest_of(without_keys(arguments)), telling, data)[:12]
     fingerprint = Fingerprint(
         arguments=digest_of(arguments), function=function, likeness=likeness, site=site, traits=traits
     )
@@ -83,6 +91,10 @@ def varying(earlier: Call, later: Call) -> set[str]:
     return {trait for trait in new if _owner(trait) in others and old.get(trait, new[trait]) != new[trait]}
 
 
+def are_different_calls(earlier: Call, later: Call) -> bool:
+    return earlier.fingerprint.likeness != later.fingerprint.likeness or bool(varying(earlier, later))
+
+
 def differ(recorded: Fingerprint, now: Fingerprint, traits: Iterable[str]) -> bool:
     """Whether two calls differ in any of these traits. An object that has an id is judged by that alone."""
     shared = [trait for trait in traits if trait in recorded.traits and trait in now.traits]
@@ -91,48 +103,9 @@ def differ(recorded: Fingerprint, now: Fingerprint, traits: Iterable[str]) -> bo
     return any(recorded.traits[trait] != now.traits[trait] for trait in decisive)
 
 
-def call_site() -> str:
-    """Where the author's code is: for each of its frames, from the handler down, its version and the line in it."""
-    frames: list[str] = []
-    in_coroutine = False
-    frame: FrameType | None = sys._getframe(1)
-    while frame is not None:
-        code, package = frame.f_code, frame.f_globals.get("__name__", "").partition(".")[0]
-        is_coroutine = bool(code.co_flags & (inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR))
-        if package not in ("nonstick", "contextlib", "asyncio"):
-            if in_coroutine and not is_coroutine:  # this one runs the event loop
-                break
-            frames.append(f"{_version(code)}:{frame.f_lineno - code.co_firstlineno}")
-            in_coroutine = is_coroutine
-        elif package == "asyncio" or (frames and package == "nonstick"):
-            break
-        frame = frame.f_back
-    return "/".join(reversed(frames[:_FRAMES]))
-
-
-def other_branch(recorded: str, now: str) -> bool:
-    """Whether two sites are certainly different lines of the same code. After a deploy, that cannot be known."""
-    for old, new in zip(recorded.split("/"), now.split("/"), strict=False):
-        if old != new:
-            return old.partition(":")[0] == new.partition(":")[0]
-    return False
-
-
-@lru_cache(4096)
-def _version(code: CodeType) -> str:
-    """The same in every process that has the same source and the same Python."""
-    constants = [_version(each) if isinstance(each, CodeType) else _spelling(each) for each in code.co_consts]
-    lines = [line and line - code.co_firstlineno for _, _, line in code.co_lines()]
-    return digest(code.co_code.hex(), constants, code.co_names, code.co_freevars, lines)[:8]
-
-
-def _spelling(constant: object) -> str:
-    return ascii(sorted(map(ascii, constant)) if isinstance(constant, frozenset) else constant)
-
-
 def _name(function: Callable[..., Any]) -> str:
     name = str(getattr(function, "__qualname__", type(function).__qualname__))
-    return _version(function.__code__) if name.endswith("<lambda>") else name
+    return version(function.__code__) if name.endswith("<lambda>") else name
 
 
 def _captured(function: Callable[..., Any]) -> dict[str, object]:
@@ -152,9 +125,9 @@ def _traits(name: str, value: object) -> Iterator[tuple[str, object]]:
     if _is_plain(value):
         yield name, value
     elif not callable(value) and not isinstance(value, ModuleType | bytes | bytearray):
-        for field, item in itertools.islice(_fields(value), _FIELDS):
-            if _is_plain(item) and (field in _IDENTIFYING or not str(field).startswith("_")):
-                yield f"{name}.{field}", item
+        plain = [(field, item) for field, item in itertools.islice(_fields(value), _FIELDS) if _is_plain(item)]
+        public = [(field, item) for field, item in plain if field in _IDENTIFYING or not str(field).startswith("_")]
+        yield from ((f"{name}.{field}", item) for field, item in public or plain)
 
 
 def _fields(value: object) -> Iterator[tuple[object, object]]:
@@ -180,7 +153,7 @@ def _numbered(names: Iterable[object], items: Iterable[object]) -> Iterator[tupl
 
 
 def _is_plain(value: object) -> bool:
-    return isinstance(value, _PLAIN) and not isinstance(value, bool)
+    return type(value) is date or (isinstance(value, _PLAIN) and not isinstance(value, bool))
 
 
 def _owner(trait: str) -> str:

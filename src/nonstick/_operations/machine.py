@@ -38,7 +38,7 @@ from msgspec.structs import replace
 from . import endings, events
 from .endings import Ending
 from .events import Event, Fingerprint, text_value
-from .record import BODY, Answer, Change, Record, Result, Step, Stored, Task, step_name, step_names
+from .record import BODY, Answer, Change, Record, Result, Step, Stored, Task, series, step_names
 
 CANCELLED_TEXT = "The task was cancelled."
 
@@ -434,7 +434,7 @@ def resolvable(record: Record) -> list[str]:
     """The steps that an operator may give a verdict on. One can be corrected until the operation has finished."""
     if record.abandoned or record.final is not None:
         return []
-    return record.doubts or [slot for slot, step in record.settled.items() if step.resolved]
+    return [*record.doubts, *record.cleared, *(slot for slot, step in record.settled.items() if step.resolved)]
 
 
 def resolve(record: Record, slot: str, value: bytes | None) -> list[Event]:
@@ -524,7 +524,7 @@ def _step_begun(record: Record, event: events.StepBegun, value: Stored) -> None:
     record.cleared.pop(slot, None)
     _rely_on(record, event.answers, value.position)
     if event.varying:
-        record.varying = record.varying | {step_name(slot): frozenset(event.varying)}
+        record.varying = record.varying | {series(slot): frozenset(event.varying)}
     if (earlier := record.begun.get(slot)) is not None:
         record.begun[slot] = replace(earlier, holder=event.holder, tries=earlier.tries + 1)
         return
@@ -534,6 +534,7 @@ def _step_begun(record: Record, event: events.StepBegun, value: Stored) -> None:
         attempt=event.attempt,
         fingerprint=event.fingerprint,
         arguments=record.arguments,
+        borrowed=event.borrowed,
         retry=event.retry,
         effect=event.effect,
         failures=event.failures,
@@ -760,7 +761,7 @@ def _task_ended(record: Record, event: events.TaskEnded, value: Stored) -> None:
 
 
 def _resolved(record: Record, event: events.Resolved, value: Stored) -> None:
-    step = record.begun.pop(event.step, None) or record.settled.pop(event.step)
+    step = record.begun.pop(event.step, None) or record.cleared.pop(event.step, None) or record.settled.pop(event.step)
     record.holder, record.lapsed = None, False
     _outdate_task(record)
     if not event.happened:

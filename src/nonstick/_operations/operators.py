@@ -165,7 +165,8 @@ def _choose(id: str, record: Record, step: str | None) -> str:
     slots = machine.resolvable(record)
     if not slots:
         raise OperationError(f"Operation {id} is not in doubt.")
-    matching = [slot for slot in slots if step in (None, slot, step_name(slot))]
+    named = [slot for slot in slots if step in (None, slot, step_name(slot))]
+    matching = [slot for slot in named if slot in record.doubts] or named
     if len(matching) != 1:
         raise OperationError(f"Say which step with --step: {', '.join(slots)}.")
     return matching[0]

@@ -1,5 +1,6 @@
 """What an operation's history adds up to. Anything may read a record; only `machine` makes one."""
 
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
@@ -27,6 +28,7 @@ class Step(msgspec.Struct, kw_only=True, frozen=True):
     attempt: int
     fingerprint: Fingerprint
     arguments: str  # the digest of the call's own, at that time
+    borrowed: dict[str, int] = {}
     retry: bool = False
     effect: bool = True
     failures: int = -1
@@ -121,7 +123,7 @@ class Record:
     begun: dict[str, Step] = field(default_factory=dict)
     settled: dict[str, Step] = field(default_factory=dict)  # finished or failed
     cleared: dict[str, Step] = field(default_factory=dict)  # an operator said that these did not happen
-    varying: dict[str, frozenset[str]] = field(default_factory=dict)  # by step name
+    varying: dict[str, frozenset[str]] = field(default_factory=dict)  # by series
     changes: dict[str, Change] = field(default_factory=dict)
     closing: tuple[str, ...] = ()
 
@@ -169,13 +171,21 @@ class Record:
     def step(self, slot: str) -> Step | None:
         return self.begun.get(slot) or self.settled.get(slot)
 
-    def key_attempt(self, slot: str) -> int:
+    def key_attempt(self, slot: str, otherwise: int | None = None) -> int:
         """A step keeps its key until its author has said that it failed. A frozen replica may still use that key."""
-        step = self.step(slot) or self.cleared.get(slot)
-        return self.attempt if step is None else step.attempt
+        if (step := self.step(slot) or self.cleared.get(slot)) is not None:
+            return step.attempt
+        if self.attempt > 0:
+            for step in (*self.begun.values(), *self.cleared.values(), *self.settled.values()):
+                if slot in step.borrowed:
+                    return step.borrowed[slot]
+        return self.attempt if otherwise is None else otherwise
 
     def key(self, slot: str) -> str:
-        return step_key(self.opening.nonce, slot, self.key_attempt(slot))
+        """The key that a step was given: its own, unless that was another step's."""
+        step = self.step(slot) or self.cleared.get(slot)
+        given = step.borrowed if step is not None and step.borrowed else {slot: self.key_attempt(slot)}
+        return step_key(self.opening.nonce, *next(iter(given.items())))
 
 
 def step_key(nonce: str, slot: str, attempt: int) -> str:
@@ -184,6 +194,11 @@ def step_key(nonce: str, slot: str, attempt: int) -> str:
 
 def step_name(slot: str) -> str:
     return slot.rpartition("#")[0]
+
+
+def series(slot: str) -> str:
+    """What the turns of a loop have in common: their step's name, without any number in it."""
+    return re.sub("[0-9]+", "", step_name(slot))
 
 
 def step_names(slots: Iterable[str], body: str = BODY) -> tuple[str, ...]:

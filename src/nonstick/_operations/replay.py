@@ -1,13 +1,14 @@
 """Whether a round is going the way that its record went. If not, nothing new may begin."""
 
 import asyncio
+from collections import Counter
 from contextlib import suppress
 
-from . import fingerprints
+from . import fingerprints, sites
 from .endings import Diverged
 from .events import Fingerprint
 from .fingerprints import Call
-from .record import BODY, Record, Step, step_name
+from .record import BODY, Record, Step, series, step_name
 
 
 class KeyReusedError(RuntimeError):
@@ -23,18 +24,18 @@ class Replay:
 
     def __init__(self) -> None:
         self._calls: dict[str, Call] = {}
-        self._latest: dict[str, Call] = {}  # by step name
+        self._latest: dict[str, Call] = {}  # by series
         self._varying: dict[str, set[str]] = {}  # likewise
         self._sites: set[str] = set()
         self._users: dict[tuple[str, str], str] = {}  # the slot that has used a key, by key and function
         self._unreached: dict[str, Step] = {}
-        self._recorded_sites: set[str] = set()
+        self._recorded_sites: Counter[str] = Counter()
         self._progress = asyncio.Event()
 
     def expect(self, record: Record) -> None:
         """Call this once the round holds the record. It must reach each effect that is recorded there."""
         steps = record.settled | record.begun
-        self._recorded_sites = {step.fingerprint.site for step in steps.values()}
+        self._recorded_sites = Counter(step.fingerprint.site for step in steps.values())
         self._unreached = {
             slot: step
             for slot, step in steps.items()
@@ -46,8 +47,8 @@ class Replay:
         return list(self._unreached)
 
     def called(self, slot: str, call: Call) -> set[str]:
-        """Note a call of `ctx.step`. Gives the traits that are only now seen to vary among steps with its name."""
-        name = step_name(slot)
+        """Note a call of `ctx.step`. Gives the traits that are only now seen to vary among the steps of its series."""
+        name = series(slot)
         earlier, known = self._latest.get(name), self._varying.setdefault(name, set())
         fresh = fingerprints.varying(earlier, call) - known if earlier else set()
         known |= fresh
@@ -56,8 +57,8 @@ class Replay:
         return fresh
 
     def varying(self, record: Record, slot: str) -> tuple[str, ...]:
-        """The traits that vary among steps with this name, unless the record knows some."""
-        name = step_name(slot)
+        """The traits that vary among the steps of its series, unless the record knows some."""
+        name = series(slot)
         return () if name in record.varying else tuple(sorted(self._varying[name]))
 
     def reached(self, slot: str) -> None:
@@ -65,24 +66,24 @@ class Replay:
             self._progress.set()
 
     def mismatch(self, record: Record, slot: str, *, recheck: bool) -> Diverged | None:
-        """Compare a call with its record. With `recheck`, also the earlier calls of that name, by traits just found."""
-        name = step_name(slot)
+        """Compare a call with its record. With `recheck`, also the earlier ones of its series, by traits just found."""
+        name = series(slot)
         # What the record knows comes first: on a replay, rows also differ in what their steps have done to them.
         traits = record.varying.get(name) or frozenset(self._varying[name])
-        for each in [each for each in self._calls if step_name(each) == name] if recheck else [slot]:
+        for each in [each for each in self._calls if series(each) == name] if recheck else [slot]:
             step, now = record.step(each), self._calls[each].fingerprint
             if step is not None and _called_otherwise(step, now, traits, record.arguments):
-                return Diverged(f"it was started with other arguments for step {name!r}")
+                return Diverged(f"it was started with other arguments for step {step_name(each)!r}")
         return None
 
     def use_key(self, record: Record | None, key: str, slot: str) -> None:
         """Raises if the same function has been given this key for another call, which may have had its effect."""
-        mine = self._calls[slot].fingerprint
-        first = self._users.setdefault((key, mine.function), slot)
+        mine = self._calls[slot]
+        first = self._users.setdefault((key, mine.fingerprint.function), slot)
         step = record.step(first) if record else None
         if step is not None and step.failed:
-            self._users[key, mine.function] = slot
-        elif self._calls[first].fingerprint.likeness != mine.likeness:
+            self._users[key, mine.fingerprint.function] = slot
+        elif fingerprints.are_different_calls(self._calls[first], mine):
             raise KeyReusedError(first, slot)
 
     async def make_way(self, slot: str, seconds: float) -> Diverged | None:
@@ -102,12 +103,19 @@ class Replay:
         new = self._calls[slot].fingerprint
         if not new.site:  # its caller numbers its steps, and needs no guess
             return []
-        in_loop = new.site in self._recorded_sites
+        in_loop = self._is_loop(new.site)
         return [
             other
             for other, step in self._unreached.items()
-            if step.fingerprint.likeness == new.likeness or not (in_loop or step.fingerprint.site in self._sites)
+            if step.fingerprint.likeness == new.likeness or not (in_loop or self._has_entered(step.fingerprint.site))
         ]
+
+    def _is_loop(self, site: str) -> bool:
+        turns = self._recorded_sites[site]
+        return turns > 1 or (turns == 1 and sites.in_loop(site))
+
+    def _has_entered(self, loop: str) -> bool:
+        return loop in self._sites and self._is_loop(loop)
 
 
 def _called_otherwise(step: Step, now: Fingerprint, traits: frozenset[str], arguments: str) -> bool:

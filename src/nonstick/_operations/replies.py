@@ -44,6 +44,10 @@ class Replies:
     def _finished(self) -> str:
         return _quoted(step_names(self.record.finished))
 
+    @property
+    def _standing(self) -> str:
+        return f"Already carried out, and not undone: {self._finished}."
+
     def details(self, *, retry: bool = False) -> Json:
         details: Json = {"operation": self.id}
         if finished := self.record.finished:
@@ -54,10 +58,14 @@ class Replies:
 
     def partial_work(self) -> str:
         """For any failure after finished steps."""
-        done = f"Already carried out, and not undone: {self._finished}."
         if self.repeat is Repeat.NONE:
-            return f"{done} Do not start over, since a new call would do that again. {self._check}"
-        return f"{done} Do not start over another way. {_SAFE[self.repeat]}: it does not do that again."
+            return f"{self._standing} Do not start over, since a new call would do that again. {self._check}"
+        return f"{self._standing} Do not start over another way. {_SAFE[self.repeat]}: it does not do that again."
+
+    def with_finished_steps(self, result: Json) -> Json:
+        """For a result that its author has marked as an error."""
+        meta = result.get("_meta", {}) | {f"nonstick/{name}": value for name, value in self.details().items()}
+        return result | {"content": [*result["content"], {"type": "text", "text": self._standing}], "_meta": meta}
 
     def unknown(self, doubt: Doubted) -> Refusal:
         record = self.record

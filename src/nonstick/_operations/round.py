@@ -18,6 +18,7 @@ from .._state.state import State
 from .._state.threads import Thread
 from .._store.base import StoreError
 from . import admission, endings, machine, replies
+from .activity import Activity
 from .answers import Answers, Question, Ticket
 from .events import HandleChanged, Kind
 from .halting import Halter
@@ -28,7 +29,6 @@ from .record import BODY, Change, Record, Result
 from .replay import Replay
 from .replies import Repeat, Replies
 from .steps import Steps
-from .waits import Waits
 
 T = TypeVar("T")
 
@@ -75,11 +75,12 @@ class Round:
         self.since = 0  # the length of the history then
         self.acted = False  # an effect has begun in this round
         self.replayable = False  # the handler has not started, or has shown that it does not count as one step
-        self.waits = Waits()  # followed only while the handler counts as one step
+        self.activity = Activity()  # followed only while the handler counts as one step
         self.after: Record | None = None  # what its ending will make of the record, while the store is away
         self.keep = terms.identity.keep if terms.identity else max(state.limits.retention, state.limits.question_ttl)
         self.recorded_changes: dict[str, Change] = {}  # what earlier rounds did to handles
         self.unsaved: list[HandleChanged] = []  # what it did to handles before it had a record
+        self.changed_after_no = False  # since a No, it has changed a handle other than to take something back
         self.revisions: dict[str, int] = {}  # of the handles among the arguments, by store key
         self.closing: set[str] = set()  # store keys of the handles to delete on success
         self.failures: dict[str, int] = {}  # the failed steps that the handler has seen, and where they failed
@@ -190,7 +191,7 @@ class Round:
     async def guard(self, work: Awaitable[T]) -> T:
         """Await the store on the handler's behalf. An outage halts it, and cannot be caught."""
         try:
-            with self.waits.excused():
+            with self.activity.excused():
                 return await work
         except StoreError as error:
             if self.in_step:
@@ -241,8 +242,8 @@ class Round:
             self.replayable = True
             recorded = msgspec.json.decode(await self.guard(self.operation.require(result.value)), type=Json)
             await self.halter.halt(endings.Repeated(replies.repeated(recorded, result, self.request.caller, None)))
-        if self.body_is_step:
-            self.waits.watch()
+        if self.body_is_step and not self.terms.stepped:
+            self.activity.watch_after_no()
 
     def _changed_since(self, result: Result) -> bool:
         return any(change.value.position > result.value.position for change in self.held.changes.values())

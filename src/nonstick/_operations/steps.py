@@ -83,7 +83,7 @@ class Steps:
         self.values_after_no: list[object] = []  # as JSON data
         self._round = round
         self._counts: Counter[str] = Counter()
-        self._issued: set[str] = set()
+        self._issued: dict[str, tuple[str, int]] = {}  # the slot and the attempt of each key that was asked for
         self._pending: dict[_Running, Coroutine[Any, Any, Any]] = {}
         self._given_up: list[_Running] = []
 
@@ -97,9 +97,13 @@ class Steps:
         round, running = self._round, self._running()
         own = running is not None and step_name(running.slot) == name
         slot = running.slot if running is not None and own else f"{name}#{self._counts[name] + 1}"
-        # Without `once`, a handler may ask for a key before it has a record.
-        key = round.record.key(slot) if round.record else step_key(round.operation.id, slot, 0)
-        self._issued.add(key)
+        nonce, attempt = round.operation.id, 0  # without `once`, a handler may ask for a key before it has a record
+        if (record := round.record) is not None:
+            # Inside a step, the key of a name that no step has lasts as long as that step's own.
+            inherited = None if running is None else record.key_attempt(running.slot)
+            nonce, attempt = record.opening.nonce, record.key_attempt(slot, inherited)
+        key = step_key(nonce, slot, attempt)
+        self._issued[key] = slot, attempt
         if running is not None and not own:
             round.replay.use_key(round.record, key, running.slot)
             running.keys.append(key)
@@ -230,6 +234,8 @@ class Steps:
         else:
             diverged = None
             round.replay.reached(slot)
+        if len(self._pending) > 1:  # a branch that has just been cancelled hears of it on the loop's next turn
+            await asyncio.sleep(0)
         if performing := [each.performing for each in self._given_up if each.performing is not None]:
             await asyncio.wait(performing)
         if diverged := diverged or self.unseen():
@@ -287,12 +293,15 @@ class Steps:
         round, slot = self._round, running.slot
         operation, answers = round.operation, list(round.answers.used.values())
 
+        given = dict(self._issued[key] for key in running.call.bare_keys if key in self._issued)
+
         def begin(record: Record) -> list[events.Event]:
             begun = events.StepBegun(
                 step=slot,
                 holder=operation.token,
                 attempt=record.key_attempt(slot),
                 fingerprint=running.call.fingerprint,
+                borrowed={} if slot in given else given,
                 retry=running.retry,
                 effect=running.effect is not False,
                 failures=running.failures,

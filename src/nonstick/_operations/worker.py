@@ -41,7 +41,7 @@ class Worker:
         self._call = call
         self._tools = tools
         self._tending: set[str] = set()
-        self._running: set[str] = set()
+        self._running: set[Operation] = set()
         self._wake = asyncio.Event()
         state.spawn(self._scan(), daemon=True)
 
@@ -64,17 +64,18 @@ class Worker:
                     await self._wake.wait()
 
     def _attend(self, row: OperationRow) -> None:
-        if row.id in self._tending:
-            return
+        if row.id in self._tending or any(each.id == row.id and each.mine for each in self._running):
+            return  # if a task of this replica's has lost its lease, it was only slow, and will renew that
         task = layout.task_of(row)
         runnable = task is not None and task.status == "working" and row.now < task.until
         wanted = row.tool in self._tools or row.now > row.updated + _LEFT_TO_OTHERS
         run = runnable and wanted and len(self._running) < self._state.limits.running_tasks
+        operation = Operation(self._state, row.id)
         if run:
-            self._running.add(row.id)
+            self._running.add(operation)
         if run or not runnable or row.holder is not None:
             self._tending.add(row.id)
-            self._state.spawn(self._tend(Operation(self._state, row.id), run=run))
+            self._state.spawn(self._tend(operation, run=run))
 
     async def _tend(self, operation: Operation, *, run: bool) -> None:
         state = self._state
@@ -96,8 +97,7 @@ class Worker:
         finally:
             operation.stop_renewing()
             self._tending.discard(operation.id)
-            if run:
-                self._running.discard(operation.id)
+            self._running.discard(operation)
 
 
 class _Job:

@@ -10,8 +10,8 @@ from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
 
 from .._handles.handles import Handle, Handles, Kind
-from .._operations.fingerprints import call_site
 from .._operations.round import Round
+from .._operations.sites import call_site
 from .._protocol.envelope import log_level
 from .._protocol.messages import LOG_LEVEL_KEY, LOG_LEVELS, Caller, Json, Request, declares
 from .._store.base import StoreError

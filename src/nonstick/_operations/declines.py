@@ -1,0 +1,44 @@
+"""Whether a result that follows a No is a refusal, or the handler went on with its work, as after "Gift wrap it?".
+
+After a refusal the user may be asked again. After work that would have the work done twice, so any sign of work makes
+the result final.
+"""
+
+import re
+from collections.abc import Iterator
+
+from .._protocol.messages import Json
+from .endings import No
+from .replies import text_of
+from .round import Round
+
+
+def went_on(round: Round, no: No, result: Json) -> bool:
+    if round.terms.kind != "tool":
+        return round.terms.kind == "script"  # a No was to one of its calls, and the script has dealt with that
+    if round.changed_after_no:
+        return True
+    if round.body_is_step:
+        return round.activity.since_no and not round.terms.stepped
+    return _acted_on_a_yes(round, no) or _reports_a_step(round, text_of(result))
+
+
+def _acted_on_a_yes(round: Round, no: No) -> bool:
+    """Whether the step that followed the No was also the first to follow a yes."""
+    answers = round.record.answers if round.record else {}
+    step = answers[no.key].relied_at if no.key in answers else None
+    return step is not None and any(each.given.verdict == "yes" and each.relied_at == step for each in answers.values())
+
+
+def _reports_a_step(round: Round, text: str) -> bool:
+    """Whether a result's text passes on something new from a step after the No, such as the number of a receipt."""
+    news = set(_scalars(round.steps.values_after_no)) - set(_scalars(round.request.params.get("arguments")))
+    return any(each in text and re.search(rf"(?<!\w){re.escape(each)}(?!\w)", text) for each in news)
+
+
+def _scalars(value: object) -> Iterator[str]:
+    if isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _scalars(item)
+    elif type(value) in (str, int, float) and value != "":
+        yield str(value)

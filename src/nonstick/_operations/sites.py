@@ -1,0 +1,91 @@
+"""Where in the author's code a step or an edit is called for, spelled so that another process can compare it."""
+
+import dis
+import inspect
+import itertools
+import sys
+from collections.abc import Iterator
+from functools import lru_cache
+from types import CodeType, FrameType
+
+from .._state.digest import digest
+
+_MOST_FRAMES = 8
+_IN_LOOP = "*"
+_UNCONDITIONAL = ("JUMP", "RETURN_VALUE", "RETURN_CONST", "RAISE_VARARGS", "RERAISE")
+
+
+def authors_frames() -> Iterator[FrameType]:
+    """The frames of the author's code that led here, from the innermost up to the handler."""
+    found = in_coroutine = False
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None:
+        package = package_of(frame)
+        is_coroutine = bool(frame.f_code.co_flags & (inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR))
+        if package not in ("nonstick", "contextlib", "asyncio"):
+            if in_coroutine and not is_coroutine:  # this one runs the event loop
+                return
+            yield frame
+            found, in_coroutine = True, is_coroutine
+        elif package == "asyncio" or (found and package == "nonstick"):
+            return
+        frame = frame.f_back
+
+
+def package_of(frame: FrameType) -> str:
+    return str(frame.f_globals.get("__name__", "")).partition(".")[0]
+
+
+def call_site() -> str:
+    """For each of the author's frames, from the handler down: its version, the line, and a mark for a loop."""
+    places = []
+    for frame in authors_frames():
+        code = frame.f_code
+        mark = _IN_LOOP if _can_recur(code, frame.f_lasti) else ""
+        places.append(f"{version(code)}:{frame.f_lineno - code.co_firstlineno}{mark}")
+    return "/".join(reversed(places[:_MOST_FRAMES]))
+
+
+def in_loop(site: str) -> bool:
+    return _IN_LOOP in site
+
+
+def other_branch(recorded: str, now: str) -> bool:
+    """Whether two sites are certainly different lines of the same code. After a deploy, that cannot be known."""
+    for old, new in zip(recorded.split("/"), now.split("/"), strict=False):
+        if old != new:
+            return old.partition(":")[0] == new.partition(":")[0]
+    return False
+
+
+@lru_cache(4096)
+def version(code: CodeType) -> str:
+    """The same in every process that has the same source and the same Python."""
+    constants = [version(each) if isinstance(each, CodeType) else _spelling(each) for each in code.co_consts]
+    lines = [line and line - code.co_firstlineno for _, _, line in code.co_lines()]
+    return digest(code.co_code.hex(), constants, code.co_names, code.co_freevars, lines)[:8]
+
+
+def _spelling(constant: object) -> str:
+    return ascii(sorted(map(ascii, constant)) if isinstance(constant, frozenset) else constant)
+
+
+@lru_cache(4096)
+def _can_recur(code: CodeType, offset: int) -> bool:
+    """Whether the flow of control leads from an instruction back to it."""
+    instructions = list(dis.get_instructions(code))
+    successors: dict[int, list[int]] = {each.offset: [] for each in instructions}
+    for each, following in itertools.pairwise(instructions):
+        if not each.opname.startswith(_UNCONDITIONAL):
+            successors[each.offset].append(following.offset)
+    for each in instructions:
+        # An `await` is a small loop of its own, which ends in this jump.
+        if each.opcode in dis.hasjrel and each.opname != "JUMP_BACKWARD_NO_INTERRUPT":
+            successors[each.offset].append(each.argval)
+    start = max(at for at in successors if at <= offset)
+    reached, pending = set(), list(successors[start])
+    while pending:
+        if (at := pending.pop()) not in reached:
+            reached.add(at)
+            pending += successors[at]
+    return start in reached
