@@ -11,7 +11,7 @@ from nonstick import Context, ToolError
 from tests.harness.wire import TASKS, YES, Wire
 from tests.state.replicas import hosted, new_server, polled, reason
 
-from .outcomes import ORDER, assert_stalled, converse, is_error, task_result, words
+from .outcomes import ORDER, assert_stalled, converse, is_error, meta, task_result, words
 from .rows import KINDS, Invoices
 
 PEOPLE = ["ann", "ben", "cat", "dan"]

@@ -25,8 +25,8 @@ def a_lapse_forgets_begun_steps():
     return patch.dict(machine._TRANSITIONS, {events.Lapsed: forgetful})
 
 
-def a_no_does_not_void_a_yes():
-    return patch.object(machine, "hear", lambda *_: [])
+def the_first_answer_stands():
+    return patch.object(machine, "_is_recorded", lambda record, answer: answer.key in record.answers)
 
 
 def a_yes_counts_for_everyone():
@@ -56,7 +56,7 @@ FAULTS = [
     Fault("once", a_lapse_forgets_begun_steps),
     Fault("once", a_new_step_may_pass_a_recorded_one),
     Fault("consent", a_yes_counts_for_everyone),
-    Fault("consent", a_no_does_not_void_a_yes),
+    Fault("consent", the_first_answer_stands),
     Fault("truth", errors_hide_finished_steps),
     Fault("a way out", stalled_is_listed_as_failed),
 ]
