@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from .._protocol.errors import ERROR_KEY, quoted
-from .._protocol.messages import Json, text_result
+from .._protocol.messages import REPEAT_KEY, Json, text_result
 from .._protocol.rounds import TooManyRoundsError, run_rounds
 from .._upstream.errors import InvalidReply, RemoteError
 from .._upstream.link import FAILURES, is_error, member
@@ -89,11 +89,14 @@ class Call:
         """Follow a task that belongs to this call, so that cancelling the call cancels it."""
         try:
             await asyncio.sleep(_interval(created) if created.get("status") == "working" else 0)
-            return await self.follow(created["taskId"])
+            result = await self.follow(created["taskId"])
         except asyncio.CancelledError:
             with suppress(*FAILURES):
                 await self.exchange.send("tasks/cancel", {"taskId": created["taskId"]}, {}, 2, None)
             raise
+        if member(created, "_meta").get(REPEAT_KEY):
+            return result | {"_meta": member(result, "_meta") | {REPEAT_KEY: True}}
+        return result
 
     async def follow(self, id: str, *, known: bool = True) -> Json:
         """A task's result. Until the task is `known` to exist, a failure to find it is only that."""
