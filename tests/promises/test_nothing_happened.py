@@ -137,11 +137,12 @@ async def test_a_task_without_steps_that_is_cancelled_after_its_effect_is_in_dou
 
     id = (await (await provider.held(pair.task_a.call("buy", ORDER)))).result["taskId"]
     await pair.task_b.request("tasks/cancel", taskId=id)
-    await polled(pair.task_b, id)
+    cancelled = await polled(pair.task_b, id)
+    assert cancelled["status"] == "cancelled" and "may have happened" in cancelled["statusMessage"]
     provider.gate.set()
     repeats = [await ended(wire, "buy", ORDER) for wire in (pair.task_b, pair.a)]
     assert provider.calls == [1]
-    assert {reason(result) for result in [await task_result(pair.task_a, id), *repeats]} == {"outcome_unknown"}
+    assert {reason(result) for result in repeats} == {"outcome_unknown"}
     assert await statuses(pair.servers[0], "buy") == ["in_doubt"]
 
 

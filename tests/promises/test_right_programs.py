@@ -354,17 +354,18 @@ async def test_a_timeout_around_a_step_that_does_not_expire_is_harmless(pair, pr
 @pytest.mark.parametrize("again", [YES, NO], ids=["yes", "no"])
 @pytest.mark.parametrize("form", ["argument", "branch", "body"])
 async def test_a_no_to_an_optional_question_and_then_a_charge_is_one_charge(pair, provider, form, again):
-    @pair.tool(once="order")
-    async def buy(order: int, ctx: Context) -> str:
+    async def without_steps(order: int, ctx: Context) -> str:
+        return await provider.charge(await ctx.confirm("Gift wrap it?"))
+
+    async def with_steps(order: int, ctx: Context) -> str:
         wrapped = await ctx.confirm("Gift wrap it?")
-        if form == "body":
-            return await provider.charge(wrapped)
         if form == "argument":
             return await ctx.step("charge", provider.charge, wrapped)
         if wrapped:
             return await ctx.step("charge with wrapping", provider.charge, True)
         return await ctx.step("charge", provider.charge, False)
 
+    pair.tool(once="order", name="buy")(without_steps if form == "body" else with_steps)
     assert await agreed(pair, "buy", response=NO) == "receipt-1"
     for _ in range(2):
         repeat = await converse([pair.b, pair.a], "buy", ORDER, again)
