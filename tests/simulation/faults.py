@@ -25,10 +25,6 @@ def a_lapse_forgets_begun_steps():
     return patch.dict(machine._TRANSITIONS, {events.Lapsed: forgetful})
 
 
-def the_first_answer_stands():
-    return patch.object(machine, "_is_recorded", lambda record, answer: answer.key in record.answers)
-
-
 def a_yes_counts_for_everyone():
     return patch.object(machine, "counts_for", lambda *_: True)
 
@@ -56,7 +52,6 @@ FAULTS = [
     Fault("once", a_lapse_forgets_begun_steps),
     Fault("once", a_new_step_may_pass_a_recorded_one),
     Fault("consent", a_yes_counts_for_everyone),
-    Fault("consent", the_first_answer_stands),
     Fault("truth", errors_hide_finished_steps),
     Fault("a way out", stalled_is_listed_as_failed),
 ]

@@ -204,6 +204,7 @@ class _Author:
         self.names = list(_NAMES)
         self.random.shuffle(self.names)
         self.count = 0
+        self.has_asked = False
 
     def step(self):
         name = self.names.pop()
@@ -214,7 +215,9 @@ class _Author:
     def block(self, kind):
         self.count += 1
         if kind == "question":
-            return self.question(self.random.choice(["raise", "raise", "return", "log and raise", "log and return"]))
+            # After a yes, a step and a result count as work, as in "Pay? Yes. Gift wrap? No."
+            last = "log and raise" if self.has_asked else "log and return"
+            return self.question(self.random.choice(["raise", "raise", "return", "log and raise", last]))
         if kind == "edit":
             return Block(kind, self.edit("append"))
         if kind == "hold":
@@ -230,12 +233,15 @@ class _Author:
         return f"async with basket.edit() as value:\n    value.seats.{method}(receipts.seat({self.count}))"
 
     def question(self, after_no, first=None):
+        self.has_asked = True
         text = f"Question {self.count}: " + self.random.choice(["go on?", "go on?", "pay {cents}?", "pay {price}?"])
         lines, steps = [first] if first else [], ()
         if after_no.startswith("log"):
             lines, steps = ["{0}"], (Step(f"log {self.count}", f"log {self.count}"),)
         if after_no.endswith("raise"):
             lines.append('raise ToolError("Not confirmed.")')
+        elif after_no == "only return":  # without steps, any call but to a logger would count as work
+            lines += ['receipts.log.info("Not ordered")', "return receipts.refusal"]
         else:
             lines.append('return receipts.report("Not ordered")')
         literal = text.replace("{", "{{").replace("}", "}}")
@@ -253,7 +259,7 @@ class _Author:
 
     def without_steps(self):
         """One effect, after any question: the body is one step only from there on."""
-        blocks = [self.question(self.random.choice(["raise", "return"]))] * (self.random.random() < 0.5)
+        blocks = [self.question(self.random.choice(["raise", "only return"]))] * (self.random.random() < 0.5)
         blocks.append(Block("body", '{0.target} = await provide("{0.effect}", amount=cents)', (Step("send", "send"),)))
         return blocks + [self.block("bug")] * (self.random.random() < 0.3)
 

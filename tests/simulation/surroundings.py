@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import logging
 from contextvars import ContextVar
 
 from pydantic import BaseModel
@@ -30,6 +31,9 @@ class Run:
         self.caller, self.cents, self.price = ctx.caller.subject, cents, self.world.outside["price"]
         self.operation = replica.program.operation(self.caller, order, cents)
         self.receipts = {}
+        self.refusal = result_text("Not ordered", cents, {})
+        self.log = logging.Logger("shop")
+        self.log.addFilter(self._report_instead)
         self.number = self.world.note(
             "run",
             replica=replica.name,
@@ -53,6 +57,10 @@ class Run:
         self.world.note("returned", run=self.number, operation=self.operation, says=says)
         work = {effect: receipt for effect, receipt in self.receipts.items() if not effect.startswith("log ")}
         return result_text(says, self.cents, work)
+
+    def _report_instead(self, record):
+        self.report(record.msg)
+        return False
 
 
 def result_text(says, cents, receipts):

@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from nonstick import Caller, Context, Handle, Server, StaticTokens, ToolError
+from nonstick import Caller, Client, Context, Handle, Server, StaticTokens, ToolError
 from tests.harness.processes import PATIENCE, eventually
 from tests.harness.stores import everything_in
 from tests.harness.wire import NO, TASKS, YES, Wire
@@ -257,6 +257,21 @@ async def test_a_task_repeated_without_a_key_says_so(pair, provider):
 
     keyed = {await start(wire, "work", idempotencyKey="k") for wire in (pair.task_a, pair.task_b)}
     assert [len((await polled(pair.task_b, id))["result"]["content"]) for id in keyed] == [1]
+
+
+async def test_a_client_is_told_that_its_task_was_a_repeat(pair, provider):
+    @pair.tool(task=True, once="order")
+    async def work(order: int) -> str:
+        return await provider.charge()
+
+    results = []
+    for server in pair.servers:
+        async with Client(server, auth="alice") as client:
+            results.append(await client.call("work", ORDER))
+    assert [(each.text, each.meta.get("nonstick/repeat")) for each in results] == [
+        ("receipt-1", None),
+        ("receipt-1", True),
+    ]
 
 
 @pytest.mark.parametrize("limits", [{"queued_tasks": 1}])
