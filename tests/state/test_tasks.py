@@ -268,7 +268,7 @@ async def test_a_client_is_told_that_its_task_was_a_repeat(pair, provider):
     for server in pair.servers:
         async with Client(server, auth="alice") as client:
             results.append(await client.call("work", ORDER))
-    assert [(each.text, each.meta.get("nonstick/repeat")) for each in results] == [
+    assert [(each.text, each.raw.get("_meta", {}).get("nonstick/repeat")) for each in results] == [
         ("receipt-1", None),
         ("receipt-1", True),
     ]
