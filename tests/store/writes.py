@@ -1,9 +1,9 @@
 """Short ways to fill a store."""
 
 import random
-from dataclasses import replace
 
 import pytest
+from msgspec.structs import replace
 
 from nonstick._store.rows import ABSENT, NewEntry, OperationWrite, Write, new_version
 from tests.harness.processes import eventually

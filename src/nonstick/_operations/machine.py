@@ -27,7 +27,6 @@ An *attempt* ends when the handler raises `ToolError`, is cancelled, or returns 
 with the answers and failures that led to them, and the rest is forgotten (`_end_attempt`).
 """
 
-import copy
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 from enum import Enum, StrEnum, auto
@@ -473,10 +472,14 @@ def advance(before: Record | None, history: Iterable[tuple[Event, float]], posit
 
 
 def _copy(record: Record) -> Record:
-    record = copy.copy(record)
-    record.begun, record.settled, record.cleared = record.begun.copy(), record.settled.copy(), record.cleared.copy()
-    record.answers, record.changes = record.answers.copy(), record.changes.copy()
-    return record
+    return replace(
+        record,
+        begun=record.begun.copy(),
+        settled=record.settled.copy(),
+        cleared=record.cleared.copy(),
+        answers=record.answers.copy(),
+        changes=record.changes.copy(),
+    )
 
 
 def _called(record: Record, event: events.Called, value: Stored) -> None:

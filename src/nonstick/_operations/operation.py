@@ -186,8 +186,7 @@ def _announce(state: State, id: str, before: Record | None, after: Record, appen
         log.warning("Operation %s of %s has lost its lease: its replica died or paused.", id, quoted(tool))
         state.incidents.count("lease_lost", tool)
     status = machine.status(after)
-    was = None if before is None else machine.status(before)
-    if status is not was and status in (Status.STALLED, Status.IN_DOUBT):
+    if status in (Status.STALLED, Status.IN_DOUBT) and (before is None or machine.status(before) is not status):
         steps = quoted(", ".join(step_names(after.doubts or after.finished)))
         how = "is in doubt at" if status is Status.IN_DOUBT else "is stalled after"
         log.warning("Operation %s of %s %s %s. See: nonstick ops show %s", id, quoted(tool), how, steps, id)

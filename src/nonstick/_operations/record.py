@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 import msgspec
@@ -103,8 +102,7 @@ class Task(msgspec.Struct, kw_only=True, omit_defaults=True, frozen=True):
         return self.status in ("working", "input_required")
 
 
-@dataclass(slots=True)
-class Record:
+class Record(msgspec.Struct):
     opening: Opening
     start: int
     length: int
@@ -120,15 +118,15 @@ class Record:
     lapsed: bool = False
 
     # Each by slot: a step's name and its occurrence, as in "charge#1".
-    begun: dict[str, Step] = field(default_factory=dict)
-    settled: dict[str, Step] = field(default_factory=dict)  # finished or failed
-    cleared: dict[str, Step] = field(default_factory=dict)  # an operator said that these did not happen
-    varying: dict[str, frozenset[str]] = field(default_factory=dict)  # by series
-    changes: dict[str, Change] = field(default_factory=dict)
+    begun: dict[str, Step] = {}
+    settled: dict[str, Step] = {}  # finished or failed
+    cleared: dict[str, Step] = {}  # an operator said that these did not happen
+    varying: dict[str, frozenset[str]] = {}  # by series
+    changes: dict[str, Change] = {}
     closing: tuple[str, ...] = ()
 
-    answers: dict[str, Answer] = field(default_factory=dict)
-    refusals: dict[tuple[str, str], int] = field(default_factory=dict)  # the last No, by key and question
+    answers: dict[str, Answer] = {}
+    refusals: dict[tuple[str, str], int] = {}  # the last No, by key and question
     questions: Stored | None = None  # the last that were asked
     waits_until: float | None = None
 

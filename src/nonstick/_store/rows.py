@@ -5,8 +5,11 @@ A value is UTF-8 JSON. A duration is in seconds from the database's now, and a t
 
 import random
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import NamedTuple
+
+import msgspec
+from msgspec import field
 
 ABSENT = 0  # the version of a row that does not exist
 KEEP = -1.0  # as a duration: leave the stored time as it is
@@ -28,8 +31,7 @@ class Row(NamedTuple):
     lease: float  # seconds left; zero or less when nobody holds the row
 
 
-@dataclass(slots=True)
-class Write:
+class Write(msgspec.Struct):
     """Replace the row at version `expect`, or insert one if that is `ABSENT`. A `value` of None deletes."""
 
     key: str
@@ -82,8 +84,7 @@ class NewEntry(NamedTuple):
     value_ttl: float | None = None  # after this, a sweep erases the value and keeps the entry
 
 
-@dataclass(slots=True, kw_only=True)
-class OperationWrite:
+class OperationWrite(msgspec.Struct, kw_only=True):
     """Replace an operation's row at version `expect`, or insert it if that is `ABSENT`, and append to its history.
 
     The row's `updated` becomes now. So does its `created`, on insert and whenever `start` changes.

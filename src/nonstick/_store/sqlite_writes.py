@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from contextlib import closing
 from sqlite3 import Connection
 
+import msgspec
+
 from .base import ENTRY_BYTES, EVENT_TTL, SWEEP_BYTES, SWEEP_ROWS
 from .groups import FULL, STALE, WRITTEN, Group, is_simple, limit_of
 from .rows import ABSENT, KEEP, OperationWrite, Renewal, Write
@@ -152,7 +154,7 @@ def _put_operation(db: Connection, now: float, write: OperationWrite) -> bool:
 
 
 def _parameters(write: Write | OperationWrite, now: float) -> dict[str, object]:
-    return {name: getattr(write, name) for name in write.__slots__} | {"now": now}
+    return msgspec.structs.asdict(write) | {"now": now}
 
 
 def renew(db: Connection, now: float, renewal: Renewal) -> bool:
