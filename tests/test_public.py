@@ -14,9 +14,9 @@ from pathlib import Path
 import msgspec
 
 import nonstick
-from nonstick._check.workflow import Workflow
+from nonstick._check.workflow.schema import Workflow
 from nonstick._cli.main import _COMMANDS
-from nonstick._gateway.schema import Policy, Upstream
+from nonstick._gateway.config.schema import Policy, UpstreamConfig
 from nonstick.check import CHECKS
 
 
@@ -87,7 +87,9 @@ def surface():
     for name in _COMMANDS:
         importlib.import_module(f"nonstick._cli.{name}").configure(parser := argparse.ArgumentParser())
         found.update(flags(f"$ nonstick {name}", parser))
-    found.update(keys("gateway: ", Policy), keys("gateway: mcpServers.*.", Upstream), keys("workflow: ", Workflow))
+    found.update(
+        keys("gateway: ", Policy), keys("gateway: mcpServers.*.", UpstreamConfig), keys("workflow: ", Workflow)
+    )
     return found
 
 

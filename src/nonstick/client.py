@@ -18,7 +18,7 @@ from ._oauth.code import OAuth
 from ._oauth.credentials import AuthError, Credentials
 from ._oauth.enterprise import EnterpriseAuth
 from ._oauth.machine import ClientCredentials
-from ._upstream.errors import (
+from ._outbound.errors import (
     ConnectError,
     ConnectionLost,
     InvalidReply,

@@ -7,9 +7,9 @@ import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from nonstick._gateway import schema
-from nonstick._gateway.config import load
-from nonstick._gateway.document import ConfigError, read_document
+from nonstick._gateway.config import schema
+from nonstick._gateway.config.document import ConfigError, read_document
+from nonstick._gateway.config.loading import load
 
 from .inputs import altered, damaged, fuzz, values
 

@@ -7,8 +7,8 @@ from types import SimpleNamespace
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from nonstick._transport.connection import Connection
-from nonstick._transport.crowd import Crowd
+from nonstick._inbound.capacity import ConnectionLimiter
+from nonstick._inbound.connection import HttpConnection
 
 from .inputs import CUTS, chunks, damaged, fuzz
 
@@ -75,9 +75,9 @@ async def converse(data, cuts, slow):
             await asyncio.sleep(0)
             quiet = quiet + 1 if transport.written == before else 0
 
-    crowd = Crowd(1, 2**20)
+    crowd = ConnectionLimiter(1, 2**20)
     state = SimpleNamespace(lame_duck=False, connections=set(), tasks=set(), default_headers=[])
-    connection = Connection(crowd, SimpleNamespace(loaded_app=echo, timeout_keep_alive=75), state)
+    connection = HttpConnection(crowd, SimpleNamespace(loaded_app=echo, timeout_keep_alive=75), state)
     connection.connection_made(transport := Transport(connection, slow))
     for chunk in chunks(data, cuts):
         if not transport.closing:

@@ -17,7 +17,7 @@ from nonstick._protocol.messages import OLD_REVISIONS
 from nonstick._protocol.mirroring import mirrored
 from nonstick._protocol.sse import EventTooLarge, Parser
 from nonstick._protocol.templates import Template
-from nonstick._state.sealing import Sealer
+from nonstick._values.sealing import Sealer
 
 from .inputs import CUTS, chunks, damaged, fuzz, values
 

@@ -8,9 +8,9 @@ from pathlib import Path
 import pytest
 
 from nonstick._cli.main import main
-from nonstick._gateway import schema
 from nonstick._gateway.app import Gateway
-from nonstick._gateway.config import _ALIASES, _HOLDERS, load
+from nonstick._gateway.config import schema
+from nonstick._gateway.config.loading import _ALIASES, _HOLDERS, load
 from tests.harness.programs import ROOT
 
 FILES = {"command": "npx", "args": ["-y", "files", "http://a//b,]"], "env": {"KEY": "${KEY}", "PORT": "80"}}

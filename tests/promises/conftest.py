@@ -1,3 +1,3 @@
-from tests.state.conftest import basket, limits, pair, provider
+from tests.operations.conftest import basket, limits, pair, provider
 
 __all__ = ["basket", "limits", "pair", "provider"]

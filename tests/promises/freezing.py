@@ -5,7 +5,7 @@ import signal
 from pathlib import Path
 
 from tests.harness.processes import eventually, serve
-from tests.state.replicas import ops
+from tests.harness.replicas import ops
 
 
 class Payouts:

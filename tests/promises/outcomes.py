@@ -3,8 +3,8 @@
 import itertools
 
 from tests.harness.processes import eventually
+from tests.harness.replicas import polled
 from tests.harness.wire import Wire
-from tests.state.replicas import polled
 
 ORDER = {"order": 1}
 

@@ -3,8 +3,8 @@
 import pytest
 
 from nonstick import Context, Handle, ToolError
+from tests.harness.replicas import Basket, questions, reason
 from tests.harness.wire import NO, YES
-from tests.state.replicas import Basket, questions, reason
 
 from .outcomes import ORDER, assert_stalled, converse, is_error, is_question, meta, statuses, ways, words
 

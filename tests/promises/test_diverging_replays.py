@@ -8,8 +8,8 @@ import pytest
 from mcp_types import CallToolResult, TextContent
 
 from nonstick import Context, ToolError
+from tests.harness.replicas import hosted, new_server, polled, reason
 from tests.harness.wire import TASKS, YES, Wire
-from tests.state.replicas import hosted, new_server, polled, reason
 
 from .outcomes import ORDER, assert_stalled, converse, is_error, meta, task_result, words
 from .rows import KINDS, Invoices

@@ -10,8 +10,8 @@ import pytest
 from tests.gateway.cluster import AUTH, Raw, Recorder, cluster
 from tests.harness.processes import eventually
 from tests.harness.programs import node
+from tests.harness.replicas import ops, questions, reason
 from tests.harness.wire import NO, YES, Wire
-from tests.state.replicas import ops, questions, reason
 
 from .outcomes import converse, is_error, is_question, meta, words
 

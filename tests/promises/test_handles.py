@@ -4,8 +4,8 @@ import pytest
 from pydantic import BaseModel
 
 from nonstick import Context, Handle, ToolError
+from tests.harness.replicas import Basket
 from tests.harness.wire import NO, YES
-from tests.state.replicas import Basket
 
 from .outcomes import converse, is_error, ways, words
 

@@ -8,8 +8,8 @@ import pytest
 
 from nonstick import Client, Context, Limits
 from tests.harness.processes import PATIENCE, eventually
+from tests.harness.replicas import Basket, Provider, hosted, new_server, reason
 from tests.harness.wire import TASKS, Wire
-from tests.state.replicas import Basket, Provider, hosted, new_server, reason
 
 from .freezing import Payouts
 from .outcomes import ORDER, ended, is_error, statuses, task_result, words

@@ -9,8 +9,8 @@ import pytest
 from nonstick import Client, Context, Handle, ToolError
 from nonstick.extensions import CodeMode
 from tests.harness.processes import PATIENCE, eventually
+from tests.harness.replicas import Basket, hosted, new_server, ops, polled, reason
 from tests.harness.wire import Wire
-from tests.state.replicas import Basket, hosted, new_server, ops, polled, reason
 
 from .freezing import Payouts
 from .outcomes import ORDER, assert_stalled, ended, is_error, meta, statuses, task_result, words

@@ -10,8 +10,8 @@ import pytest
 from pydantic import BaseModel
 
 from nonstick import Context, Handle, ToolError
+from tests.harness.replicas import Basket
 from tests.harness.wire import NO, YES
-from tests.state.replicas import Basket
 
 from .outcomes import ORDER, converse, ended, is_error, words
 from .rows import KINDS, Invoices

@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from nonstick import Context
-from tests.state.replicas import reason
+from tests.harness.replicas import reason
 
 from .outcomes import ORDER, assert_stalled, is_error, words
 

@@ -6,8 +6,8 @@ import logging
 import pytest
 
 from nonstick import Context, Handle
+from tests.harness.replicas import Basket
 from tests.harness.wire import NO, YES
-from tests.state.replicas import Basket
 
 from .outcomes import ORDER, converse, is_question, meta, statuses, words
 

@@ -8,8 +8,8 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from unittest.mock import patch
 
-from nonstick._state import state, threads
-from nonstick._state.incidents import Incidents
+from nonstick._runtime import runtime, threads
+from nonstick._runtime.incidents import Incidents
 from nonstick._store import rows
 
 from .judge import Told, Violation, judge
@@ -86,7 +86,7 @@ class Simulator(logging.Handler):
             for name, replacement in replacements.items():
                 stack.enter_context(patch(name, replacement))
             stack.enter_context(patch.object(rows, "_versions", self._entropy))
-            stack.enter_context(patch.object(state, "open_store", _open_store))
+            stack.enter_context(patch.object(runtime, "open_store", _open_store))
             stack.enter_context(patch.object(threads, "ThreadPoolExecutor", Executor))
             stack.enter_context(patch.object(Incidents, "count", self._count))
             stack.enter_context(patch.multiple(log, handlers=[self], propagate=False))

@@ -9,7 +9,7 @@ from math import inf
 from nonstick._store.base import EVENT_TTL, INLINE_BYTES, SWEEP_ROWS, Store
 from nonstick._store.errors import RejectedError
 from nonstick._store.groups import FULL, STALE, WRITTEN, limit_of
-from nonstick._store.rows import ABSENT, KEEP, Entry, OperationRow, OperationWrite, Row, Write
+from nonstick._store.rows import ABSENT, KEEP, HistoryEntry, OperationRow, OperationWrite, Row, Write
 
 POLL = 0.5
 
@@ -38,7 +38,7 @@ class StoredEntry:
         value = self.value
         if value is not None and len(value) > INLINE_BYTES:
             value = None
-        return Entry(self.operation, self.position, self.at, self.type, self.facts, value)
+        return HistoryEntry(self.operation, self.position, self.at, self.type, self.facts, value)
 
 
 @dataclass(slots=True)
@@ -300,7 +300,7 @@ class MemoryStore(Store):
     def _head(self):
         return self.database.notifications[-1][0] if self.database.notifications else 0
 
-    async def events(self, after, limit):
+    async def notifications(self, after, limit):
         return [(position, topic) for position, topic, _ in self.database.notifications if position > after][:limit]
 
     async def pause(self):

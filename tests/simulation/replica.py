@@ -56,7 +56,7 @@ class Replica:
         async with server_for(self.program)._serving() as service:
             self._service.set_result(service)
             await self._stop
-            service.state.drain()
+            service.runtime.drain()
             calls = [call for _, call in self.serving.values()]
             if calls:
                 await asyncio.wait(calls, timeout=LIMITS.shutdown)

@@ -207,10 +207,10 @@ async def test_events_have_one_order_without_gaps(store, other):
     assert await store.head() == 0
     for turn in range(10):
         await asyncio.gather(*((store, other)[n % 2].publish(f"{turn} {n}") for n in range(10)))
-    events = await other.events(0, 1000)
+    events = await other.notifications(0, 1000)
     assert [position for position, _ in events] == list(range(1, 101))
     assert len({topic for _, topic in events}) == await store.head() == 100
-    assert await store.events(40, 5) == events[40:45]
+    assert await store.notifications(40, 5) == events[40:45]
 
 
 async def test_old_events_are_swept_but_positions_go_on(store, store_url, sql):
@@ -222,12 +222,12 @@ async def test_old_events_are_swept_but_positions_go_on(store, store_url, sql):
         store.database.notifications[:] = [(position, topic, 0) for position, topic, _ in store.database.notifications]
     await store.sweep()
     await store.publish("d")
-    assert await store.events(0, 10) == [(3, "c"), (4, "d")]
+    assert await store.notifications(0, 10) == [(3, "c"), (4, "d")]
 
 
 async def test_a_reader_that_pauses_sees_what_another_replica_publishes(store, other):
     async def follow():
-        while not (events := await store.events(0, 10)):
+        while not (events := await store.notifications(0, 10)):
             await store.pause()
         return events
 

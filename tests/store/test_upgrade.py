@@ -12,14 +12,14 @@ import msgspec
 import pytest
 
 from nonstick._operations import events, layout, machine
-from nonstick._operations.record import Task
-from nonstick._store.rows import Entry
+from nonstick._operations.record import TaskRecord
+from nonstick._store.rows import HistoryEntry
 from tests.gateway.cluster import Recorder
 from tests.harness.processes import eventually
 from tests.harness.programs import ROOT
+from tests.harness.replicas import agreed, operation, ops, polled, reason, text
 from tests.harness.stores import everything_in, query
 from tests.harness.wire import TASKS, YES, Wire
-from tests.state.replicas import agreed, operation, ops, polled, reason, text
 
 from .released.handover import UPSTREAM_TOOLS, Site, hand_over, keyed
 from .released.source import extract
@@ -101,7 +101,7 @@ def _history(site, id):
     """Its events with their times, and its entries' tags."""
     history, tags = [], []
     for _, position, at, type, facts, value, tag in sorted(each for each in site.entries if each[0] == id):
-        entry = Entry(id, position, at, type, facts.encode(), None if value is None else value.encode())
+        entry = HistoryEntry(id, position, at, type, facts.encode(), None if value is None else value.encode())
         history.append((events.event_of(entry), at))
         tags.append(tag)
     return history, tags
@@ -116,7 +116,7 @@ def test_the_rows_are_those_that_the_engine_would_have_written(site):
         record = machine.advance(None, history, 0)
         write = layout.operation_write(row["id"], None, record, [event for event, _ in history], now)
         assert row == {name: getattr(write, name) for name in row}, history
-        assert (task and msgspec.json.decode(task, type=Task)) == record.task, history
+        assert (task and msgspec.json.decode(task, type=TaskRecord)) == record.task, history
         if row["server"]:  # a tag is made from it, and format 1 did not say whose an ended task was
             assert tags == [entry.tag for entry in write.entries], history
         # The engine counts from `now`, which is earlier than the upgrade's own by as long as a test may wait.

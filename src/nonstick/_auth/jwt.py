@@ -10,7 +10,7 @@ from .._protocol.errors import quoted
 from .._protocol.messages import Caller
 from .claims import ClaimRules, refuse
 from .provider import Document, ProviderError, check_secure, discover, fetch
-from .sharing import Flights
+from .sharing import SingleFlight
 from .verifier import PATIENCE, Auth, ScopeOptions
 
 _ALGORITHMS = {
@@ -96,7 +96,7 @@ class _KeySet:
         self._keys: list[_Key] = []
         self._fetched = self._tried = float("-inf")
         self._failure: str | None = None
-        self._fetches = Flights[None]()
+        self._fetches = SingleFlight[None]()
 
     async def named(self, kid: object) -> list[_Key]:
         if time.monotonic() >= self._fetched + self._ttl or not self._held(kid):

@@ -10,7 +10,7 @@ import msgspec
 
 from .._protocol.errors import quoted
 from .._protocol.messages import Json
-from .reach import Fence, OutOfReach, Reach, reach_of
+from .reach import AddressGuard, OutOfReach, Reach, reach_of
 
 _MOST_BYTES = 1024 * 1024
 
@@ -79,7 +79,7 @@ async def fetch(
     """GET a JSON object, or POST `form` or `json` for one. No redirect is followed, and no error quotes `hidden`."""
     import aiohttp
 
-    fence = Fence(reach)
+    fence = AddressGuard(reach)
     try:
         if proxy := _proxy_for(url):
             await fence.look_ahead(url)

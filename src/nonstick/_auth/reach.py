@@ -45,7 +45,7 @@ class OutOfReach(Exception):
     """An address lies deeper in the network than whoever named it."""
 
 
-class Fence:
+class AddressGuard:
     """Checks each address at the moment of connecting, so a name that changes its answer gains nothing."""
 
     def __init__(self, limit: Reach) -> None:

@@ -12,7 +12,7 @@ T = TypeVar("T")
 _MOST_ENTRIES = 10_000
 
 
-class Flights(Generic[T]):
+class SingleFlight(Generic[T]):
     """Concurrent callers with one key share one run and its outcome. A caller that leaves does not cancel it."""
 
     def __init__(self) -> None:

@@ -13,7 +13,7 @@ from .._protocol.errors import UNAUTHORIZED, ProtocolError, ScopeError, unavaila
 from .._protocol.messages import Caller
 from .claims import names, refuse
 from .provider import ProviderError
-from .sharing import Expiring, Flights
+from .sharing import Expiring, SingleFlight
 
 # A request waits this long for each answer of the identity provider.
 PATIENCE = 3
@@ -65,7 +65,7 @@ class Auth:
         self._implies = {broad: scope_set(narrow) for broad, narrow in (implies or {}).items()}
         self._lifetime = cache
         self._accepted = Expiring[Caller]()
-        self._checks = Flights[Caller]()
+        self._checks = SingleFlight[Caller]()
 
     async def _authenticate(self, token: str) -> Caller:
         if not self._lifetime:

@@ -7,12 +7,13 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from .._protocol.messages import REVISION
-from . import access, baseline, leaks, lists, moves, protocol, refusals, repeats, traces
-from .conformance import run_suite
-from .results import CheckError, Report, Result, Status
+from .checks import access, leaks, lists, moves, protocol, refusals, repeats, traces
+from .checks.conformance import run_suite
+from .deployment.setup import Setup, deployed
+from .reports import baseline
+from .reports.results import CheckError, Report, Result, Status
 from .scene import Check, Deployment, Failed, Finding, NotRun, Scene
-from .setting import Setting, deployed
-from .workflow import suggestion
+from .workflow.schema import suggestion
 
 _GROUPS = (protocol, access, lists, moves, refusals, repeats, leaks, traces)
 _ONE_URL = "With one URL, nothing shows that two requests reached different replicas."
@@ -22,7 +23,7 @@ CHECKS = {check.id: check for group in _GROUPS for check in group.checks}
 
 
 async def run(
-    setting: Setting,
+    setting: Setup,
     only: Sequence[str],
     known_failures: Path | None,
     conformance: bool,

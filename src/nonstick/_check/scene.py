@@ -10,11 +10,11 @@ from typing import Any, Literal
 import aiohttp
 
 from .._protocol.messages import Json
-from .otlp import Receiver
-from .replicas import Launched, Replica
-from .results import CLIENT, Event, Kind
-from .scrubbing import Scrubber
-from .workflow import Workflow
+from .deployment.otlp import Receiver
+from .deployment.replicas import Launched, Replica
+from .reports.results import CLIENT, Arrow, Kind
+from .reports.scrubbing import Scrubber
+from .workflow.schema import Workflow
 
 Era = Literal["new", "old"]
 
@@ -68,7 +68,7 @@ class Scene:
         self.replicas = deployment.replicas
         self.others = self.replicas[1:] or self.replicas
         self.a, self.b = self.replicas[0], self.others[0]
-        self.events: list[Event] = []
+        self.events: list[Arrow] = []
         self.evidence: list[str] = []
         self.warnings: list[Finding] = []
         self.cleanup = AsyncExitStack()
@@ -94,7 +94,7 @@ class Scene:
     def draw(self, kind: Kind, source: str, target: str, label: str, detail: Any = None) -> None:
         scrub = self.deployment.scrub
         shown = "" if detail is None else scrub.json(detail)
-        self.events.append(Event(self.seconds, kind, source, target, scrub.line(label, 160), shown))
+        self.events.append(Arrow(self.seconds, kind, source, target, scrub.line(label, 160), shown))
 
     def note(self, label: str, lane: str = CLIENT) -> None:
         self.draw("note", lane, lane, label)

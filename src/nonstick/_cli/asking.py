@@ -7,8 +7,8 @@ import threading
 from concurrent.futures import Future
 from typing import Any
 
+from .._outbound.link import member
 from .._protocol.messages import Json
-from .._upstream.link import member
 from ..client import Question
 from .main import CommandError
 from .terminal import line, note

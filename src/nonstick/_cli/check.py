@@ -9,8 +9,8 @@ import sys
 import textwrap
 from pathlib import Path
 
-from .._check.setting import Setting, deployed
-from .._check.starter import starter
+from .._check.deployment.setup import Setup, deployed
+from .._check.workflow.starter import starter
 from ..check import CheckError, Report, Result, as_html, as_json, as_junit, run_checks
 from .main import CommandError
 from .values import header
@@ -23,7 +23,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("urls", nargs="*", metavar="URL", help="the endpoint of each replica")
     add("--start", metavar="COMMAND", help="launch two replicas with this shell command, which must contain {port}")
-    add("--path", default=Setting.path, help="the endpoint of a launched replica (default: %(default)s)")
+    add("--path", default=Setup.path, help="the endpoint of a launched replica (default: %(default)s)")
     add("--workflow", metavar="FILE", help="the calls that test state and retries; without it no tool is called")
     add("--init", action="store_true", help="print a starter workflow for this server, and check nothing")
     add("--token", default=os.environ.get("NONSTICK_TOKEN"), help="a bearer token (default: $NONSTICK_TOKEN)")
@@ -32,11 +32,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--baseline", metavar="FILE", help="the ids of known failures, one on each line")
     add("--conformance", action="store_true", help="also run the official suite, which needs Node.js and calls tools")
     add("--otlp-port", type=int, metavar="PORT", help="receive the replicas' spans on this port of 127.0.0.1")
-    add("--timeout", type=float, default=Setting.timeout, metavar="SECONDS", help="for a reply (default: %(default)s)")
+    add("--timeout", type=float, default=Setup.timeout, metavar="SECONDS", help="for a reply (default: %(default)s)")
     add(
         "--wait",
         type=float,
-        default=Setting.wait,
+        default=Setup.wait,
         metavar="SECONDS",
         help="for an event or span (default: %(default)s)",
     )
@@ -53,7 +53,7 @@ def run(arguments: argparse.Namespace) -> int:
     printer = _Printer(quiet_stdout="-" in files.values())
     try:
         if arguments.init:
-            setting = Setting(
+            setting = Setup(
                 arguments.urls,
                 arguments.start,
                 arguments.token,
@@ -81,7 +81,7 @@ def run(arguments: argparse.Namespace) -> int:
     return report.exit_code
 
 
-async def _starter(setting: Setting) -> str:
+async def _starter(setting: Setup) -> str:
     async with deployed(setting) as deployment:
         return starter(deployment)
 

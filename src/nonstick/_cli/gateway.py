@@ -5,7 +5,7 @@ from functools import partial
 from pathlib import Path
 
 from .._gateway.app import Gateway
-from .._gateway.document import ConfigError
+from .._gateway.config.document import ConfigError
 from . import hosting
 from .main import CommandError
 

@@ -15,10 +15,10 @@ from contextlib import AbstractAsyncContextManager, suppress
 from functools import partial
 from typing import Any, BinaryIO, Protocol
 
+from .._inbound import stdio
+from .._inbound.service import Service
 from .._protocol.messages import Caller
-from .._state.state import Settings
-from .._transport import stdio
-from .._transport.service import Service
+from .._runtime.runtime import Settings
 from .main import CommandError
 
 _LAST_SECONDS = 5
@@ -62,14 +62,14 @@ def host(load: Callable[[], App], arguments: argparse.Namespace) -> int:
 
 async def _serve_stdio(app: App, incoming: BinaryIO, outgoing: BinaryIO) -> None:
     async with app._serving() as service:
-        await stdio.Connection(service, app._local_caller(), incoming, outgoing).run()
+        await stdio.StdioConnection(service, app._local_caller(), incoming, outgoing).run()
 
 
 def _serve_http(load: Callable[[], App], arguments: argparse.Namespace) -> int:
     import uvicorn
 
-    from .._transport.connection import Connection
-    from .._transport.crowd import Crowd
+    from .._inbound.capacity import ConnectionLimiter
+    from .._inbound.connection import HttpConnection
 
     local = arguments.host == "localhost"
     with suppress(ValueError):
@@ -82,11 +82,11 @@ def _serve_http(load: Callable[[], App], arguments: argparse.Namespace) -> int:
         )
     listener = _listen(arguments.host, arguments.port)
     several, limits = arguments.workers > 1, app._settings.limits
-    crowd = Crowd(_room_for(2 * (limits.calls + limits.streams)), limits.buffered_bytes)
+    crowd = ConnectionLimiter(_room_for(2 * (limits.calls + limits.streams)), limits.buffered_bytes)
     config = uvicorn.Config(
         partial(_worker, partial(_prepared, load, arguments.access_log, local) if several else lambda: app),
         factory=True,
-        http=partial(Connection, crowd),  # type: ignore[arg-type]
+        http=partial(HttpConnection, crowd),  # type: ignore[arg-type]
         interface="asgi3",
         workers=arguments.workers,
         lifespan="on",

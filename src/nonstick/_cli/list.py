@@ -3,8 +3,8 @@
 import argparse
 from functools import partial
 
+from .._outbound.listing import objects
 from .._protocol.messages import Json
-from .._upstream.catalogue import objects
 from ..client import Client
 from .connecting import add_target, connected
 from .terminal import line, print_json, table

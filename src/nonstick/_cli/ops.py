@@ -17,7 +17,7 @@ from .._operations.machine import Status
 from .._operations.operators import NoSuchOperationError, OperationError, Operations, is_id
 from .._protocol.errors import quoted
 from .._protocol.messages import Json
-from .._state.state import Settings, State
+from .._runtime.runtime import Runtime, Settings
 from .._store.location import check_url, default_folder, default_urls, sqlite_path
 from .main import CommandError
 
@@ -81,14 +81,14 @@ async def _stores(url: str | None, server: str | None) -> AsyncIterator[list[Ope
     if (path := sqlite_path(urls[0])) and not path.is_file():
         raise CommandError(f"There is no store at {path}. Check --store or NONSTICK_STORE.")
     async with AsyncExitStack() as stack:
-        states = [State(Settings("ops", Limits(), each)) for each in urls]
+        states = [Runtime(Settings("ops", Limits(), each)) for each in urls]
         for state in states:
             stack.push_async_callback(state.close)
         yield [Operations(partial(_lent, state), server) for state in states]
 
 
 @asynccontextmanager
-async def _lent(state: State) -> AsyncIterator[State]:
+async def _lent(state: Runtime) -> AsyncIterator[Runtime]:
     yield state
 
 

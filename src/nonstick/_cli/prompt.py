@@ -3,7 +3,7 @@
 import argparse
 from functools import partial
 
-from .._upstream.link import member
+from .._outbound.link import member
 from ..client import Client
 from .connecting import add_questions, add_target, add_values, connected
 from .terminal import block, line, print_json

@@ -6,8 +6,8 @@ import shutil
 import sys
 from collections.abc import Sequence
 
+from .._outbound.link import member
 from .._protocol.messages import Json
-from .._upstream.link import member
 from ..client import Progress
 
 _UNSAFE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")

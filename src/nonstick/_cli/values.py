@@ -6,10 +6,10 @@ from typing import Any
 
 import msgspec
 
+from .._outbound.link import member
+from .._outbound.listing import objects
 from .._protocol.errors import quoted
 from .._protocol.messages import Json
-from .._upstream.catalogue import objects
-from .._upstream.link import member
 from .main import CommandError
 from .terminal import line
 

@@ -12,18 +12,18 @@ _ENTRIES = 1024
 _LONGEST_MS = 24 * 3600 * 1000
 
 
-class _Entry(NamedTuple):
+class _CachedResult(NamedTuple):
     encoded: bytes
     expires: float
     # None if the result is public.
     identity: object
 
 
-class Cache:
+class ResultCache:
     def __init__(self) -> None:
         # Rises with every invalidation, so that a result fetched before one is not stored after it.
         self.generation = 0
-        self._entries: dict[tuple[str, str | None], _Entry] = {}
+        self._entries: dict[tuple[str, str | None], _CachedResult] = {}
         self._size = 0
 
     def get(self, method: str, subject: str | None, identity: object) -> Json | None:
@@ -38,7 +38,7 @@ class Cache:
         if result["ttlMs"] <= 0 or len(encoded := encode(result)) > _BYTES:
             return
         expires = time.monotonic() + min(result["ttlMs"], _LONGEST_MS) / 1000
-        self._entries[method, subject] = _Entry(
+        self._entries[method, subject] = _CachedResult(
             encoded, expires, identity if result["cacheScope"] != "public" else None
         )
         self._size += len(encoded)

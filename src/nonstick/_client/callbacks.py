@@ -8,9 +8,9 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
+from .._outbound.link import log, member
 from .._protocol.errors import METHOD_NOT_FOUND, ProtocolError, quoted
 from .._protocol.messages import TASKS, Json
-from .._upstream.link import log, member
 from .results import Progress, Question
 
 Reply = Mapping[str, Any] | bool | None

@@ -6,28 +6,28 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 
+from .._outbound.errors import InvalidReply, RemoteError
+from .._outbound.link import FAILURES, is_error, member
 from .._protocol.errors import ERROR_KEY, quoted
 from .._protocol.messages import REPEAT_KEY, Json, text_result
 from .._protocol.rounds import TooManyRoundsError, run_rounds
-from .._upstream.errors import InvalidReply, RemoteError
-from .._upstream.link import FAILURES, is_error, member
 from .callbacks import CallbackFailed, OnProgress, tell
-from .exchange import Exchange, progress_to
+from .exchange import Requester, progress_to
 from .results import OutcomeUnknown, Progress, Task
-from .retries import Care, backoff, harmless
+from .retries import RetryPolicy, backoff, harmless
 
 _POLL_MS = 1000
 
 
 @dataclass(slots=True)
-class Call:
-    exchange: Exchange
+class ClientCall:
+    exchange: Requester
     retries: int
     timeout: float | None
     meta: Json = field(default_factory=dict)
     on_progress: OnProgress | None = None
     # Set for a request that may have an effect.
-    care: Care | None = None
+    care: RetryPolicy | None = None
     asked: bool = False
 
     @property

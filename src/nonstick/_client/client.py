@@ -9,20 +9,20 @@ from typing import Any, NamedTuple, Self
 import msgspec
 
 from .._oauth.credentials import AuthError, Credentials
+from .._outbound.errors import ConnectError, RemoteError, TimedOut
+from .._outbound.link import FAILURES, MAX_BYTES, log, member
+from .._outbound.listing import objects, pages
 from .._protocol.envelope import encode
 from .._protocol.errors import INVALID_PARAMS, METHOD_NOT_FOUND, quoted
 from .._protocol.messages import IDEMPOTENCY_KEY, SERVER_INFO_KEY, Json
-from .._upstream.catalogue import objects, pages
-from .._upstream.errors import ConnectError, RemoteError, TimedOut
-from .._upstream.link import FAILURES, MAX_BYTES, log, member
 from .callbacks import Callbacks, OnLog, OnProgress, OnQuestion, OnSample
-from .calls import Call
-from .clocks import Clock, Unhurried
-from .exchange import Exchange
+from .calls import ClientCall
+from .clocks import Clock, UntimedCredentials
+from .exchange import Requester
 from .listening import Subscription
 from .outputs import mismatch
 from .results import OutcomeUnknown, PromptResult, ResourceResult, Task, ToolFailed, ToolResult
-from .retries import Care, Safety, pause, safety_of
+from .retries import RetryPolicy, Safety, pause, safety_of
 from .targets import Where, is_url, resolve
 from .tracing import span
 
@@ -64,9 +64,9 @@ class Client:
         capabilities = dict(capabilities or {})
         if isinstance(auth, Credentials):
             capabilities["extensions"] = {name: {} for name in auth._extensions} | member(capabilities, "extensions")
-            auth = Unhurried(auth, clocks)
+            auth = UntimedCredentials(auth, clocks)
         self._new_exchange = partial(
-            Exchange,
+            Requester,
             resolve(target, auth, headers, env, cwd),
             Callbacks(on_question, on_sample, roots),
             clocks,
@@ -81,7 +81,7 @@ class Client:
         self._remote = isinstance(target, str) and is_url(target)
         self._timeout = timeout
         self._retries = retries
-        self._entered: Exchange | None = None
+        self._entered: Requester | None = None
         self._listed: dict[str, _Listed] = {}
 
     async def __aenter__(self) -> Self:
@@ -178,7 +178,7 @@ class Client:
             result = task.result.raw
         else:
             with span("tasks/get", {}):
-                call = Call(self._exchange, self._retries, self._timeout, on_progress=on_progress)
+                call = ClientCall(self._exchange, self._retries, self._timeout, on_progress=on_progress)
                 result = await call.follow(_id(task), known=False)
         return self._checked(result, None) if check else ToolResult(result)
 
@@ -228,13 +228,13 @@ class Client:
     async def request(self, method: str, params: Arguments = None, *, timeout: float | None = None) -> Json:
         """Any other method, such as an extension's. It is never sent again once it may have arrived."""
         plain = _plain(params)
-        care = Care(method, None, _unsafe)
-        call = Call(self._exchange, self._retries, timeout or self._timeout, member(plain, "_meta"), None, care)
+        care = RetryPolicy(method, None, _unsafe)
+        call = ClientCall(self._exchange, self._retries, timeout or self._timeout, member(plain, "_meta"), None, care)
         with span(method, plain):
             return await call.rounds(method, plain)
 
     @property
-    def _exchange(self) -> Exchange:
+    def _exchange(self) -> Requester:
         if self._entered is None:
             raise RuntimeError("The client is not open. Use it inside `async with Client(...) as client:`.")
         return self._entered
@@ -247,12 +247,12 @@ class Client:
         timeout: float | None,
         meta: Json | None,
         on_progress: OnProgress | None,
-    ) -> tuple[Call, Json]:
+    ) -> tuple[ClientCall, Json]:
         if key == "":
             raise ValueError("The idempotency key is empty. Give one that names this call, or leave it out.")
         meta = {IDEMPOTENCY_KEY: os.urandom(16).hex()} | (meta or {}) | ({} if key is None else {IDEMPOTENCY_KEY: key})
-        care = Care(name, meta[IDEMPOTENCY_KEY], partial(self._look_up, name, self._listed.get(name)))
-        call = Call(self._exchange, self._retries, timeout or self._timeout, meta, on_progress, care)
+        care = RetryPolicy(name, meta[IDEMPOTENCY_KEY], partial(self._look_up, name, self._listed.get(name)))
+        call = ClientCall(self._exchange, self._retries, timeout or self._timeout, meta, on_progress, care)
         return call, {"name": name, "arguments": _plain(arguments)}
 
     async def _forgetting(self, call: Awaitable[Json]) -> Json:
@@ -298,7 +298,7 @@ class Client:
 
     async def _ask(self, method: str, params: Json) -> Json:
         with span(method, params):
-            return await Call(self._exchange, self._retries, self._timeout).rounds(method, params)
+            return await ClientCall(self._exchange, self._retries, self._timeout).rounds(method, params)
 
     async def _list(self, method: str, name: str, fresh: bool) -> list[Json]:
         items: list[Json] = []
@@ -318,7 +318,7 @@ class Client:
         identity, generation = await self._identity(), cache.generation
         if not fresh and (kept := cache.get(method, subject, identity)) is not None:
             return kept
-        call = Call(self._exchange, self._retries, self._timeout)
+        call = ClientCall(self._exchange, self._retries, self._timeout)
         with span(method, params):
             result = await call.rounds(method, params)
         if not call.asked and identity == await self._identity() and generation == cache.generation:

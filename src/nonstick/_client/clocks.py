@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from .._oauth.credentials import Credentials
-from .._upstream.errors import TimedOut
+from .._outbound.errors import TimedOut
 
 
 class Clock:
@@ -45,7 +45,7 @@ def stopped(*clocks: Clock) -> Iterator[None]:
             clock.hold(-1)
 
 
-class Unhurried(Credentials):
+class UntimedCredentials(Credentials):
     def __init__(self, credentials: Credentials, running: set[Clock]) -> None:
         self._credentials = credentials
         self._running = running

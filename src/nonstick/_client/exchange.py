@@ -3,11 +3,11 @@
 import itertools
 from collections.abc import Awaitable, Callable
 
+from .._outbound.connection import ServerConnection
+from .._outbound.link import Target, member
 from .._protocol.errors import INTERNAL_ERROR, ProtocolError
 from .._protocol.messages import ANONYMOUS, LOG_LEVEL_KEY, LOG_LEVELS, REVISION, Channel, Json, Request
-from .._upstream.connection import Connection
-from .._upstream.link import Target, member
-from .cache import Cache
+from .cache import ResultCache
 from .callbacks import CallbackFailed, Callbacks, OnLog, OnProgress, tell
 from .clocks import Clock, stopped
 from .results import Progress
@@ -19,7 +19,7 @@ Heard = Callable[[str, Json], Awaitable[None]]
 class _Open(Channel):
     """A request that awaits its reply."""
 
-    def __init__(self, exchange: "Exchange", heard: Heard | None, clock: Clock) -> None:
+    def __init__(self, exchange: "Requester", heard: Heard | None, clock: Clock) -> None:
         super().__init__(self._hear)
         self.clock = clock
         # What a callback raised while it answered an old server's question.
@@ -34,7 +34,7 @@ class _Open(Channel):
             await self._heard(method, params)
 
 
-class Exchange:
+class Requester:
     def __init__(
         self,
         target: Target,
@@ -58,8 +58,8 @@ class Exchange:
         self._ids = itertools.count(1)
         self._clocks = clocks
         self.callbacks = callbacks
-        self.cache = Cache()
-        self.connection = Connection(
+        self.cache = ResultCache()
+        self.connection = ServerConnection(
             target,
             capabilities=self._capabilities,
             answer=self._answer,

@@ -5,11 +5,11 @@ import time
 from collections.abc import AsyncIterator
 from typing import Any, Self, cast
 
+from .._outbound.errors import ConnectionLost
+from .._outbound.link import FAILURES, member
 from .._protocol.messages import Json
 from .._protocol.methods import ACKNOWLEDGED, LIST_CHANGES, UPDATED
-from .._upstream.errors import ConnectionLost
-from .._upstream.link import FAILURES, member
-from .exchange import Exchange
+from .exchange import Requester
 from .results import Change
 from .retries import pause
 
@@ -23,7 +23,7 @@ class Subscription(AsyncIterator[Change]):
     `accepted` is what the server agreed to report. After a gap in the connection, all of that is yielded as changed.
     """
 
-    def __init__(self, _exchange: Exchange, _wanted: Json, _retries: int, _timeout: float | None) -> None:
+    def __init__(self, _exchange: Requester, _wanted: Json, _retries: int, _timeout: float | None) -> None:
         self.accepted: list[Change] = []
         self._exchange = _exchange
         self._wanted = _wanted

@@ -3,10 +3,10 @@
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
+from .._outbound.link import member
 from .._protocol.envelope import decode
 from .._protocol.errors import quoted
 from .._protocol.messages import Json
-from .._upstream.link import member
 
 if TYPE_CHECKING:
     from jsonschema_rs import Validator

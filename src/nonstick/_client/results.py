@@ -4,10 +4,10 @@ import base64
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
+from .._outbound.link import member
+from .._outbound.listing import objects
 from .._protocol.errors import ERROR_KEY
 from .._protocol.messages import Json
-from .._upstream.catalogue import objects
-from .._upstream.link import member
 
 
 def _text(blocks: list[Json]) -> str:

@@ -11,10 +11,10 @@ from dataclasses import dataclass
 from enum import Enum, auto
 
 from .._oauth.credentials import AuthError
+from .._outbound.errors import RemoteError, TransportError
+from .._outbound.link import FAILURES, LONGEST_PAUSE, log, member
 from .._protocol.errors import quoted
 from .._protocol.messages import RETRY_SAFE_KEY, Json
-from .._upstream.errors import RemoteError, TransportError
-from .._upstream.link import FAILURES, LONGEST_PAUSE, log, member
 from .results import OutcomeUnknown, ToolResult
 
 
@@ -70,7 +70,7 @@ _ADVICE = {
 
 
 @dataclass(slots=True)
-class Care:
+class RetryPolicy:
     """The rounds of one call that may have an effect. Its safety is looked up only when something goes wrong."""
 
     name: str

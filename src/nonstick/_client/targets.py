@@ -7,9 +7,9 @@ import shutil
 from collections.abc import Mapping, Sequence
 
 from .._oauth.credentials import Credentials
-from .._upstream.link import Target
-from .._upstream.memory import InMemory, Servable
-from .._upstream.stdio import Command
+from .._outbound.link import Target
+from .._outbound.memory import InMemory, Servable
+from .._outbound.stdio import Command
 
 Where = str | Sequence[str | os.PathLike[str]] | Servable
 
@@ -23,7 +23,7 @@ def resolve(
 ) -> Target:
     if isinstance(where, str) and is_url(where):
         # aiohttp is slow to import, and a child or a server in memory has no use for it.
-        from .._upstream.http import Endpoint
+        from .._outbound.http import Endpoint
 
         _refuse("a URL", env=env, cwd=cwd)
         return Endpoint(where.strip(), auth=auth, headers=headers)

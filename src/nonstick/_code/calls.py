@@ -8,16 +8,16 @@ from functools import cached_property, partial
 from typing import Any
 
 from .._client.retries import Safety, safety_of
-from .._operations.answers import Question
+from .._operations.answers import InputRequest
 from .._operations.errors import Refusal
 from .._operations.round import Round
+from .._outbound.link import member
 from .._protocol.envelope import encode
 from .._protocol.errors import ERROR_KEY, INVALID_PARAMS, ProtocolError, ToolError, error_result
 from .._protocol.messages import CAPABILITIES_KEY, IDEMPOTENCY_KEY, TASKS, Channel, Handler, Json, Request
 from .._protocol.rounds import TooManyRoundsError, run_rounds
 from .._search.view import read_only
-from .._state.digest import digest
-from .._upstream.link import member
+from .._values.digest import digest
 from .bounds import Bounds, ScriptError
 from .values import text_of
 
@@ -38,7 +38,7 @@ class Calls:
         self.steps = round.steps
         self.refusal: ProtocolError | None = None
         self.late = False
-        self.body_bytes = round.state.limits.body_bytes  # a tool gets no more from a script than from a client
+        self.body_bytes = round.runtime.limits.body_bytes  # a tool gets no more from a script than from a client
         self._round = round
         self._call_next = call_next
         self._bounds = bounds
@@ -151,7 +151,7 @@ class Calls:
         request = self._request(
             "tools/call", params, {IDEMPOTENCY_KEY: digest(operation.id, self._round.held.opening.nonce, number)}
         )
-        work = self._round.state.spawn(request._channel.serve(self._exchange(request)))
+        work = self._round.runtime.spawn(request._channel.serve(self._exchange(request)))
         await asyncio.wait([work], timeout=self._deadline - asyncio.get_running_loop().time())
         if not work.done():
             self.late = True
@@ -174,7 +174,7 @@ class Calls:
         if "structuredContent" in result and not result.get("isError"):
             result = result | {"content": []}  # it says the same again, and would be stored for nothing
         if read_only(tool):  # the server holds and stores each result, even one that the script drops
-            if (size := len(encode(result))) > self._round.state.limits.step_bytes:
+            if (size := len(encode(result))) > self._round.runtime.limits.step_bytes:
                 return error_result("This result is larger than the server's Limits(step_bytes=). Ask for less.")
             if (total := self._read_bytes + size) > self._bounds.memory_bytes:
                 return error_result("With this result, the script's reads pass its memory limit. Ask for less.")
@@ -203,7 +203,7 @@ class Calls:
     async def _ask(self, prefix: str, questions: Json) -> Json:
         """The tool has checked that the client can answer, and it will check the answers."""
         asked = [
-            self._round.ask(Question(each["method"], member(each, "params"), [], dict, f"{prefix}.{key}"))
+            self._round.ask(InputRequest(each["method"], member(each, "params"), [], dict, f"{prefix}.{key}"))
             for key, each in questions.items()
         ]
         return dict(zip(questions, await asyncio.gather(*asked), strict=True))

@@ -6,8 +6,8 @@ import re
 from collections.abc import Container, Iterable
 from typing import Any
 
+from .._outbound.link import member
 from .._protocol.messages import Json
-from .._upstream.link import member
 
 _TYPES = {"string": "str", "integer": "int", "number": "float", "boolean": "bool", "null": "None"}
 _DEPTH = 4

@@ -11,9 +11,9 @@ from weakref import WeakKeyDictionary
 from pydantic import Field
 
 from .._protocol.messages import RETRY_SAFE_KEY, Handler, Json, Request
-from .._search.front import DEFAULT_MODEL, Front, OwnTool, search_tool
+from .._runtime.runtime import Runtime
+from .._search.facade import DEFAULT_MODEL, OwnTool, SearchFacade, search_tool
 from .._search.view import View
-from .._state.state import State
 from .bounds import Bounds
 from .functions import Function, identifiers
 
@@ -41,7 +41,7 @@ class _Names(NamedTuple):
     offered: list[str]  # the functions that the caller has the scopes for
 
 
-class CodeMode(Front):
+class CodeMode(SearchFacade):
     """Middleware that lists `search_tools`, `run_code` and the `pinned` tools, and no more. Times are in seconds.
 
     Add it first, so that other middleware sees each call that a script makes.
@@ -69,7 +69,7 @@ class CodeMode(Front):
         run = OwnTool("run_code", description, _run_parameters, annotations=hints, _meta={RETRY_SAFE_KEY: True})
         super().__init__([search_tool("Then call them from a script, with run_code."), run], pinned, semantic, model)
         self._names: WeakKeyDictionary[View, _Names] = WeakKeyDictionary()
-        self._slots: WeakKeyDictionary[State, asyncio.Semaphore] = WeakKeyDictionary()
+        self._slots: WeakKeyDictionary[Runtime, asyncio.Semaphore] = WeakKeyDictionary()
 
     def _named(self, view: View) -> _Names:
         if view not in self._names:
@@ -83,14 +83,14 @@ class CodeMode(Front):
         output = {"outputSchema": tool["outputSchema"]} if "outputSchema" in tool and not brief else {}
         return super()._entry(view, tool, brief) | {"signature": signature} | output
 
-    async def _act(self, state: State, view: View, request: Request, arguments: Json, call_next: Handler) -> Json:
+    async def _act(self, runtime: Runtime, view: View, request: Request, arguments: Json, call_next: Handler) -> Json:
         from .running import Runner, sandbox
 
-        slots = self._slots.setdefault(state, asyncio.Semaphore(self._bounds.scripts))
-        async with sandbox(state, slots, self._bounds) as opened:
+        slots = self._slots.setdefault(runtime, asyncio.Semaphore(self._bounds.scripts))
+        async with sandbox(runtime, slots, self._bounds) as opened:
             names = self._named(view)
             runner = Runner(opened, self._bounds, _unwrapped(arguments["code"]), names.tools, names.offered)
-            return await runner.run(state, request, call_next)
+            return await runner.run(runtime, request, call_next)
 
 
 def _unwrapped(code: str) -> str:

@@ -12,13 +12,13 @@ import pydantic_monty as monty
 
 from .._operations.engine import execute
 from .._operations.identity import Basis, identify
-from .._operations.round import Round, Terms
+from .._operations.round import Round, RunOptions
 from .._protocol.envelope import encode
 from .._protocol.errors import ToolError, error_result, unavailable
 from .._protocol.messages import Handler, Json, Request, structured_result, text_result
+from .._runtime.runtime import Runtime
 from .._search.view import read_only
 from .._server.tools import failure
-from .._state.state import State
 from .bounds import Bounds, ScriptError
 from .calls import Calls
 from .functions import Function, stubs
@@ -31,17 +31,17 @@ _UNAWAITED = "<coroutine external_future("
 
 
 @asynccontextmanager
-async def sandbox(state: State, slots: asyncio.Semaphore, bounds: Bounds) -> AsyncIterator[Sandbox]:
+async def sandbox(runtime: Runtime, slots: asyncio.Semaphore, bounds: Bounds) -> AsyncIterator[Sandbox]:
     """A slot is free again only when its process has gone."""
     try:
-        await asyncio.wait_for(slots.acquire(), state.limits.wait)
+        await asyncio.wait_for(slots.acquire(), runtime.limits.wait)
     except TimeoutError:
         raise unavailable("overloaded", "This replica is running as many scripts as it may. Try again.") from None
     opened = Sandbox(bounds)
     try:
         yield opened
     finally:
-        state.spawn(_release(opened.close(), slots))
+        runtime.spawn(_release(opened.close(), slots))
 
 
 async def _release(closed: asyncio.Future[None], slots: asyncio.Semaphore) -> None:
@@ -63,7 +63,7 @@ class Runner:
         self._functions = {name: Function(name, tools[name]) for name in mentioned}
         self._deadline = asyncio.get_running_loop().time() + bounds.wall_time
 
-    async def run(self, state: State, request: Request, call_next: Handler) -> Json:
+    async def run(self, runtime: Runtime, request: Request, call_next: Handler) -> Json:
         """Nothing is stored until the script has passed its check and needs something."""
         stop: monty.SyncSnapshot | ScriptError
         try:
@@ -76,7 +76,7 @@ class Runner:
         # A tool that is missing now may have been a write when an earlier request ran this script.
         complete = not isinstance(stop, ScriptError) and not self._sandbox.lacks_a_tool
         reads = complete and all(read_only(each.tool) for each in self._functions.values())
-        round = Round(state, request, self._terms(state, request, reads=reads))
+        round = Round(runtime, request, self._run_options(runtime, request, reads=reads))
         calls = Calls(round, call_next, self._bounds, self._deadline)
         try:
             if isinstance(stop, ScriptError):
@@ -103,13 +103,13 @@ class Runner:
             calls.check_replayed(str(error))
             return self._failed(error, "")
 
-    def _terms(self, state: State, request: Request, *, reads: bool) -> Terms:
+    def _run_options(self, runtime: Runtime, request: Request, *, reads: bool) -> RunOptions:
         """A script that may write is a `once=True` tool. One that only reads is never taken for a repeat."""
         name = request.params["name"]
-        identity = identify(state, request, name, "caller", (), {"code": self._code})
+        identity = identify(runtime, request, name, "caller", (), {"code": self._code})
         if reads:
-            identity = replace(identity, id=secrets.token_hex(16), basis=Basis.KEY, keep=state.limits.question_ttl)
-        return Terms(name, "script", identity=identity, arguments={"code": self._code})
+            identity = replace(identity, id=secrets.token_hex(16), basis=Basis.KEY, keep=runtime.limits.question_ttl)
+        return RunOptions(name, "script", identity=identity, arguments={"code": self._code})
 
     async def _body(self, round: Round, calls: Calls, stop: monty.SyncSnapshot) -> Json:
         script = Script(self._sandbox, calls, self._functions, self._known, self._bounds)

@@ -10,8 +10,8 @@ from typing import Any
 
 from pydantic_monty import MontyClassProxy
 
+from .._outbound.listing import objects
 from .._protocol.messages import Json
-from .._upstream.catalogue import objects
 
 _DEPTH = 100
 _INTEGER_BITS = 4096

@@ -12,27 +12,27 @@ from urllib.parse import urlsplit
 import msgspec
 
 from .._auth.verifier import scope_set
+from .._inbound.exchange import Emit, Receive, Scope
+from .._inbound.http import ENDPOINT, HTTPApp
+from .._inbound.service import Service
 from .._operations.worker import Worker
 from .._protocol.envelope import encode
 from .._protocol.errors import ProtocolError
 from .._protocol.messages import ANONYMOUS, Caller, Json, Middleware, Request
+from .._runtime.incidents import ABOUT, Incidents
+from .._runtime.runtime import Runtime
 from .._server.settings import listed, serves_old_clients, setting, state_settings
-from .._state.incidents import ABOUT, Incidents
-from .._state.state import State
-from .._transport.exchange import Emit, Receive, Scope
-from .._transport.http import ENDPOINT, HTTPApp
-from .._transport.service import Service
-from . import config, schema
-from .cache import Memory
-from .document import ConfigError
-from .metrics import Metrics, family
-from .pool import MARK, Targets
-from .rates import Rates
-from .relay import Job, Moved, Relay
-from .router import Router
-from .secrets import Scanner
-from .table import Table
-from .upstream import Shared, Upstream
+from .config import loading, schema
+from .config.document import ConfigError
+from .policies.cache import Memory
+from .policies.metrics import Metrics, family
+from .policies.rates import Rates
+from .policies.secrets import Scanner
+from .routing.router import Router
+from .routing.table import Table
+from .upstreams.pool import MARK, Targets
+from .upstreams.relay import Job, Moved, Relay
+from .upstreams.upstream import Shared, Upstream
 
 _PAGES = ("/metrics", "/upstreams")
 _LOOP = b"This URL leads back to the gateway itself. Correct it, or give the gateway another --port."
@@ -42,14 +42,14 @@ class Gateway:
     """`alone` is for stdio, where the children belong to this one process."""
 
     def __init__(self, path: Path, *, alone: bool = False) -> None:
-        self._config = found = config.load(path)
+        self._config = found = loading.load(path)
         self._alone = alone
         self._targets = {name: Targets(name, spec, f"{found.holder}.{name}") for name, spec in found.upstreams.items()}
         if alone and any(targets.exchange for targets in self._targets.values()):
             raise ConfigError(found.holder, "token exchange needs a caller's token, and stdio has none. Serve HTTP.")
         self._own_marks = {(MARK.encode(), targets.mark.encode()) for targets in self._targets.values()}
         self._scanner = Scanner(found.policy.secrets or schema.Secrets())
-        with config.blaming("expose"):
+        with loading.blaming("expose"):
             self._exposure = _exposure(found.policy)
         self._old_clients = serves_old_clients(None)
         self._settings = state_settings(
@@ -75,26 +75,26 @@ class Gateway:
 
     @asynccontextmanager
     async def _serving(self) -> AsyncIterator[Service]:
-        state, policy = State(self._settings), self._config.policy
-        relay = Relay(state, self._relayed)
-        shared = Shared(policy, state, relay, self._scanner, Rates(state), Memory(), self._metrics, self._alone)
+        runtime, policy = Runtime(self._settings), self._config.policy
+        relay = Relay(runtime, self._relayed)
+        shared = Shared(policy, runtime, relay, self._scanner, Rates(runtime), Memory(), self._metrics, self._alone)
         specs, info = self._config.upstreams, {"name": policy.name, "version": version("nonstick")}
         self._upstreams = {name: Upstream(name, spec, self._targets[name], shared) for name, spec in specs.items()}
 
         def endpoint(upstreams: list[Upstream], middleware: list[Middleware], *, prefixed: bool) -> Service:
-            table = Table(upstreams, state, prefixed=prefixed)
+            table = Table(upstreams, runtime, prefixed=prefixed)
             return Router(table, shared, info, middleware, self._old_clients).service
 
         service = endpoint(list(self._upstreams.values()), self._exposure, prefixed=True)
-        self._incidents = state.incidents
-        Worker(state, service.call, ())  # it has no tasks of its own, and only notices what has lapsed
+        self._incidents = runtime.incidents
+        Worker(runtime, service.call, ())  # it has no tasks of its own, and only notices what has lapsed
         for name, upstream in self._upstreams.items():
             service.beside[f"{ENDPOINT}/{name}"] = endpoint([upstream], [], prefixed=False)
         try:
             yield service
         finally:
             try:
-                await state.close()
+                await runtime.close()
             finally:
                 await asyncio.gather(*(upstream.pool.close() for upstream in self._upstreams.values()))
 

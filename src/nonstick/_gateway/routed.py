@@ -8,16 +8,16 @@ from typing import TYPE_CHECKING
 
 from .._protocol.headers import Mirror
 from .._protocol.messages import Caller, Channel, Json, Request, ignore
-from .schema import RateLimit
+from .config.schema import RateLimit
 
 if TYPE_CHECKING:
-    from .._transport.exchange import Exchange
+    from .._inbound.exchange import HttpExchange
 
 LISTEN = "subscriptions/listen"
 
 
 @dataclass(frozen=True, slots=True)
-class Tool:
+class UpstreamTool:
     name: str  # the upstream's own
     public: str  # with the prefix
     listing: Json
@@ -35,7 +35,7 @@ class Tool:
 class Verbatim:
     """A call whose body goes on as the bytes that came, and whose reply comes back the same way."""
 
-    exchange: "Exchange"
+    exchange: "HttpExchange"
     body: bytes | AsyncIterator[bytes]
     reply: bytes | None = None
     spent: bool = False  # a streamed body can be sent only once
@@ -45,7 +45,7 @@ class Verbatim:
 class Routed(Request):
     """Its names are the upstream's own."""
 
-    tool: Tool | None = None
+    tool: UpstreamTool | None = None
     group: str | None = None  # the value of the routing parameter, if that has URLs of its own
     fresh: bool = False  # not to be answered from the cache
     verbatim: Verbatim | None = None
@@ -55,7 +55,7 @@ Forward = Callable[[Routed], Awaitable[Json]]
 Layer = Callable[[Routed, Forward], Awaitable[Json]]
 
 
-def routed(request: Request, params: Json, tool: Tool | None = None) -> Routed:
+def routed(request: Request, params: Json, tool: UpstreamTool | None = None) -> Routed:
     r = request
     return Routed(r.method, params, r.id, r.meta, r.capabilities, r.revision, r.caller, r._headers, r._channel, tool)
 

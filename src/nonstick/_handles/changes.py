@@ -6,12 +6,12 @@ from msgspec.structs import replace
 
 from .._operations import endings, machine
 from .._operations.events import HandleChanged
-from .._operations.record import Change
+from .._operations.record import HandleChange
 from .._operations.round import Round
 from .._operations.sites import call_site, other_branch
-from .._state.digest import digest
 from .._store.base import StoreError, StoreFullError
 from .._store.rows import Write
+from .._values.digest import digest
 from .differences import reversed_by
 
 
@@ -22,7 +22,7 @@ class Place:
     name: str
     site: str
     path: str
-    earlier: Change | None  # the change that an earlier round made here
+    earlier: HandleChange | None  # the change that an earlier round made here
     for_other_arguments: bool = False  # that round's call had other arguments
 
 
@@ -47,10 +47,10 @@ class Changes:
                 break
         return place
 
-    async def text(self, change: Change) -> bytes:
+    async def text(self, change: HandleChange) -> bytes:
         return await self._round.guard(self._round.operation.require(change.value))
 
-    def ahead(self, name: str, revision: int) -> dict[int, Change]:
+    def ahead(self, name: str, revision: int) -> dict[int, HandleChange]:
         """The edits that this round has yet to reach, by the revision that each saw, oldest first.
 
         They are the last that led to `revision`: none counts that somebody else's edit has followed.
@@ -65,7 +65,7 @@ class Changes:
         """Make a write, and append its event to the operation in the same transaction."""
         round = self._round
         if place is None:
-            return await round.state.store.write(write)
+            return await round.runtime.store.write(write)
         replaces = place.earlier.made.id if place.earlier else None
         earlier = [each for each in self._reached.values() if each.name == place.name and each.id != replaces]
         event = replace(
@@ -111,11 +111,11 @@ class Changes:
 
     async def _defer(self, write: Write, event: HandleChanged) -> bool:
         """A call that nothing can repeat needs no record, unless it later asks a question or runs a step."""
-        if made := await self._round.state.store.write(write):
+        if made := await self._round.runtime.store.write(write):
             self._round.unsaved.append(event)
         return made
 
-    def _unreached(self, name: str) -> list[tuple[str, Change]]:
+    def _unreached(self, name: str) -> list[tuple[str, HandleChange]]:
         changes = self._round.recorded_changes.items()
         return [(id, change) for id, change in changes if change.made.name == name and id not in self._reached]
 

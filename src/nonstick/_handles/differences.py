@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from itertools import islice
 
 from .._operations.events import HandleChanged
-from .._state.digest import digest
+from .._values.digest import digest
 
 _MOST = 64
 _ABSENT = object()

@@ -15,20 +15,20 @@ import msgspec
 from pydantic import GetCoreSchemaHandler, GetJsonSchemaHandler
 from pydantic_core import core_schema
 
+from .._cluster.lease import Lease
 from .._operations import endings
 from .._operations.errors import HandleGoneError, OwnError
 from .._operations.events import HandleChanged
-from .._operations.record import Change
+from .._operations.record import HandleChange
 from .._operations.round import Round
 from .._protocol.messages import Json
-from .._state.codec import Codec, codec_for
-from .._state.digest import digest_of, random_id
-from .._state.lease import Lease
-from .._state.owners import owner_of
-from .._state.stored import pack, unpack
-from .._state.waiting import OUTAGE, Backoff, patiently
+from .._runtime.backoff import OUTAGE_SECONDS, Backoff, retry_store
 from .._store.base import StoreFullError
 from .._store.rows import ABSENT, KEEP, Row, Write
+from .._values.codec import Codec, codec_for
+from .._values.digest import digest_of, random_id
+from .._values.owners import owner_of
+from .._values.revisions import pack, unpack
 from .changes import Changes, Place
 from .differences import difference
 from .unknown import UnknownFields
@@ -77,7 +77,7 @@ class Handle(Generic[T]):
     def __init__(self, _model: type[T], _id: str) -> None:
         self.id = _id
         self._model = _model
-        self._ahead: dict[int, Change] = {}  # edits of an earlier round, which `value` is not to show yet
+        self._ahead: dict[int, HandleChange] = {}  # edits of an earlier round, which `value` is not to show yet
 
     @property
     def value(self) -> T:
@@ -136,7 +136,7 @@ class Handle(Generic[T]):
 
 
 @dataclass(slots=True)
-class _Held:
+class _HeldRow:
     """A handle's row while an edit holds it."""
 
     revision: int
@@ -150,7 +150,7 @@ class Handles:
 
     def __init__(self, round: Round, kinds: dict[type, Kind]) -> None:
         self._round = round
-        self._state = round.state
+        self._runtime = round.runtime
         self._kinds = kinds
         self._changes = Changes(round)
 
@@ -160,16 +160,16 @@ class Handles:
         return self._kinds[model]
 
     def _scope(self, kind: Kind, *id: str) -> str:
-        return self._state.key("handle", kind.name, owner_of(kind.owner, self._round.request.caller), *id)
+        return self._runtime.key("handle", kind.name, owner_of(kind.owner, self._round.request.caller), *id)
 
     async def load(self, handle: Handle[T], *, argument: bool = False) -> None:
         kind = self._kind(handle._model)
         handle._key = self._scope(kind, handle.id)
         text: bytes | None = None
         if kind.sealed and handle.id.startswith(kind.prefix):
-            opened = (await self._state.sealer()).open(handle.id.removeprefix(kind.prefix), self._scope(kind), str)
+            opened = (await self._runtime.sealer()).open(handle.id.removeprefix(kind.prefix), self._scope(kind), str)
             text, lifetime = None if opened is None else opened.encode(), kind.ttl
-        elif not kind.sealed and (row := await self._state.store.get(handle._key)) is not None:
+        elif not kind.sealed and (row := await self._runtime.store.get(handle._key)) is not None:
             revision, text = unpack(row.value)
             lifetime = row.ttl or 0
             handle._ahead = self._changes.ahead(f"edit {handle._key}", revision)
@@ -188,13 +188,13 @@ class Handles:
         text, value = self._dump(kind, value)
         handle = Handle(type(value), kind.prefix + random_id())
         if kind.sealed:
-            sealer = await round.guard(self._state.sealer())
+            sealer = await round.guard(self._runtime.sealer())
             handle.id = kind.prefix + sealer.seal(text.decode(), self._scope(kind), kind.ttl)
         else:
             place = await self._changes.reach(f"create {kind.name}")
             if place is not None and (made := await self._made_earlier(place, type(value), text)):
                 return made
-            handle._key, most = self._scope(kind, handle.id), self._state.limits.handles
+            handle._key, most = self._scope(kind, handle.id), self._runtime.limits.handles
             write = Write(handle._key, ABSENT, pack(0, text), kind.ttl, tag=self._scope(kind), limit=most)
             id = msgspec.json.encode(handle.id)
             event = HandleChanged(id=handle._key, name=f"create {kind.name}", outcome=digest_of(text), value=id)
@@ -258,17 +258,17 @@ class Handles:
             await self._save(handle, place, held, before, value, unknown)
 
     @asynccontextmanager
-    async def _holding(self, kind: Kind, handle: Handle[Any]) -> AsyncIterator[_Held]:
+    async def _holding(self, kind: Kind, handle: Handle[Any]) -> AsyncIterator[_HeldRow]:
         """Keep other edits waiting."""
-        turn = _turns.setdefault((id(self._state), handle._key), asyncio.Lock())
+        turn = _turns.setdefault((id(self._runtime), handle._key), asyncio.Lock())
         try:
-            async with asyncio.timeout(self._state.limits.wait):
+            async with asyncio.timeout(self._runtime.limits.wait):
                 await self._round.guard(turn.acquire())
         except TimeoutError:
             raise _busy(kind) from None
         try:
             row, lease = await self._round.guard(self._hold(kind, handle._key))
-            held = _Held(*unpack(row.value), lease)
+            held = _HeldRow(*unpack(row.value), lease)
             try:
                 yield held
             finally:
@@ -278,7 +278,7 @@ class Handles:
             turn.release()
 
     async def _save(
-        self, handle: Handle[T], place: Place | None, held: _Held, before: bytes, value: T, unknown: UnknownFields
+        self, handle: Handle[T], place: Place | None, held: _HeldRow, before: bytes, value: T, unknown: UnknownFields
     ) -> None:
         kind = self._stored_kind(handle)
         text, saved = self._dump(kind, value)
@@ -313,15 +313,15 @@ class Handles:
 
     def _dump(self, kind: Kind, value: T) -> tuple[bytes, T]:
         text, value = kind.codec.dump(value)
-        most = _SEALED_BYTES if kind.sealed else self._state.limits.handle_bytes
+        most = _SEALED_BYTES if kind.sealed else self._runtime.limits.handle_bytes
         if len(text) > most:
             raise OwnError(f"The {kind.name} would be larger than its limit of {most} bytes, so it was not saved.")
         return text, value
 
     async def _hold(self, kind: Kind, key: str) -> tuple[Row, Lease]:
-        backoff = Backoff(self._state.limits.wait)
-        while (row := await self._state.store.get(key)) is not None:
-            lease = Lease(self._state, key, row.version)
+        backoff = Backoff(self._runtime.limits.wait)
+        while (row := await self._runtime.store.get(key)) is not None:
+            lease = Lease(self._runtime, key, row.version)
             try:
                 if row.lease <= 0 and await lease.write(row.value, KEEP, self._scope(kind), hold=True):
                     return row, lease
@@ -334,7 +334,9 @@ class Handles:
 
     def _let_go(self, kind: Kind, lease: Lease, row: Row) -> None:
         """Release an edit unsaved. If its commit is still in flight, whichever write comes second is refused."""
-        self._state.spawn(patiently(lambda: lease.write(row.value, KEEP, self._scope(kind), hold=False), OUTAGE))
+        self._runtime.spawn(
+            retry_store(lambda: lease.write(row.value, KEEP, self._scope(kind), hold=False), OUTAGE_SECONDS)
+        )
 
 
 def _busy(kind: Kind) -> OwnError:

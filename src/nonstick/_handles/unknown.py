@@ -8,7 +8,7 @@ from typing import Any
 from pydantic import BaseModel, RootModel
 
 from .._protocol.messages import Json
-from .._state.codec import Codec, from_stored, to_stored
+from .._values.codec import Codec, from_stored, to_stored
 
 
 class UnknownFields:

@@ -16,7 +16,7 @@ Browser = Callable[[str], object]
 _PATH = "/callback"
 
 
-class Turns:
+class CrossLoopLock:
     """A lock that several event loops may share."""
 
     def __init__(self) -> None:

@@ -14,10 +14,10 @@ from urllib.parse import urlsplit
 from msgspec.structs import replace
 
 from .._auth.provider import ProviderError, refusal
-from .._auth.reach import Fence, OutOfReach
+from .._auth.reach import AddressGuard, OutOfReach
 from .._protocol.errors import quoted
 from .._store.location import default_folder
-from .browser import Browser, Turns, listen, redirect_uri, system_browser, visit
+from .browser import Browser, CrossLoopLock, listen, redirect_uri, system_browser, visit
 from .credentials import AuthError
 from .discovery import Authority
 from .flow import Flow
@@ -66,7 +66,7 @@ class OAuth(Flow):
         self._saved = SavedLogins(Path(folder).expanduser()) if folder else None
         self._browser = browser
         self._timeout = timeout
-        self._one_login = Turns()
+        self._one_login = CrossLoopLock()
         self._signed_in: dict[str, float] = {}
 
     def forget(self, url: str) -> bool:
@@ -193,7 +193,7 @@ async def _authorization_endpoint(authority: Authority) -> str:
         raise AuthError(f"{authority.issuer} does not advertise PKCE with S256, without which a login is unsafe")
     endpoint = authority.metadata.endpoint("authorization_endpoint")
     try:
-        await Fence(authority.metadata.source).look_ahead(endpoint)
+        await AddressGuard(authority.metadata.source).look_ahead(endpoint)
     except OutOfReach as error:
         raise AuthError(f"{endpoint} is refused: {error}") from None
     return endpoint

@@ -4,7 +4,7 @@ import time
 from collections.abc import Iterable
 
 from .._auth.provider import ProviderError, check_secure, discover
-from .._auth.sharing import Expiring, Flights
+from .._auth.sharing import Expiring, SingleFlight
 from .._auth.verifier import scope_set
 from .credentials import AuthError
 from .grant import TOKEN_EXCHANGE, TOKEN_TYPE, Registration, TokenEndpoint, scope_text
@@ -44,7 +44,7 @@ class TokenExchange:
         }
         self._endpoint: TokenEndpoint | None = None
         self._tokens = Expiring[str]()
-        self._exchanges = Flights[str]()
+        self._exchanges = SingleFlight[str]()
 
     async def token(self, subject_token: str) -> str:
         """The upstream's token for a caller's, which must have been verified for this request."""

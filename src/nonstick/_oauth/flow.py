@@ -8,7 +8,7 @@ from collections.abc import Iterable
 
 from .._auth.claims import names
 from .._auth.provider import ProviderError, check_secure
-from .._auth.sharing import Flights
+from .._auth.sharing import SingleFlight
 from .._auth.verifier import scope_set
 from .challenge import bearer_challenge
 from .credentials import AuthError, Credentials
@@ -24,7 +24,7 @@ class Flow(Credentials):
         self._first_issuer: str | None = None
         self._grants: dict[str, Grant | None] = {}
         self._asked: dict[str, frozenset[str]] = {}
-        self._changes = Flights[bool]()
+        self._changes = SingleFlight[bool]()
 
     @abstractmethod
     async def _obtain(self, url: str, authority: Authority, scopes: frozenset[str], earlier: Grant | None) -> Grant:

@@ -51,7 +51,7 @@ class Token(_Secret, frozen=True):
         return {"Authorization": f"Bearer {self.value}"}
 
 
-class _Reply(msgspec.Struct):
+class _TokenReply(msgspec.Struct):
     access_token: str
     token_type: str = "bearer"
     refresh_token: str | None = None
@@ -79,7 +79,7 @@ class TokenEndpoint(msgspec.Struct, frozen=True):
         hidden = [client.secret or "", *(value for name, value in sent.items() if name.endswith(_SECRET_FIELDS))]
         answer = await fetch(self.url, form=sent, headers=headers, reach=self.reach, hidden=hidden)
         try:
-            reply = msgspec.convert(answer.body, _Reply, strict=False)
+            reply = msgspec.convert(answer.body, _TokenReply, strict=False)
         except msgspec.ValidationError as error:
             raise ProviderError(f"{self.url} sent no usable token: {error}") from None
         if reply.token_type.lower() not in (kind, "bearer") or not _HEADER_SAFE.fullmatch(reply.access_token):

@@ -10,10 +10,10 @@ import msgspec
 
 from .._protocol.errors import ProtocolError, ToolError, foreign_state
 from .._protocol.messages import Json
-from .._state.digest import preview
-from .._state.owners import owner_of
-from .._state.stored import revision_of
-from .._state.waiting import Backoff
+from .._runtime.backoff import Backoff
+from .._values.digest import preview
+from .._values.owners import owner_of
+from .._values.revisions import revision_of
 from . import endings, events, machine, replies, tasks
 from .errors import HandleGoneError
 from .machine import Admission, Arrival
@@ -53,8 +53,8 @@ async def enter(round: "Round", needs: Sequence[Need], *, valid: bool) -> Json |
                 continue
             return await _unable(round, record, error)
         body = _body_is_step(round, record)
-        if body and round.terms.blocking:
-            round.thread = round.thread or await round.state.threads.reserve()
+        if body and round.options.blocking:
+            round.thread = round.thread or await round.runtime.threads.reserve()
         round.channel.shielded = True
         claimed = await _claim(round, record, body=body)
         round.channel.shielded = claimed and (body or round.held.acted)
@@ -79,9 +79,9 @@ async def enter_task(round: "Round", needs: Sequence[Need]) -> Json | None:
     round.adopt()
     await _recall_answers(round)
     if _body_is_step(round, record) and not (record.task and record.task.cancel):
-        if round.terms.blocking:
-            round.thread = await round.state.threads.reserve()
-        if round.state.draining.is_set():
+        if round.options.blocking:
+            round.thread = await round.runtime.threads.reserve()
+        if round.runtime.draining.is_set():
             round.halter.stop(endings.Interrupted())
         elif not await operation.commit(partial(machine.begin_body, token=operation.token)):
             round.halter.stop(endings.Superseded())
@@ -116,7 +116,7 @@ def _has_seen_enough(round: "Round", record: Record) -> bool:
 async def _adopt_former_identity(round: "Round") -> None:
     assert round.identity is not None and round.identity.formerly is not None
     former = round.identity.formerly
-    operation = Operation(round.state, former.id)
+    operation = Operation(round.runtime, former.id)
     await operation.load()
     record = operation.record
     remembered = machine.admit(record, Arrival(former.arguments), operation.now) is not Admission.OPEN
@@ -126,7 +126,7 @@ async def _adopt_former_identity(round: "Round") -> None:
 
 async def _await_turn(round: "Round") -> Admission:
     """Wait out a running round or task."""
-    operation, backoff = round.operation, Backoff(round.state.limits.wait)
+    operation, backoff = round.operation, Backoff(round.runtime.limits.wait)
     watched = None
     while True:
         await operation.load()
@@ -181,7 +181,7 @@ async def _repeat(round: "Round", record: Record) -> Json:
     result = await _result(round, record)
     if round.in_task:  # its own, which an earlier worker did not live to pass on
         return result
-    rows = await asyncio.gather(*map(round.state.store.get, record.result.revisions))
+    rows = await asyncio.gather(*map(round.runtime.store.get, record.result.revisions))
     for row, revision in zip(rows, record.result.revisions.values(), strict=True):
         if row is not None and revision_of(row.value) != revision and not record.result.provisional:
             raise round.replies(record).completed("before its handle was last edited", result)
@@ -211,8 +211,8 @@ async def _unable(round: "Round", record: Record | None, error: Exception) -> Js
 
 def _body_is_step(round: "Round", record: Record | None) -> bool:
     """A `once` tool or a task counts as one step, until it shows that it has steps of its own."""
-    terms = round.terms
-    if terms.kind != "tool" or not terms.effects or (terms.detach and round.wants_task):
+    options = round.options
+    if options.kind != "tool" or not options.effects or (options.detach and round.wants_task):
         return False
     has_steps = record is not None and (record.begun or any(not step.optional for step in record.settled.values()))
     return (round.in_task or round.identity is not None) and not has_steps
@@ -220,9 +220,9 @@ def _body_is_step(round: "Round", record: Record | None) -> bool:
 
 async def _claim(round: "Round", record: Record | None, *, body: bool) -> bool:
     """Take the record as it was read, or open a new one if that is None. False if somebody else wrote first."""
-    operation, caller, settings = round.operation, round.request.caller, round.state.settings
+    operation, caller, settings = round.operation, round.request.caller, round.runtime.settings
     arguments = round.identity.arguments if round.identity else ""
-    shown = round.terms.arguments is not None and settings.history_values
+    shown = round.options.arguments is not None and settings.history_values
     called = events.Called(
         holder=operation.token,
         caller=caller.subject,
@@ -231,7 +231,7 @@ async def _claim(round: "Round", record: Record | None, *, body: bool) -> bool:
         keep=round.keep,
         body=body,
         opens=None if record else _opening(round),
-        value=preview(round.terms.arguments) if shown and (record is None or record.arguments != arguments) else None,
+        value=preview(round.options.arguments) if shown and (record is None or record.arguments != arguments) else None,
     )
 
     def with_answers(after: Record) -> list[events.Event]:
@@ -247,13 +247,13 @@ async def _claim(round: "Round", record: Record | None, *, body: bool) -> bool:
 
 
 def _opening(round: "Round") -> events.Opening:
-    settings, terms = round.state.settings, round.terms
+    settings, options = round.runtime.settings, round.options
     return events.Opening(
         nonce=secrets.token_hex(16) if round.identity else round.operation.id,
-        kind=terms.kind,
+        kind=options.kind,
         server=settings.name,
-        tool=terms.name,
-        owner=" ".join(str(part) for part in owner_of(terms.owner, round.request.caller) if part),
+        tool=options.name,
+        owner=" ".join(str(part) for part in owner_of(options.owner, round.request.caller) if part),
         once=round.identity is not None,
         history=settings.limits.history,
         values=settings.history_values,

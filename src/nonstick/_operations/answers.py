@@ -8,7 +8,7 @@ from typing import Generic, Literal, TypeVar
 import msgspec
 
 from .._protocol.messages import Caller, Json
-from .._state.digest import digest
+from .._values.digest import digest
 from .endings import No
 from .events import Answered
 
@@ -30,7 +30,7 @@ class Ticket(msgspec.Struct, omit_defaults=True):
 
 
 @dataclass(slots=True)
-class Question(Generic[T]):
+class InputRequest(Generic[T]):
     method: str
     params: Json
     capabilities: list[tuple[str, ...]]
@@ -100,7 +100,7 @@ class Answers:
     def carried(self) -> dict[str, tuple[str, Json]]:
         return {key: (answer.question, response_of(answer)) for key, answer in self.known.items()}
 
-    def find(self, question: Question[T]) -> tuple[T] | None:
+    def find(self, question: InputRequest[T]) -> tuple[T] | None:
         """The answer. Without one, the question joins those to be asked."""
         pin = digest(question.method, question.params)
         key = question.key or pin[:12]

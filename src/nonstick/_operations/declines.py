@@ -14,12 +14,12 @@ from .round import Round
 
 
 def went_on(round: Round, no: No, result: Json) -> bool:
-    if round.terms.kind != "tool":
-        return round.terms.kind == "script"  # a No was to one of its calls, and the script has dealt with that
+    if round.options.kind != "tool":
+        return round.options.kind == "script"  # a No was to one of its calls, and the script has dealt with that
     if round.changed_after_no:
         return True
     if round.body_is_step:
-        return round.activity.since_no and not round.terms.stepped
+        return round.activity.since_no and not round.options.stepped
     return _acted_on_a_yes(round, no) or _reports_a_step(round, text_of(result))
 
 

@@ -10,7 +10,7 @@ import msgspec
 from .._protocol.envelope import encode
 from .._protocol.errors import ProtocolError, ToolError, foreign_state, unavailable
 from .._protocol.messages import Json
-from .._state.waiting import OUTAGE, patiently
+from .._runtime.backoff import OUTAGE_SECONDS, retry_store
 from .._store.base import Store, StoreError, StoreFullError
 from .._store.rows import Write
 from . import admission, declines, endings, events, machine, replies, tasks
@@ -44,7 +44,7 @@ async def execute(round: Round, body: Body, needs: Sequence[Need] = ()) -> Json:
     halter = round.halter
     unawaited = round.steps.unawaited() if "steps" in vars(round) else []
     if round.joined or halter.verdict or halter.busy or round.closing or unawaited:
-        finishing = round.state.spawn(_finish(round, outcome, unawaited))
+        finishing = round.runtime.spawn(_finish(round, outcome, unawaited))
         if halter.interrupted or not isinstance(outcome, asyncio.CancelledError):
             outcome = await asyncio.shield(finishing)
     round.channel.shielded = False
@@ -60,7 +60,7 @@ async def _prepare(round: Round, needs: Sequence[Need]) -> Json | None:
             round.channel.round = round
             return await admission.enter_task(round, needs)
         valid, ticket = await _read_ticket(round), round.ticket
-        if round.identity is not None or (ticket is not None and (ticket.recorded or round.terms.stepped)):
+        if round.identity is not None or (ticket is not None and (ticket.recorded or round.options.stepped)):
             return await admission.enter(round, needs, valid=valid)
         if not valid:
             raise foreign_state()
@@ -77,7 +77,7 @@ async def _prepare(round: Round, needs: Sequence[Need]) -> Json | None:
             round.replayable = True
             _record_later(round, _decisions(round, endings.Interrupted(), None))
         if isinstance(error, StoreError):
-            raise round.state.outage(error) from None
+            raise round.runtime.outage(error) from None
         raise
 
 
@@ -85,7 +85,7 @@ async def _read_ticket(round: Round) -> bool:
     """False if the request has a `requestState` that is not good for it."""
     token = round.request.params.get("requestState")
     if isinstance(token, str):
-        round.ticket = (await round.state.sealer()).open(token, round.binding(), Ticket)
+        round.ticket = (await round.runtime.sealer()).open(token, round.binding(), Ticket)
     return token is None or round.ticket is not None
 
 
@@ -94,7 +94,7 @@ async def _start(round: Round, body: Body) -> Json:
         task = round.held.task
         if task is not None and task.cancel and not round.body_is_step:
             round.halter.stop(endings.Cancelled())
-    elif round.terms.detach:
+    elif round.options.detach:
         await round.detach(required=False)
     if round.halter.verdict is not None:
         round.replayable = True
@@ -153,7 +153,7 @@ def _ending(round: Round, outcome: Json | BaseException, skipped: NotAwaitedErro
     stopped = round.halter.interrupted or isinstance(outcome, _NotStartedError)
     if isinstance(verdict, endings.Outage) or isinstance(outcome, OwnError):
         # A handler that has steps, and has not yet waited for anything else, was only on its way to the first.
-        round.replayable = round.replayable or (round.terms.stepped and not round.activity.waited)
+        round.replayable = round.replayable or (round.options.stepped and not round.activity.waited)
     if verdict is not None and (stopped or endings.gravity(verdict) > 1):
         return verdict
     if isinstance(outcome, dict):
@@ -175,7 +175,7 @@ def _returned(round: Round, result: Json) -> Ending:
         return endings.Raised(ToolError(replies.text_of(result)), no) if no and round.replay.unreached else astray
     if no is not None and declines.went_on(round, no, result):
         no = None
-    if result.get("isError") and round.terms.kind == "tool" and round.record is not None and round.record.acted:
+    if result.get("isError") and round.options.kind == "tool" and round.record is not None and round.record.acted:
         result = round.replies(round.held).with_finished_steps(result)
     try:
         encoded = encode(result)
@@ -204,10 +204,10 @@ async def _record(round: Round, ending: Ending) -> Ending:
         return await _queue(round)
     asked = None
     if isinstance(ending, endings.NeedsInput) and not round.in_task:
-        asked = events.Asked(ttl=round.state.limits.question_ttl, value=encode(round.answers.requests))
+        asked = events.Asked(ttl=round.runtime.limits.question_ttl, value=encode(round.answers.requests))
     decisions = _decisions(round, ending, asked)
     if round.in_task:
-        await patiently(partial(operation.commit, *decisions), OUTAGE)
+        await retry_store(partial(operation.commit, *decisions), OUTAGE_SECONDS)
         return ending if operation.mine or isinstance(ending, endings.Returned) else endings.Superseded()
     if isinstance(ending, endings.Outage):
         _record_later(round, decisions)
@@ -243,15 +243,17 @@ def _record_later(round: Round, decisions: Sequence[Decision]) -> None:
     """Keep trying while the store is away. The lease is left to lapse, which does not stop a late report."""
     round.operation.stop_renewing()
     round.after = round.operation.preview(*decisions)
-    round.state.spawn(patiently(partial(round.operation.commit, *decisions), OUTAGE))
+    round.runtime.spawn(retry_store(partial(round.operation.commit, *decisions), OUTAGE_SECONDS))
 
 
 async def _queue(round: Round) -> Ending:
     operation, ending = round.operation, endings.Detached()
-    started = tasks.started(round.state, round.request, round.terms.owner, round.terms.scopes, round.answers.known)
+    started = tasks.started(
+        round.runtime, round.request, round.options.owner, round.options.scopes, round.answers.known
+    )
     round.acted = True  # if the store's reply is lost, the task may exist
     try:
-        await operation.commit(*_decisions(round, ending, started), limit=round.state.limits.queued_tasks)
+        await operation.commit(*_decisions(round, ending, started), limit=round.runtime.limits.queued_tasks)
     except StoreError:
         _record_later(round, _decisions(round, endings.Interrupted(), None))
         raise
@@ -267,9 +269,9 @@ async def _queue(round: Round) -> Ending:
 async def _close_handles(round: Round) -> None:
     for key in sorted(round.closing.union(round.record.closing if round.record else ())):
         try:
-            await _delete(round.state.store, key)
+            await _delete(round.runtime.store, key)
         except StoreError:
-            round.state.spawn(patiently(partial(_delete, round.state.store, key), OUTAGE))
+            round.runtime.spawn(retry_store(partial(_delete, round.runtime.store, key), OUTAGE_SECONDS))
 
 
 async def _delete(store: Store, key: str) -> None:
@@ -320,7 +322,7 @@ def _doubt(round: Round, ending: Ending) -> endings.Doubted:
         return endings.Doubted(crashed=False, hopeful=False)
     if isinstance(ending.error, OwnError):
         return endings.Doubted(f"It ended with: {ending.error.cause}", crashed=False, hopeful=False)
-    log.error("Operation %s of %r is in doubt.", round.operation.id, round.terms.name, exc_info=ending.error)
+    log.error("Operation %s of %r is in doubt.", round.operation.id, round.options.name, exc_info=ending.error)
     return endings.Doubted(hopeful=False)
 
 
@@ -330,23 +332,23 @@ def _failure(round: Round, record: Record | None, error: Exception) -> Exception
     if isinstance(error, HandleGoneError):
         return round.replies(record).stuck("a handle that it needs is gone")
     if not isinstance(error, ToolError | ProtocolError):
-        log.error("Tool %r failed.", round.terms.name, exc_info=error)
+        log.error("Tool %r failed.", round.options.name, exc_info=error)
         round.channel.tags["error.type"] = type(error).__name__
     return round.replies(record).failure(error)
 
 
 def _superseded(round: Round, record: Record | None) -> Refusal:
     if record is None or round.identity is None:  # a call made afresh would not be known as a repeat
-        return replies.unsettled(round.operation.id, round.terms.name, record, "Its replica lost hold of it.")
+        return replies.unsettled(round.operation.id, round.options.name, record, "Its replica lost hold of it.")
     return round.replies(record).in_progress()
 
 
 def _outage(round: Round, error: StoreError) -> Exception:
-    refusal, record = round.state.outage(error), round.after or round.record
+    refusal, record = round.runtime.outage(error), round.after or round.record
     if round.in_task:  # a worker will take it up again
         return refusal
     if round.identity is None and (round.acted or (record is not None and record.acted)):
-        return replies.unsettled(round.operation.id, round.terms.name, record, _STORE_FAILED)
+        return replies.unsettled(round.operation.id, round.options.name, record, _STORE_FAILED)
     if record is not None and record.doubts:
         return round.replies(record).unknown(endings.Doubted(_STORE_FAILED, crashed=False))
     return refusal if record is None else round.replies(record).failure(refusal)
@@ -363,5 +365,5 @@ async def _input_required(round: Round) -> Json:
         ticket = msgspec.structs.replace(ticket, nonce=nonce, attempt=record.attempt, recorded=True, seen=round.since)
     elif operation.record is not None:  # it has to start again, from a record that it had not read
         ticket.recorded = True
-    sealer = await round.state.sealer()
-    return result | {"requestState": sealer.seal(ticket, round.binding(), round.state.limits.question_ttl)}
+    sealer = await round.runtime.sealer()
+    return result | {"requestState": sealer.seal(ticket, round.binding(), round.runtime.limits.question_ttl)}

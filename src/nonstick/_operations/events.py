@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 import msgspec
 
-from .._store.rows import Entry
+from .._store.rows import HistoryEntry
 
 Kind = Literal["tool", "prompt", "resource", "script", "upstream"]
 TaskEnd = Literal["completed", "failed", "cancelled"]
@@ -258,7 +258,7 @@ def facts_of(event: Event) -> bytes:
     return msgspec.json.encode(event if event.value is None else msgspec.structs.replace(event, value=None))
 
 
-def event_of(entry: Entry) -> Event:
+def event_of(entry: HistoryEntry) -> Event:
     event = msgspec.json.decode(entry.facts, type=_KINDS[entry.type])
     return event if entry.value is None else msgspec.structs.replace(event, value=entry.value)
 

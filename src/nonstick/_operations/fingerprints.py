@@ -21,7 +21,7 @@ from uuid import UUID
 
 from pydantic import BaseModel
 
-from .._state.digest import canonical, digest, digest_of, encoded
+from .._values.digest import canonical, digest, digest_of, encoded
 from .events import Fingerprint
 from .sites import version
 
@@ -36,7 +36,7 @@ _SELF = "self"
 
 
 @dataclass(slots=True)
-class Call:
+class StepCall:
     """A step as the handler calls it in this round."""
 
     fingerprint: Fingerprint
@@ -48,7 +48,7 @@ class Call:
         return [key.decode() for each in sorted(self.keys) for key in _KEY.findall(each.encode())]
 
 
-def describe(bound: partial[Any], issued: Collection[str], site: str) -> Call:
+def describe(bound: partial[Any], issued: Collection[str], site: str) -> StepCall:
     """`issued` are the keys that `ctx.key` has given out. They are no part of a likeness, as they follow the name."""
     keys: set[str] = set()
 
@@ -81,17 +81,17 @@ def describe(bound: partial[Any], issued: Collection[str], site: str) -> Call:
     fingerprint = Fingerprint(
         arguments=digest_of(arguments), function=function, likeness=likeness, site=site, traits=traits
     )
-    return Call(fingerprint, inputs, keys)
+    return StepCall(fingerprint, inputs, keys)
 
 
-def varying(earlier: Call, later: Call) -> set[str]:
+def varying(earlier: StepCall, later: StepCall) -> set[str]:
     """The traits that differ because two calls were given different objects, not because one object has changed."""
     old, new = earlier.fingerprint.traits, later.fingerprint.traits
     others = {name for name, value in later.inputs.items() if earlier.inputs.get(name, value) is not value}
     return {trait for trait in new if _owner(trait) in others and old.get(trait, new[trait]) != new[trait]}
 
 
-def are_different_calls(earlier: Call, later: Call) -> bool:
+def are_different_calls(earlier: StepCall, later: StepCall) -> bool:
     return earlier.fingerprint.likeness != later.fingerprint.likeness or bool(varying(earlier, later))
 
 

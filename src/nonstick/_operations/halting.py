@@ -8,7 +8,7 @@ import asyncio
 from collections.abc import Awaitable, Callable, Coroutine
 from typing import Any, NoReturn, TypeVar
 
-from .._state.state import State
+from .._runtime.runtime import Runtime
 from .endings import Ending, gravity
 
 T = TypeVar("T")
@@ -18,12 +18,12 @@ _TURNS = 8
 
 
 class Halter:
-    def __init__(self, state: State) -> None:
+    def __init__(self, runtime: Runtime) -> None:
         self.verdict: Ending | None = None  # why it stops
         self.interrupted = False
         self.stopping = False
         self.busy: set[asyncio.Task[Any]] = set()
-        self._state = state
+        self._runtime = runtime
         self._parked: list[asyncio.Future[None]] = []
         self._task: asyncio.Task[Any] | None = None
         self._stopper: asyncio.Task[None] | None = None
@@ -78,7 +78,7 @@ class Halter:
         return await asyncio.shield(self.start(work))
 
     def start(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
-        task = self._state.spawn(work)
+        task = self._runtime.spawn(work)
         self.busy.add(task)
         task.add_done_callback(self.busy.discard)
         return task

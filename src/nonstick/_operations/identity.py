@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 from .._protocol.errors import INVALID_PARAMS, ProtocolError
 from .._protocol.messages import IDEMPOTENCY_KEY, Json, Request
-from .._state.digest import canonical, digest
-from .._state.owners import owner_of
-from .._state.state import State
+from .._runtime.runtime import Runtime
+from .._values.digest import canonical, digest
+from .._values.owners import owner_of
 
 _KEY_LENGTH = 255
 _WITHOUT_KEY = 300
@@ -32,7 +32,7 @@ class Identity:
     formerly: "Identity | None" = None
 
 
-def identify(state: State, request: Request, tool: str, owner: str, names: Sequence[str], values: Json) -> Identity:
+def identify(runtime: Runtime, request: Request, tool: str, owner: str, names: Sequence[str], values: Json) -> Identity:
     """By the named arguments; without names, by the client's key; without that, by all the arguments."""
     arguments = canonical(values)
     if names:
@@ -41,8 +41,8 @@ def identify(state: State, request: Request, tool: str, owner: str, names: Seque
         basis, sameness = Basis.KEY, canonical(key)
     else:
         basis, sameness = Basis.ALL, arguments
-    id = digest(state.settings.name, tool, owner_of(owner, request.caller), (basis.value, sameness))
-    return Identity(id, basis, _WITHOUT_KEY if basis is Basis.ALL else state.limits.retention, digest(arguments))
+    id = digest(runtime.settings.name, tool, owner_of(owner, request.caller), (basis.value, sameness))
+    return Identity(id, basis, _WITHOUT_KEY if basis is Basis.ALL else runtime.limits.retention, digest(arguments))
 
 
 def given(names: Sequence[str], values: Json) -> Sequence[str]:

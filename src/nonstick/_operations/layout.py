@@ -4,16 +4,16 @@ from collections.abc import Sequence
 
 import msgspec
 
-from .._state.digest import digest
 from .._store.rows import ABSENT, NewEntry, OperationRow, OperationWrite
+from .._values.digest import digest
 from . import events, machine
 from .events import Event
-from .record import Record, Task
+from .record import Record, TaskRecord
 
 # For duplicates that are waiting, where values are not kept in the history.
 _ERROR_KEPT = 300
 
-_decode_task = msgspec.json.Decoder(Task).decode
+_decode_task = msgspec.json.Decoder(TaskRecord).decode
 
 
 def task_tag(server: str, id: str) -> str:
@@ -25,7 +25,7 @@ def task_topic(id: str) -> str:
     return f"task {id}"
 
 
-def task_of(row: OperationRow) -> Task | None:
+def task_of(row: OperationRow) -> TaskRecord | None:
     return None if row.task is None else _decode_task(row.task)
 
 

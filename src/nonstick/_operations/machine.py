@@ -37,7 +37,7 @@ from msgspec.structs import replace
 from . import endings, events
 from .endings import Ending
 from .events import Event, Fingerprint, text_value
-from .record import BODY, Answer, Change, Record, Result, Step, Stored, Task, series, step_names
+from .record import BODY, Answer, HandleChange, Record, RecordedResult, Step, Stored, TaskRecord, series, step_names
 
 CANCELLED_TEXT = "The task was cancelled."
 
@@ -135,7 +135,7 @@ def counts_for(answer: Answer, caller: str, issuer: str | None, arguments: str) 
     return same_caller(answer.given, caller, issuer) and answer.arguments == arguments
 
 
-def same_caller(one: events.Answered | Result | Task, caller: str, issuer: str | None) -> bool:
+def same_caller(one: events.Answered | RecordedResult | TaskRecord, caller: str, issuer: str | None) -> bool:
     return one.caller == caller and (one.issuer == issuer or None in (one.issuer, issuer))
 
 
@@ -565,7 +565,7 @@ def _step_withdrawn(record: Record, event: events.StepWithdrawn, _: Stored) -> N
 
 def _handle_changed(record: Record, event: events.HandleChanged, value: Stored) -> None:
     _rely_on(record, event.answers, value.position)
-    change = Change(made=replace(event, value=None), arguments=record.arguments, value=value, aside=event.aside)
+    change = HandleChange(made=replace(event, value=None), arguments=record.arguments, value=value, aside=event.aside)
     if event.replaces in record.changes:
         in_order = (change if id == event.replaces else each for id, each in record.changes.items())
         record.changes = {each.made.id: each for each in in_order}
@@ -606,7 +606,7 @@ def _succeeded(record: Record, event: events.Succeeded, value: Stored) -> None:
     record.cleared.pop(BODY, None)
     no = event.no if event.no is not None and _ended_by(record, event.no) else None
     provisional = no is not None and not _pinned(record, no)
-    record.result = Result(
+    record.result = RecordedResult(
         value=value,
         caller=record.caller,
         issuer=record.issuer,
@@ -706,7 +706,7 @@ def _task_started(record: Record, event: events.TaskStarted, value: Stored) -> N
     for key in others:
         del record.answers[key]
     record.holder, record.lapsed, record.waits_until = None, False, None
-    record.task = Task(
+    record.task = TaskRecord(
         id=event.id,
         rule=event.rule,
         owner=event.owner,

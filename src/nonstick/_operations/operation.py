@@ -8,9 +8,9 @@ from collections.abc import Callable, Sequence
 
 import msgspec
 
+from .._cluster.lease import Heartbeat
 from .._protocol.errors import quoted
-from .._state.lease import Heartbeat
-from .._state.state import State
+from .._runtime.runtime import Runtime
 from .._store.base import StoreError
 from .._store.rows import ABSENT, KEEP, OperationRow, Renewal, Write
 from . import events, layout, machine
@@ -26,12 +26,12 @@ log = logging.getLogger("nonstick")
 class Operation:
     """One request's or worker's view of an operation. Its `token` is the fencing token with which it holds that."""
 
-    def __init__(self, state: State, id: str) -> None:
+    def __init__(self, runtime: Runtime, id: str) -> None:
         self.id = id
         self.token = secrets.token_hex(8)
         self.record: Record | None = None  # as the store is known to have had it
         self.progress: str | None = None  # of its task, for the next write
-        self._state = state
+        self._runtime = runtime
         self._row: OperationRow | None = None
         self._version = ABSENT
         self._uncertain = False  # a write was refused, or its reply was lost
@@ -56,14 +56,14 @@ class Operation:
 
     async def is_held(self) -> bool:
         """Whether somebody's lease is live. This reads no history, so it suits a caller who is waiting."""
-        row = await self._state.store.operation(self.id)
+        row = await self._runtime.store.operation(self.id)
         return row is not None and row.lease > 0
 
     async def read(self, stored: Stored | None) -> bytes | None:
         """A value from the history. None if there is none, or it has been erased."""
         if stored is None:
             return None
-        return stored.text or await self._state.store.value(self.id, stored.position)
+        return stored.text or await self._runtime.store.value(self.id, stored.position)
 
     async def require(self, stored: Stored | None) -> bytes:
         if (text := await self.read(stored)) is None:
@@ -123,7 +123,7 @@ class Operation:
         return record, appended
 
     async def _load(self) -> bool:
-        store = self._state.store
+        store = self._runtime.store
         row = await store.operation(self.id)
         changed = (row.version if row else ABSENT) != self._version
         if changed and row is not None:
@@ -144,26 +144,26 @@ class Operation:
     async def _write(
         self, record: Record, appended: Sequence[Event], also: Sequence[Write] = (), limit: int | None = None
     ) -> bool:
-        mine, lease = record.holder == self.token and record.held, self._state.limits.lease
+        mine, lease = record.holder == self.token and record.held, self._runtime.limits.lease
         write = layout.operation_write(self.id, self.record, record, appended, self.now, self._progress(record))
         write.expect, write.limit = self._version, limit
         if record.held:
             write.lease = lease if mine else KEEP
         self._uncertain = True
         try:
-            if not await self._state.store.write(write, *also):
+            if not await self._runtime.store.write(write, *also):
                 return False
         except StoreError:
             # It may have been written, and then nobody else would tell of it. Twice is better than never.
-            _announce(self._state, self.id, self.record, record, appended)
+            _announce(self._runtime, self.id, self.record, record, appended)
             raise
         before, self.record, self._version, self._uncertain = self.record, record, write.version, False
         if not mine:
             self.stop_renewing()
         else:
             self._lease_ends = self.now + lease
-            self._heartbeat = self._heartbeat or Heartbeat(self._state, self._renew)
-        _announce(self._state, self.id, before, record, appended)
+            self._heartbeat = self._heartbeat or Heartbeat(self._runtime, self._renew)
+        _announce(self._runtime, self.id, before, record, appended)
         return True
 
     def _progress(self, record: Record) -> str | None:
@@ -173,26 +173,26 @@ class Operation:
         return self.progress or (stored.progress if stored else None)
 
     async def _renew(self) -> None:
-        renewal = Renewal(self.id, self.token, self._state.limits.lease)
-        if not await self._state.store.renew(renewal) and self.mine:
+        renewal = Renewal(self.id, self.token, self._runtime.limits.lease)
+        if not await self._runtime.store.renew(renewal) and self.mine:
             await self.load()
             await self.commit(lambda record: machine.regain(record, self.token))
 
 
-def _announce(state: State, id: str, before: Record | None, after: Record, appended: Sequence[Event]) -> None:
+def _announce(runtime: Runtime, id: str, before: Record | None, after: Record, appended: Sequence[Event]) -> None:
     """Tell operators and listeners what a write has changed."""
     tool = after.opening.tool
     if any(isinstance(event, events.Lapsed) for event in appended):
         log.warning("Operation %s of %s has lost its lease: its replica died or paused.", id, quoted(tool))
-        state.incidents.count("lease_lost", tool)
+        runtime.incidents.count("lease_lost", tool)
     status = machine.status(after)
     if status in (Status.STALLED, Status.IN_DOUBT) and (before is None or machine.status(before) is not status):
         steps = quoted(", ".join(step_names(after.doubts or after.finished)))
         how = "is in doubt at" if status is Status.IN_DOUBT else "is stalled after"
         log.warning("Operation %s of %s %s %s. See: nonstick ops show %s", id, quoted(tool), how, steps, id)
-        state.incidents.count(status.value, tool)
+        runtime.incidents.count(status.value, tool)
     if after.task is not None and (not appended or _seen(before) != _seen(after)):
-        state.publish_soon(layout.task_topic(after.task.id))
+        runtime.publish_soon(layout.task_topic(after.task.id))
 
 
 def _seen(record: Record | None) -> object:

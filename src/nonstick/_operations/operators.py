@@ -14,9 +14,9 @@ from pydantic_core import PydanticSerializationError, to_json
 from .._protocol.envelope import encode
 from .._protocol.errors import quoted
 from .._protocol.messages import Json, structured_result, text_result
-from .._state.state import State
+from .._runtime.runtime import Runtime
 from .._store.base import StoreError
-from .._store.rows import Entry, OperationRow, Selection
+from .._store.rows import HistoryEntry, OperationRow, Selection
 from . import events, machine
 from .machine import Status
 from .operation import Operation
@@ -43,8 +43,8 @@ class Operations:
     Each method raises `OperationError` for a mistake, or if the store is unavailable.
     """
 
-    def __init__(self, _state: Callable[[], AbstractAsyncContextManager[State]], _server: str | None) -> None:
-        self._open = _state
+    def __init__(self, _runtime: Callable[[], AbstractAsyncContextManager[Runtime]], _server: str | None) -> None:
+        self._open = _runtime
         self._server = _server  # None for every server of the store
 
     async def list(
@@ -67,22 +67,22 @@ class Operations:
         _check_choice("kind", kind, get_args(events.Kind))
         if type(limit) is not int or not 0 < limit <= _MOST:
             raise OperationError(f"The limit is {quoted(limit)}. Give a whole number from 1 to {_MOST}.")
-        async with self._state() as state:
-            last = None if after is None else await self._row(state, after)
+        async with self._runtime() as runtime:
+            last = None if after is None else await self._row(runtime, after)
             start = None if last is None else (last.created, last.id)
             wanted = Selection(
                 status=status, kind=kind, server=self._server, tool=tool, caller=caller, after=start, limit=limit
             )
-            rows, found = await state.store.operations(wanted), []
+            rows, found = await runtime.store.operations(wanted), []
             for first in range(0, len(rows), _AT_ONCE):
-                found += await asyncio.gather(*(_describe(state, row) for row in rows[first : first + _AT_ONCE]))
+                found += await asyncio.gather(*(_describe(runtime, row) for row in rows[first : first + _AT_ONCE]))
         return [each for each in found if each is not None]
 
     async def show(self, id: str) -> Json:
         """One operation: its status, caller, arguments and steps, and as `history` all that has happened to it."""
-        async with self._state() as state:
-            row = await self._row(state, id)
-            described, entries = await _describe(state, row), await state.store.history(id, 0, row.length)
+        async with self._runtime() as runtime:
+            row = await self._row(runtime, id)
+            described, entries = await _describe(runtime, row), await runtime.store.history(id, 0, row.length)
         if described is None:
             raise _unknown(id)
         return described | {"history": _timeline(entries)}
@@ -119,26 +119,26 @@ class Operations:
         await self._act(id, abandon)
 
     async def _act(self, id: str, decision: Callable[[Record], builtins.list[events.Event]]) -> None:
-        async with self._state() as state:
-            await self._row(state, id)
-            operation = Operation(state, id)
+        async with self._runtime() as runtime:
+            await self._row(runtime, id)
+            operation = Operation(runtime, id)
             await operation.load()
             if not await operation.commit(operation.notice, decision):
                 raise _unknown(id)
 
-    async def _row(self, state: State, id: str) -> OperationRow:
+    async def _row(self, runtime: Runtime, id: str) -> OperationRow:
         if not is_id(id):
             raise OperationError(f"{quoted(id)} is not an operation id. `nonstick ops list` shows them: 32 hex digits.")
-        row = await state.store.operation(id)
+        row = await runtime.store.operation(id)
         if row is None or self._server not in (None, row.server):
             raise _unknown(id)
         return row
 
     @asynccontextmanager
-    async def _state(self) -> AsyncIterator[State]:
+    async def _runtime(self) -> AsyncIterator[Runtime]:
         try:
-            async with self._open() as state:
-                yield state
+            async with self._open() as runtime:
+                yield runtime
         except StoreError as error:
             raise OperationError(f"The store is unavailable: {error}") from None
 
@@ -182,8 +182,8 @@ def _stored(value: object, slot: str) -> bytes:
     return encode(text_result(value) if isinstance(value, str) else structured_result(text))
 
 
-async def _describe(state: State, row: OperationRow) -> Json | None:
-    operation = Operation(state, row.id)
+async def _describe(runtime: Runtime, row: OperationRow) -> Json | None:
+    operation = Operation(runtime, row.id)
     await operation.load()
     if (record := operation.record) is None:
         return None
@@ -213,7 +213,7 @@ async def _describe(state: State, row: OperationRow) -> Json | None:
     }
 
 
-def _timeline(entries: list[Entry]) -> list[Json]:
+def _timeline(entries: list[HistoryEntry]) -> list[Json]:
     """It includes earlier operations with the same id. A value is left out if it is long, or is not to be kept."""
     timeline, with_values = [], False
     for entry in entries:

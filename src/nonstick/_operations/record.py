@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 
 import msgspec
 
-from .._state.digest import digest
+from .._values.digest import digest
 from .events import Answered, Fingerprint, HandleChanged, Opening, TaskEnd
 
 BODY = "body"  # the slot of a handler that has no steps, and so counts as one
@@ -46,14 +46,14 @@ class Answer(msgspec.Struct, kw_only=True, frozen=True):
     relied_at: int | None = None  # the position of the first step or change that followed it
 
 
-class Change(msgspec.Struct, kw_only=True, frozen=True):
+class HandleChange(msgspec.Struct, kw_only=True, frozen=True):
     made: HandleChanged
     arguments: str
     value: Stored
     aside: bool  # what led to it is forgotten, so it counts only for a replay that comes the same way
 
 
-class Result(msgspec.Struct, kw_only=True, frozen=True):
+class RecordedResult(msgspec.Struct, kw_only=True, frozen=True):
     value: Stored
     caller: str
     issuer: str | None
@@ -67,7 +67,7 @@ class Result(msgspec.Struct, kw_only=True, frozen=True):
     wanted_again: bool = False
 
 
-class Task(msgspec.Struct, kw_only=True, omit_defaults=True, frozen=True):
+class TaskRecord(msgspec.Struct, kw_only=True, omit_defaults=True, frozen=True):
     """It is also kept in the operation's row, so that a poll reads no history."""
 
     id: str
@@ -122,7 +122,7 @@ class Record(msgspec.Struct):
     settled: dict[str, Step] = {}  # finished or failed
     cleared: dict[str, Step] = {}  # an operator said that these did not happen
     varying: dict[str, frozenset[str]] = {}  # by series
-    changes: dict[str, Change] = {}
+    changes: dict[str, HandleChange] = {}
     closing: tuple[str, ...] = ()
 
     answers: dict[str, Answer] = {}
@@ -131,9 +131,9 @@ class Record(msgspec.Struct):
     waits_until: float | None = None
 
     error: Stored | None = None  # what ended the attempt before this one
-    result: Result | None = None
+    result: RecordedResult | None = None
     abandoned: bool = False
-    task: Task | None = None
+    task: TaskRecord | None = None
     outcomes: tuple[int, ...] = ()  # the positions at which its tasks have ended
 
     @property
@@ -141,11 +141,11 @@ class Record(msgspec.Struct):
         return self.holder is not None and not self.lapsed
 
     @property
-    def active_task(self) -> Task | None:
+    def active_task(self) -> TaskRecord | None:
         return self.task if self.task is not None and self.task.active else None
 
     @property
-    def final(self) -> Result | None:
+    def final(self) -> RecordedResult | None:
         return None if self.result is None or self.result.provisional else self.result
 
     @property

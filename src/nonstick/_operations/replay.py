@@ -7,7 +7,7 @@ from contextlib import suppress
 from . import fingerprints, sites
 from .endings import Diverged
 from .events import Fingerprint
-from .fingerprints import Call
+from .fingerprints import StepCall
 from .record import BODY, Record, Step, series, step_name
 
 
@@ -23,8 +23,8 @@ class Replay:
     """What one round has reached so far."""
 
     def __init__(self) -> None:
-        self._calls: dict[str, Call] = {}
-        self._latest: dict[str, Call] = {}  # by series
+        self._calls: dict[str, StepCall] = {}
+        self._latest: dict[str, StepCall] = {}  # by series
         self._varying: dict[str, set[str]] = {}  # likewise
         self._sites: set[str] = set()
         self._users: dict[tuple[str, str], str] = {}  # the slot that has used a key, by key and function
@@ -46,7 +46,7 @@ class Replay:
     def unreached(self) -> list[str]:
         return list(self._unreached)
 
-    def called(self, slot: str, call: Call) -> set[str]:
+    def called(self, slot: str, call: StepCall) -> set[str]:
         """Note a call of `ctx.step`. Gives the traits that are only now seen to vary among the steps of its series."""
         name = series(slot)
         earlier, known = self._latest.get(name), self._varying.setdefault(name, set())

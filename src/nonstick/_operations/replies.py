@@ -9,7 +9,7 @@ from .._protocol.messages import REPEAT_KEY, Caller, Json
 from . import machine
 from .endings import Doubted
 from .errors import OwnError, Refusal
-from .record import BODY, Record, Result, Task, step_names
+from .record import BODY, Record, RecordedResult, TaskRecord, step_names
 
 CONFLICT = "idempotency_key_conflict"
 
@@ -125,7 +125,7 @@ def unsettled(id: str, tool: str, record: Record | None, remark: str) -> Refusal
     return Refusal("outcome_unknown", f"{message} Find out before you call again.", operation=id)
 
 
-def repeated(result: Json, origin: Result | Task, caller: Caller, note: str | None) -> Json:
+def repeated(result: Json, origin: RecordedResult | TaskRecord, caller: Caller, note: str | None) -> Json:
     """A recorded result, marked as one. `note` is for a caller who may have meant a new call."""
     if not machine.same_caller(origin, caller.subject, caller.issuer):
         note = f"A call by {origin.caller!r} did this. It was not done again; above is the result of that call."
@@ -143,7 +143,7 @@ def text_of(result: Json) -> str:
     return "\n".join(block["text"] for block in result.get("content", ()) if block.get("type") == "text")
 
 
-def cancelled(id: str, task: Task) -> str | None:
+def cancelled(id: str, task: TaskRecord) -> str | None:
     """What a cancelled task had done, if anything."""
     said = ["The task was cancelled."]
     if task.finished:

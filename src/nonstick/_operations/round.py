@@ -13,19 +13,19 @@ from .._protocol.envelope import mapping
 from .._protocol.errors import ToolError, missing_capability
 from .._protocol.headers import NAMED_BY
 from .._protocol.messages import TASKS, Channel, Json, Request, Send, declares
-from .._state.digest import canonical
-from .._state.state import State
-from .._state.threads import Thread
+from .._runtime.runtime import Runtime
+from .._runtime.threads import Thread
 from .._store.base import StoreError
+from .._values.digest import canonical
 from . import admission, endings, machine, replies
 from .activity import Activity
-from .answers import Answers, Question, Ticket
+from .answers import Answers, InputRequest, Ticket
 from .events import HandleChanged, Kind
 from .halting import Halter
 from .identity import Basis, Identity
 from .machine import Obstacle
 from .operation import Operation
-from .record import BODY, Change, Record, Result
+from .record import BODY, HandleChange, Record, RecordedResult
 from .replay import Replay
 from .replies import Repeat, Replies
 from .steps import Steps
@@ -44,7 +44,7 @@ class TaskChannel(Channel):
 
 
 @dataclass(slots=True)
-class Terms:
+class RunOptions:
     """How a handler is to be run."""
 
     name: str
@@ -60,12 +60,12 @@ class Terms:
 
 
 class Round:
-    def __init__(self, state: State, request: Request, terms: Terms) -> None:
-        self.state = state
+    def __init__(self, runtime: Runtime, request: Request, options: RunOptions) -> None:
+        self.runtime = runtime
         self.request = request
-        self.terms = terms
-        self.identity = terms.identity
-        self.halter = Halter(state)
+        self.options = options
+        self.identity = options.identity
+        self.halter = Halter(runtime)
         self.channel = request._channel
         self.in_task = isinstance(self.channel, TaskChannel)
         self.ticket: Ticket | None = None
@@ -77,8 +77,10 @@ class Round:
         self.replayable = False  # the handler has not started, or has shown that it does not count as one step
         self.activity = Activity()  # followed only while the handler counts as one step
         self.after: Record | None = None  # what its ending will make of the record, while the store is away
-        self.keep = terms.identity.keep if terms.identity else max(state.limits.retention, state.limits.question_ttl)
-        self.recorded_changes: dict[str, Change] = {}  # what earlier rounds did to handles
+        self.keep = (
+            options.identity.keep if options.identity else max(runtime.limits.retention, runtime.limits.question_ttl)
+        )
+        self.recorded_changes: dict[str, HandleChange] = {}  # what earlier rounds did to handles
         self.unsaved: list[HandleChanged] = []  # what it did to handles before it had a record
         self.changed_after_no = False  # since a No, it has changed a handle other than to take something back
         self.revisions: dict[str, int] = {}  # of the handles among the arguments, by store key
@@ -102,11 +104,11 @@ class Round:
         if isinstance(self.channel, TaskChannel):
             operation = self.channel.operation
         elif self.identity is None:
-            operation = Operation(self.state, self.ticket.operation if self.ticket else secrets.token_hex(16))
+            operation = Operation(self.runtime, self.ticket.operation if self.ticket else secrets.token_hex(16))
         else:
             if self.ticket is not None and self.ticket.operation != self.identity.id:
                 self.identity = self._continued(self.identity, self.ticket)
-            operation = Operation(self.state, self.identity.id)
+            operation = Operation(self.runtime, self.identity.id)
         self.channel.tags["nonstick.operation.id"] = operation.id
         return operation
 
@@ -164,7 +166,7 @@ class Round:
         """What sealed state is tied to: this server, caller, method, name and arguments."""
         request = self.request
         name, arguments = request.params.get(NAMED_BY[request.method]), canonical(mapping(request.params, "arguments"))
-        return self.state.key("state", request.caller.issuer, request.caller.subject, request.method, name, arguments)
+        return self.runtime.key("state", request.caller.issuer, request.caller.subject, request.method, name, arguments)
 
     def adopt(self) -> None:
         """Start from the record as it is, now that this round holds it."""
@@ -185,7 +187,7 @@ class Round:
 
     async def invoke(self, function: Callable[..., Any], /, **arguments: Any) -> Any:
         """Call a handler that blocks."""
-        thread = self.thread or await self.state.threads.reserve()
+        thread = self.thread or await self.runtime.threads.reserve()
         return await thread.run(function, **arguments)
 
     async def guard(self, work: Awaitable[T]) -> T:
@@ -221,7 +223,7 @@ class Round:
         except Exception as error:
             self.halter.stop(endings.Crashed(error))
 
-    async def ask(self, question: Question[T]) -> T:
+    async def ask(self, question: InputRequest[T]) -> T:
         self.outside_steps("ask a question")
         if self.request.method not in NAMED_BY:
             raise RuntimeError(f"{self.request.method} cannot ask questions; only tools, prompts and resources can.")
@@ -242,14 +244,14 @@ class Round:
             self.replayable = True
             recorded = msgspec.json.decode(await self.guard(self.operation.require(result.value)), type=Json)
             await self.halter.halt(endings.Repeated(replies.repeated(recorded, result, self.request.caller, None)))
-        if self.body_is_step and not self.terms.stepped:
+        if self.body_is_step and not self.options.stepped:
             self.activity.watch_after_no()
 
-    def _changed_since(self, result: Result) -> bool:
+    def _changed_since(self, result: RecordedResult) -> bool:
         return any(change.value.position > result.value.position for change in self.held.changes.values())
 
     @property
-    def declined_result(self) -> Result | None:
+    def declined_result(self) -> RecordedResult | None:
         """The result that the same call had after a No, if the user is now being asked again."""
         record = self.record
         if record is None or record.result is None or self.operation.now >= record.result.until:
@@ -270,7 +272,7 @@ class Round:
 
     def interrupt(self, ending: endings.Cancelled | endings.Interrupted) -> None:
         """Stop a task. A body that counts as one step is never paused, and is cancelled only if it can be."""
-        if not (self.body_is_step and (isinstance(ending, endings.Interrupted) or self.terms.blocking)):
+        if not (self.body_is_step and (isinstance(ending, endings.Interrupted) or self.options.blocking)):
             self.halter.stop(ending)
 
     def outlive(self, seconds: float) -> None:

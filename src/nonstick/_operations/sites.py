@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from functools import lru_cache
 from types import CodeType, FrameType
 
-from .._state.digest import digest
+from .._values.digest import digest
 
 _MOST_FRAMES = 8
 _IN_LOOP = "*"

@@ -14,10 +14,10 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 
 from .._protocol.errors import ToolError, unavailable
-from .._state.codec import Codec, result_codec
-from .._state.threads import Thread, call_async
-from .._state.waiting import patiently
+from .._runtime.backoff import retry_store
+from .._runtime.threads import Thread, call_async
 from .._store.base import StoreError
+from .._values.codec import Codec, result_codec
 from . import endings, events, fingerprints, machine
 from .errors import OwnError, UnsettledError
 from .record import BODY, Record, Step, step_key, step_name
@@ -53,7 +53,7 @@ class _Running:
     steps: "Steps"
     slot: str
     function: Callable[[], Any]
-    call: fingerprints.Call
+    call: fingerprints.StepCall
     codec: Codec
     retry: bool
     effect: bool | Callable[[Any], bool]
@@ -131,8 +131,8 @@ class Steps:
         round.outside_steps("run another step")
         round.replayable = True
         _check_arguments(name, function)
-        if self._counts.total() >= round.state.limits.steps:
-            raise RuntimeError(f"A call may run {round.state.limits.steps} steps. Raise Limits(steps=...).")
+        if self._counts.total() >= round.runtime.limits.steps:
+            raise RuntimeError(f"A call may run {round.runtime.limits.steps} steps. Raise Limits(steps=...).")
         self._counts[name] += 1
         slot, call = f"{name}#{self._counts[name]}", fingerprints.describe(function, self._issued, site)
         running = _Running(
@@ -142,11 +142,11 @@ class Steps:
             call,
             result_codec(function),
             retry,
-            effect if round.terms.effects else False,
+            effect if round.options.effects else False,
             failures=max(round.failures.values(), default=-1),
             recheck=bool(round.replay.called(slot, call)),
             after_no=round.answers.last_no() is not None,
-            patience=_BRIEFLY if round.halter.in_handler_task else round.state.limits.wait,
+            patience=_BRIEFLY if round.halter.in_handler_task else round.runtime.limits.wait,
         )
         self._pending[running] = self._step(running)
         return self._pending[running]
@@ -261,7 +261,7 @@ class Steps:
                 del self.unreported[running.slot]
                 outcome = await self._run(running, thread)
             if running.slot in self.unreported:
-                await patiently(partial(self._report, running.slot), round.state.limits.lease)
+                await retry_store(partial(self._report, running.slot), round.runtime.limits.lease)
         except StoreError as error:
             round.halter.stop(endings.Outage(error))
             return None
@@ -274,7 +274,7 @@ class Steps:
         return outcome
 
     async def _reserve_thread(self) -> Thread:
-        threads = self._round.state.threads
+        threads = self._round.runtime.threads
         if threads.all_busy and BODY in self._round.held.begun:  # until then, a crash would leave the handler in doubt
             self.unreported[BODY] = events.StepWithdrawn(step=BODY)
             await self._report(BODY)
@@ -282,7 +282,7 @@ class Steps:
 
     def _may_start(self, running: _Running) -> bool:
         round = self._round
-        if round.state.closing_soon and round.identity is not None:
+        if round.runtime.closing_soon and round.identity is not None:
             # It might not finish in time. Another replica can do it, since a repeat of this request is recognised.
             round.halter.stop(endings.Crashed(unavailable("overloaded", "This replica is stopping. Try again.")))
             return False
@@ -325,7 +325,7 @@ class Steps:
         try:
             returned = await (thread.run(running.function) if thread else call_async(running.function))
             text, value = running.codec.dump(returned)
-            _check_size(text, round.state.limits.step_bytes)
+            _check_size(text, round.runtime.limits.step_bytes)
         except Exception as error:
             authors = isinstance(error, ToolError) and not isinstance(error, OwnError)
             # On a later try, a ToolError speaks only for that try. The first may still have gone through.

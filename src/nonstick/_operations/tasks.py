@@ -11,14 +11,14 @@ import msgspec
 from .._protocol.envelope import mapping, string
 from .._protocol.errors import INVALID_PARAMS, ProtocolError, ScopeError, ToolError, missing_capability
 from .._protocol.messages import REPEAT_KEY, TASKS, Caller, Json, Request, declares
-from .._state.digest import digest, random_id
-from .._state.owners import owner_of
-from .._state.state import State
-from .._state.waiting import Backoff
+from .._runtime.backoff import Backoff
+from .._runtime.runtime import Runtime
+from .._values.digest import digest, random_id
+from .._values.owners import owner_of
 from . import events, layout, machine, replies
 from .answers import answered
 from .operation import Operation
-from .record import Record, Task
+from .record import Record, TaskRecord
 
 _REPEAT_NOTE = "An identical call came within a few minutes of this one. It was not done again; both get this result."
 _POLL_MS = 500
@@ -27,7 +27,7 @@ _CANCEL_WAIT = 0.9
 _encode = msgspec.json.Encoder(enc_hook=str).encode
 
 
-class Call(msgspec.Struct):
+class TaskCall(msgspec.Struct):
     """What is needed to run a task. The caller is an identity and its claims, never a token."""
 
     params: Json
@@ -39,20 +39,22 @@ class Call(msgspec.Struct):
 @dataclass(frozen=True, slots=True)
 class Found:
     operation: str
-    task: Task
+    task: TaskRecord
 
 
 def started(
-    state: State, request: Request, rule: str, scopes: frozenset[str], answers: Iterable[str]
+    runtime: Runtime, request: Request, rule: str, scopes: frozenset[str], answers: Iterable[str]
 ) -> events.TaskStarted:
     trace = {name: request.meta.get(name) or request.header(name) for name in ("traceparent", "tracestate")}
     params = {name: request.params.get(name) for name in ("name", "arguments")}
-    call = Call(params, {name: value for name, value in trace.items() if value}, request.capabilities, request.caller)
+    call = TaskCall(
+        params, {name: value for name, value in trace.items() if value}, request.capabilities, request.caller
+    )
     return events.TaskStarted(
         id=f"task_{random_id()}",
         rule=rule,
         owner=digest(owner_of(rule, request.caller)),
-        ttl=state.limits.task_ttl,
+        ttl=runtime.limits.task_ttl,
         created=time.time(),
         scopes=scopes,
         answers=tuple(answers),
@@ -65,28 +67,28 @@ def created(record: Record, *, repeat: bool) -> Json:
     return _summary(record.task) | {"resultType": "task"} | ({"_meta": {REPEAT_KEY: True}} if repeat else {})
 
 
-async def find(state: State, id: str) -> Found | None:
+async def find(runtime: Runtime, id: str) -> Found | None:
     """A task that has not expired. It reads no arguments and no history, as it is polled often."""
-    entry = await state.store.find(layout.task_tag(state.settings.name, id))
-    row = None if entry is None else await state.store.operation(entry.operation)
+    entry = await runtime.store.find(layout.task_tag(runtime.settings.name, id))
+    row = None if entry is None else await runtime.store.operation(entry.operation)
     if entry is None or row is None:
         return None
     task = layout.task_of(row)
     if task is None or task.id != id:  # the operation has gone on under another task
-        entry = await state.store.find(layout.task_tag(state.settings.name, id)) or entry
+        entry = await runtime.store.find(layout.task_tag(runtime.settings.name, id)) or entry
         ended = events.event_of(entry)
-        task = msgspec.convert(ended.task, Task) if isinstance(ended, events.TaskEnded) else None
+        task = msgspec.convert(ended.task, TaskRecord) if isinstance(ended, events.TaskEnded) else None
     return Found(row.id, task) if task is not None and row.now < task.until else None
 
 
-async def detailed(state: State, found: Found, caller: Caller) -> Json:
+async def detailed(runtime: Runtime, found: Found, caller: Caller) -> Json:
     task, details = found.task, _summary(found.task)
     if task.status == "working":
         return details | ({"statusMessage": task.progress} if task.progress else {})
     if task.status == "cancelled":
         message = replies.cancelled(found.operation, task)
         return details | ({"statusMessage": message} if message else {})
-    value = None if task.shown is None else await state.store.value(found.operation, task.shown)
+    value = None if task.shown is None else await runtime.store.value(found.operation, task.shown)
     shown: Json = {} if value is None else msgspec.json.decode(value)
     if task.status == "input_required":
         return details | {"inputRequests": {_wire_key(task, key): shown[key] for key in task.questions}}
@@ -96,11 +98,11 @@ async def detailed(state: State, found: Found, caller: Caller) -> Json:
     return details | shown
 
 
-async def owned(state: State, request: Request, id: str) -> Found:
+async def owned(runtime: Runtime, request: Request, id: str) -> Found:
     """The caller's task. Unknown, expired and someone else's are one and the same error."""
     if not declares(request.capabilities, "extensions", TASKS):
         raise missing_capability("extensions", TASKS)
-    found = await find(state, id)
+    found = await find(runtime, id)
     if found is None or not _belongs(found.task, request.caller):
         raise ProtocolError(INVALID_PARAMS, "Task not found: it is unknown, has expired, or is not yours.")
     if not found.task.scopes <= request.caller.scopes:
@@ -108,12 +110,12 @@ async def owned(state: State, request: Request, id: str) -> Found:
     return found
 
 
-async def get(state: State, request: Request) -> Json:
-    return await detailed(state, await owned(state, request, string(request.params, "taskId")), request.caller)
+async def get(runtime: Runtime, request: Request) -> Json:
+    return await detailed(runtime, await owned(runtime, request, string(request.params, "taskId")), request.caller)
 
 
-async def update(state: State, request: Request) -> Json:
-    found = await owned(state, request, string(request.params, "taskId"))
+async def update(runtime: Runtime, request: Request) -> Json:
+    found = await owned(runtime, request, string(request.params, "taskId"))
     responses, caller = mapping(request.params, "inputResponses"), request.caller
     passed = events.TaskPassed(caller=caller.subject, issuer=caller.issuer, value=_encode(caller))
 
@@ -123,29 +125,29 @@ async def update(state: State, request: Request) -> Json:
         answers = [answered(key, task.questions[key], each, caller) for key, each in sent.items() if type(each) is dict]
         return machine.answer_task(record, found.task.id, answers, passed)
 
-    operation = Operation(state, found.operation)
+    operation = Operation(runtime, found.operation)
     await operation.load()
     await operation.commit(answer)
     return {}
 
 
-async def cancel(state: State, request: Request) -> Json:
-    found = await owned(state, request, string(request.params, "taskId"))
-    id, operation = found.task.id, Operation(state, found.operation)
+async def cancel(runtime: Runtime, request: Request) -> Json:
+    found = await owned(runtime, request, string(request.params, "taskId"))
+    id, operation = found.task.id, Operation(runtime, found.operation)
 
     async def record_it() -> None:
         await operation.load()
         await operation.commit(lambda record: machine.cancel_task(record, id, request.caller.subject))
 
-    await asyncio.shield(state.spawn(record_it()))
+    await asyncio.shield(runtime.spawn(record_it()))
     # Most tasks stop at once, and then the client's next poll already says so.
     backoff = Backoff(_CANCEL_WAIT)
-    while (current := await find(state, id)) is not None and current.task.active and await backoff.pause():
+    while (current := await find(runtime, id)) is not None and current.task.active and await backoff.pause():
         pass
     return {}
 
 
-def _summary(task: Task) -> Json:
+def _summary(task: TaskRecord) -> Json:
     return {
         "taskId": task.id,
         "status": task.status,
@@ -160,12 +162,12 @@ def _timestamp(at: float) -> str:
     return datetime.fromtimestamp(at, UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
 
 
-def _wire_key(task: Task, key: str) -> str:
+def _wire_key(task: TaskRecord, key: str) -> str:
     """A key is never used twice in the life of a task, even for a question that is asked again."""
     return key if task.round == 1 else f"{key}@{task.round}"
 
 
-def _belongs(task: Task, caller: Caller) -> bool:
+def _belongs(task: TaskRecord, caller: Caller) -> bool:
     try:
         return task.owner == digest(owner_of(task.rule, caller))
     except ToolError:  # the token lacks the claim

@@ -14,11 +14,11 @@ import msgspec
 from .._protocol.envelope import encode
 from .._protocol.errors import ERROR_KEY, INTERNAL_ERROR, ProtocolError, error_object
 from .._protocol.messages import REVISION, Caller, Handler, Json, Request
-from .._state.digest import digest
-from .._state.state import State
-from .._state.waiting import OUTAGE, patiently
+from .._runtime.backoff import OUTAGE_SECONDS, retry_store
+from .._runtime.runtime import Runtime
 from .._store.base import StoreError
 from .._store.rows import OperationRow
+from .._values.digest import digest
 from . import endings, events, layout, machine, tasks
 from .events import Event
 from .operation import Operation
@@ -36,29 +36,29 @@ _LEFT_TO_OTHERS = 300
 class Worker:
     """It looks for work once it is woken or anything else has used the store, so plain calls open none."""
 
-    def __init__(self, state: State, call: Handler, tools: Container[str]) -> None:
-        self._state = state
+    def __init__(self, runtime: Runtime, call: Handler, tools: Container[str]) -> None:
+        self._runtime = runtime
         self._call = call
         self._tools = tools
         self._tending: set[str] = set()
         self._running: set[Operation] = set()
         self._wake = asyncio.Event()
-        state.spawn(self._scan(), daemon=True)
+        runtime.spawn(self._scan(), daemon=True)
 
     def wake(self) -> None:
-        self._state.store_wanted.set()
+        self._runtime.store_wanted.set()
         self._wake.set()
 
     async def _scan(self) -> None:
-        state = self._state
-        await state.store_wanted.wait()
-        while not state.draining.is_set():
+        runtime = self._runtime
+        await runtime.store_wanted.wait()
+        while not runtime.draining.is_set():
             self._wake.clear()
             try:
-                for row in await state.store.due(state.settings.name, max(state.limits.running_tasks, 64)):
+                for row in await runtime.store.due(runtime.settings.name, max(runtime.limits.running_tasks, 64)):
                     self._attend(row)
             except StoreError as error:
-                state.outage(error)
+                runtime.outage(error)
             with suppress(TimeoutError):
                 async with asyncio.timeout(_SCAN_EVERY):
                     await self._wake.wait()
@@ -69,29 +69,29 @@ class Worker:
         task = layout.task_of(row)
         runnable = task is not None and task.status == "working" and row.now < task.until
         wanted = row.tool in self._tools or row.now > row.updated + _LEFT_TO_OTHERS
-        run = runnable and wanted and len(self._running) < self._state.limits.running_tasks
-        operation = Operation(self._state, row.id)
+        run = runnable and wanted and len(self._running) < self._runtime.limits.running_tasks
+        operation = Operation(self._runtime, row.id)
         if run:
             self._running.add(operation)
         if run or not runnable or row.holder is not None:
             self._tending.add(row.id)
-            self._state.spawn(self._tend(operation, run=run))
+            self._runtime.spawn(self._tend(operation, run=run))
 
     async def _tend(self, operation: Operation, *, run: bool) -> None:
-        state = self._state
+        runtime = self._runtime
 
         def take_up(record: Record) -> list[Event]:
-            if not run or state.draining.is_set():
+            if not run or runtime.draining.is_set():
                 return []
             given_up = partial(_given_up, operation.id)
-            return machine.take_up(record, operation.token, state.limits.task_attempts, given_up)
+            return machine.take_up(record, operation.token, runtime.limits.task_attempts, given_up)
 
         try:
             await operation.load()
             changed = await operation.commit(operation.notice, take_up)
             self._tending.discard(operation.id)  # if this replica loses it, it may be the one to take it up again
             if operation.mine:
-                await _Job(state, operation).run(self._call)
+                await _Job(runtime, operation).run(self._call)
             if changed:
                 self.wake()
         finally:
@@ -103,8 +103,8 @@ class Worker:
 class _Job:
     """One round of a task. It goes through the server's middleware, as the call itself did."""
 
-    def __init__(self, state: State, operation: Operation) -> None:
-        self._state = state
+    def __init__(self, runtime: Runtime, operation: Operation) -> None:
+        self._runtime = runtime
         self._operation = operation
         self._progress: str | None = None
         self._progress_due = 0.0
@@ -112,23 +112,23 @@ class _Job:
 
     async def run(self, call: Handler) -> None:
         operation = self._operation
-        job = self._state.spawn(self._call(call))
+        job = self._runtime.spawn(self._call(call))
         while not (await asyncio.wait([job], timeout=_CHECK_EVERY))[0]:
             with suppress(StoreError):
                 await self._watch()
-            if self._state.draining.is_set() and self._channel.round is not None:
+            if self._runtime.draining.is_set() and self._channel.round is not None:
                 self._channel.round.interrupt(endings.Interrupted())
 
         def let_go(record: Record) -> list[Event]:
             return machine.end_task_round(record, operation.token, self._outcome(record, job.result()))
 
-        await patiently(partial(operation.commit, let_go), OUTAGE)
+        await retry_store(partial(operation.commit, let_go), OUTAGE_SECONDS)
 
     async def _call(self, call: Handler) -> Json | ProtocolError:
         try:
             return await call(await self._request())
         except StoreError as error:
-            return self._state.outage(error)
+            return self._runtime.outage(error)
         except ProtocolError as error:
             return error
 
@@ -136,7 +136,7 @@ class _Job:
         operation = self._operation
         assert operation.record is not None and operation.record.task is not None
         task = operation.record.task
-        call = msgspec.json.decode(await operation.require(Stored(task.call, None)), type=tasks.Call)
+        call = msgspec.json.decode(await operation.require(Stored(task.call, None)), type=tasks.TaskCall)
         caller = call.caller
         if task.claims:
             caller = msgspec.json.decode(await operation.require(Stored(task.claims[-1], None)), type=Caller)
@@ -154,7 +154,7 @@ class _Job:
     async def _watch(self) -> None:
         """Pass on a cancellation or an expiry to the handler, and its progress to the store."""
         operation, round = self._operation, self._channel.round
-        row = await self._state.store.operation(operation.id)
+        row = await self._runtime.store.operation(operation.id)
         task = layout.task_of(row) if row else None
         if round is None or row is None or task is None:
             return
@@ -171,7 +171,7 @@ class _Job:
         told = round.replies(record) if round else Replies(self._operation.id, record, Repeat.NONE)
         if isinstance(reply, ProtocolError):
             if reply.status == 503:
-                return events.TaskReleased(outage=not self._state.draining.is_set())
+                return events.TaskReleased(outage=not self._runtime.draining.is_set())
             error = reply if round else told.failure(reply)
             assert isinstance(error, ProtocolError)
             return events.TaskEnded(status="failed", in_doubt=bool(record.doubts), value=_failure(error))

@@ -21,7 +21,7 @@ _STRUCTURED = "2025-06-18"
 _MODES = "2025-11-25"
 
 
-class Session(NamedTuple):
+class OldClientSession(NamedTuple):
     revision: str
     capabilities: Json
 
@@ -51,19 +51,19 @@ def _extensions(declared: Json) -> Json:
     return {"extensions": kept} if kept else {}
 
 
-def read_session(id: str) -> Session:
+def read_session(id: str) -> OldClientSession:
     """An id that is absent or not ours declares nothing: real clients do not start again after a 404."""
     return _read_session(id if len(id) <= _SESSION_LENGTH else "")
 
 
 @lru_cache(4096)
-def _read_session(id: str) -> Session:
+def _read_session(id: str) -> OldClientSession:
     try:
         revision, declared, _ = msgspec.json.decode(base64.urlsafe_b64decode(id + "=="), type=tuple[str, Json, str])
     except (ValueError, msgspec.DecodeError):
-        return Session(BATCHES, {})
+        return OldClientSession(BATCHES, {})
     core = {name: declared[name] for name in _CAPABILITIES if name in declared}
-    return Session(negotiate(revision), core | _extensions(declared))
+    return OldClientSession(negotiate(revision), core | _extensions(declared))
 
 
 def initialize_result(discovered: Json, revision: str) -> Json:

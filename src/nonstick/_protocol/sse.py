@@ -8,7 +8,7 @@ class EventTooLarge(ValueError):
     pass
 
 
-class Event(NamedTuple):
+class SseEvent(NamedTuple):
     name: str
     data: bytes
 
@@ -26,7 +26,7 @@ class Parser:
         self._first = True
         self._after_cr = False
 
-    def feed(self, chunk: bytes) -> list[Event]:
+    def feed(self, chunk: bytes) -> list[SseEvent]:
         """The events that `chunk` completes. Those without data are dropped."""
         if not chunk:
             return []
@@ -41,14 +41,14 @@ class Parser:
                 events.append(event)
         return events
 
-    def _end_line(self) -> Event | None:
+    def _end_line(self) -> SseEvent | None:
         line, self._line = self._line, bytearray()
         if self._first:
             line, self._first = line.removeprefix(codecs.BOM_UTF8), False
         if not line:
             name, data = self._name, bytes(self._data[:-1])
             self._name, self._data, self.last_id = b"", bytearray(), self._id
-            return Event(name.decode(errors="replace") or "message", data) if data else None
+            return SseEvent(name.decode(errors="replace") or "message", data) if data else None
         field, _, value = line.partition(b":")
         value = value.removeprefix(b" ")
         if field == b"data":

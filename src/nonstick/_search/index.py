@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from .._protocol.messages import Json
-from .._state.state import State
+from .._runtime.runtime import Runtime
 from .text import Profile, profile
 from .words import Words
 
@@ -17,11 +17,11 @@ _FUSED = 100
 
 
 class Index:
-    def __init__(self, tools: Sequence[Json], model: "Model | None", state: State) -> None:
-        self._state = state
-        self._words = state.spawn(state.invoke(_by_words, tools), daemon=True)
-        self._meanings = state.spawn(self._by_meaning(model), daemon=True) if model and tools else None
-        self._patience = time.monotonic() + state.limits.wait
+    def __init__(self, tools: Sequence[Json], model: "Model | None", runtime: Runtime) -> None:
+        self._runtime = runtime
+        self._words = runtime.spawn(runtime.invoke(_by_words, tools), daemon=True)
+        self._meanings = runtime.spawn(self._by_meaning(model), daemon=True) if model and tools else None
+        self._patience = time.monotonic() + runtime.limits.wait
 
     async def best(self, query: str, limit: int) -> list[int]:
         """Embedding a large catalogue takes minutes. Until that is done, words alone decide."""
@@ -30,15 +30,17 @@ class Index:
             await asyncio.wait([self._meanings], timeout=self._patience - time.monotonic())
             if self._meanings.done():
                 meanings = self._meanings.result()
-                return list(await self._state.invoke(lambda: meanings.best(query, words.scores(query, _FUSED), limit)))
-        return list(await self._state.invoke(words.scores, query, limit))
+                return list(
+                    await self._runtime.invoke(lambda: meanings.best(query, words.scores(query, _FUSED), limit))
+                )
+        return list(await self._runtime.invoke(words.scores, query, limit))
 
     async def _by_meaning(self, model: "Model") -> "Meanings":
         from .meaning import Meanings
 
         profiles, _ = await asyncio.shield(self._words)
-        meanings: Meanings = await self._state.invoke(Meanings, model, profiles)
-        while await self._state.invoke(meanings.learn):
+        meanings: Meanings = await self._runtime.invoke(Meanings, model, profiles)
+        while await self._runtime.invoke(meanings.learn):
             pass
         return meanings
 

@@ -9,8 +9,8 @@ from pydantic import Field
 
 from .._protocol.errors import error_result, quoted
 from .._protocol.messages import Handler, Json, Request
-from .._state.state import State
-from .front import DEFAULT_MODEL, Front, OwnTool, search_tool
+from .._runtime.runtime import Runtime
+from .facade import DEFAULT_MODEL, OwnTool, SearchFacade, search_tool
 from .view import View, read_only, suggestion
 
 _READ = "call_read_tool"
@@ -22,7 +22,7 @@ def _call_parameters(
 ) -> None: ...
 
 
-class ToolSearch(Front):
+class ToolSearch(SearchFacade):
     """Middleware that lists `search_tools`, `call_read_tool`, `call_write_tool` and the `pinned` tools, and no more.
 
     Add it first, so that other middleware sees the call of the tool itself.
@@ -39,7 +39,7 @@ class ToolSearch(Front):
         ]
         super().__init__(own, pinned, semantic, model)
 
-    async def _act(self, state: State, view: View, request: Request, arguments: Json, call_next: Handler) -> Json:
+    async def _act(self, runtime: Runtime, view: View, request: Request, arguments: Json, call_next: Handler) -> Json:
         name = arguments["name"]
         if name not in view.tools:
             return error_result(f"There is no tool {quoted(name)}. {suggestion(name, list(view.offered))}")

@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from .._outbound.link import member
 from .._protocol.messages import Json
-from .._upstream.link import member
 
 _FIELD_LENGTH = 4000
 _DEPTH = 4

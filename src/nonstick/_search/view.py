@@ -8,11 +8,11 @@ from functools import cached_property
 from itertools import chain
 from typing import TYPE_CHECKING
 
+from .._outbound.link import member
+from .._outbound.listing import pages
 from .._protocol.errors import quoted
 from .._protocol.messages import Channel, Handler, Json, Request
-from .._state.state import State
-from .._upstream.catalogue import pages
-from .._upstream.link import member
+from .._runtime.runtime import Runtime
 from .index import Index
 
 if TYPE_CHECKING:
@@ -34,13 +34,13 @@ def suggestion(name: str, names: Sequence[str]) -> str:
 
 class View:
     def __init__(
-        self, listed: list[list[Json]], locked: set[str], pinned: Sequence[str], model: "Model | None", state: State
+        self, listed: list[list[Json]], locked: set[str], pinned: Sequence[str], model: "Model | None", runtime: Runtime
     ) -> None:
         self.listed = listed  # page by page
         self.locked = locked  # the caller lacks a scope for these
         self._pinned = pinned
         self._model = model
-        self._state = state
+        self._runtime = runtime
 
     @cached_property
     def tools(self) -> dict[str, Json]:
@@ -67,7 +67,7 @@ class View:
 
     @cached_property
     def index(self) -> Index:
-        return Index(self._rows, self._model, self._state)
+        return Index(self._rows, self._model, self._runtime)
 
     async def search(self, query: str, limit: int) -> list[Json]:
         names = dict.fromkeys(query.replace(",", " ").split())
@@ -79,8 +79,8 @@ class View:
 class Views:
     """Callers who are shown the same tools share one view, and with it one index."""
 
-    def __init__(self, pinned: Sequence[str], model: "Model | None", state: State) -> None:
-        self._settings = pinned, model, state
+    def __init__(self, pinned: Sequence[str], model: "Model | None", runtime: Runtime) -> None:
+        self._settings = pinned, model, runtime
         self._recent: list[View] = []
 
     async def of(self, request: Request, call_next: Handler) -> tuple[View, Json]:

@@ -7,15 +7,15 @@ from typing import Generic, TypeVar
 
 from .._protocol.errors import unknown_cursor, unknown_name
 from .._protocol.messages import Caller, Json, Prebuilt
-from .entries import Entry
+from .entries import CatalogueEntry
 
-E = TypeVar("E", bound=Entry)
+E = TypeVar("E", bound=CatalogueEntry)
 
 _CACHED_PAGES = 256
 _CURSOR = b"after "
 
 
-class Shelf(Generic[E]):
+class Catalogue(Generic[E]):
     """Entries of one kind, sorted by key. A cursor holds the last key, so it survives a deployment that adds some."""
 
     def __init__(self, noun: str, member: str, page_size: int) -> None:

@@ -4,10 +4,10 @@ import inspect
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-from .._operations.round import Round, Terms
+from .._operations.round import Round, RunOptions
 from .._protocol.envelope import mapping, string
 from .._protocol.messages import Json, Request
-from .entries import Entry, Options, Surroundings
+from .entries import CatalogueEntry, HandlerEnvironment, Options
 
 _MOST = 100
 
@@ -18,7 +18,7 @@ class CompletingOptions(Options, total=False):
     complete: Mapping[str, Completer]
 
 
-class Completing(Entry):
+class Completing(CatalogueEntry):
     def __init__(self, function: Callable[..., Any], options: CompletingOptions) -> None:
         super().__init__(function, options)
         given = options.get("complete", {})
@@ -26,15 +26,15 @@ class Completing(Entry):
         if unknown := self._completers.keys() - self.signature.fields.keys():
             raise ValueError(f"complete names {sorted(unknown)}, but the parameters are {list(self.signature.fields)}")
 
-    async def complete(self, around: Surroundings, request: Request) -> Json:
+    async def complete(self, environment: HandlerEnvironment, request: Request) -> Json:
         argument = mapping(request.params, "argument")
         name, typed = string(argument, "name"), string(argument, "value")
         completer = self._completers.get(name)
         if callable(completer):
-            context = around.context(Round(around.state, request, Terms(self.name)))
+            context = environment.context(Round(environment.runtime, request, RunOptions(self.name)))
             offers = {"arguments": mapping(mapping(request.params, "context"), "arguments"), "ctx": context}
             wanted = {key: value for key, value in offers.items() if key in inspect.signature(completer).parameters}
-            values = [str(value) for value in await around.state.invoke(completer, typed, **wanted)]
+            values = [str(value) for value in await environment.runtime.invoke(completer, typed, **wanted)]
         else:
             choices = map(str, self._choices(name) if completer is None else completer)
             values = [choice for choice in choices if choice.casefold().startswith(typed.casefold())]

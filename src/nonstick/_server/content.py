@@ -12,7 +12,7 @@ from pydantic_core import to_json, to_jsonable_python
 
 from .._handles.handles import Handle
 from .._protocol.messages import Json, structured_result, text_result
-from .._state.codec import components, problems
+from .._values.codec import components, problems
 from .schemas import RawSchema, schema_of
 
 _BLOCKS = {"TextContent", "ImageContent", "AudioContent", "ResourceLink", "EmbeddedResource"}

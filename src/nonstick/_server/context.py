@@ -173,8 +173,8 @@ class Context:
 
     async def resource_updated(self, uri: str) -> None:
         """Tell the resource's listeners on every replica. A store outage delays that, and never fails the call."""
-        state = self._round.state
+        runtime = self._round.runtime
         try:
-            await state.events.publish(resource_topic(uri))
+            await runtime.notifications.publish(resource_topic(uri))
         except StoreError:
-            state.publish_soon(resource_topic(uri))
+            runtime.publish_soon(resource_topic(uri))

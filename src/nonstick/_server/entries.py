@@ -11,11 +11,11 @@ from .._auth.verifier import scope_set
 from .._handles.handles import Handle, Kind
 from .._operations.engine import execute
 from .._operations.events import Kind as OperationKind
-from .._operations.round import Round, Terms
+from .._operations.round import Round, RunOptions
+from .._outbound.errors import RemoteError
 from .._protocol.errors import ScopeError
 from .._protocol.messages import Caller, Json, Request
-from .._state.state import State
-from .._upstream.errors import RemoteError
+from .._runtime.runtime import Runtime
 from .content import wire
 from .context import Context
 from .signature import Signature
@@ -41,10 +41,10 @@ class Options(TypedDict, total=False):
 
 
 @dataclass(slots=True)
-class Surroundings:
+class HandlerEnvironment:
     """What a running server lends to its handlers."""
 
-    state: State
+    runtime: Runtime
     kinds: dict[type, Kind]
     client_logs: bool
     provided: dict[object, Any] = field(default_factory=dict)
@@ -53,7 +53,7 @@ class Surroundings:
         return Context(round, self.kinds, self.provided, self.client_logs)
 
 
-class Entry:
+class CatalogueEntry:
     key: str  # what its list is sorted by
     kind: OperationKind
 
@@ -92,11 +92,11 @@ class Entry:
 
     async def _run(
         self,
-        around: Surroundings,
+        environment: HandlerEnvironment,
         request: Request,
         arguments: Json,
         finish: Callable[[Any], Json],
-        terms: Callable[[Terms, Json], Terms] | None = None,
+        options: Callable[[RunOptions, Json], RunOptions] | None = None,
     ) -> Json:
         handles: list[Handle[Any]] = []
         values = self.signature.bind(arguments, handles)
@@ -108,10 +108,10 @@ class Entry:
                 raise unexpected(error) from error
 
         if self._plain and not handles:
-            return await body(around.state.invoke)
-        own = Terms(self.name, self.kind, arguments=dict(values), blocking=self._blocking, stepped=self._stepped)
-        round = Round(around.state, request, terms(own, values) if terms else own)
-        context = around.context(round)
+            return await body(environment.runtime.invoke)
+        own = RunOptions(self.name, self.kind, arguments=dict(values), blocking=self._blocking, stepped=self._stepped)
+        round = Round(environment.runtime, request, options(own, values) if options else own)
+        context = environment.context(round)
         if self.signature.context:
             values[self.signature.context] = context
         needs = [partial(context._handles.load, each, argument=True) for each in handles]

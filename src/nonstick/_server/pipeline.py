@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from .._protocol.errors import INVALID_PARAMS, ProtocolError, ToolError, internal_error
 from .._protocol.messages import SERVER_INFO_KEY, Handler, Json, Middleware, Prebuilt, Request
-from .._state.state import State
+from .._runtime.runtime import Runtime
 from .._store.base import StoreError
 from .entries import unexpected
 from .telemetry import observers
@@ -23,7 +23,7 @@ class Builtin:
     async def __call__(self, request: Request, call_next: Handler) -> Json:
         raise TypeError(f"{type(self).__name__} works only inside a server: server.middleware(...).")
 
-    def _bound(self, state: State) -> Middleware:
+    def _bound(self, runtime: Runtime) -> Middleware:
         """The middleware for one run of a server."""
         return self
 
@@ -33,11 +33,11 @@ def stamp(result: Json, info: Json) -> Json:
     return {"resultType": "complete", **result, "_meta": result["_meta"] | meta if "_meta" in result else meta}
 
 
-def pipeline(state: State, info: Json, middleware: Sequence[Middleware], core: Handler) -> Handler:
+def pipeline(runtime: Runtime, info: Json, middleware: Sequence[Middleware], core: Handler) -> Handler:
     """The first middleware is the outermost. The handler that this gives raises nothing but `ProtocolError`."""
     inner = core
     for layer in reversed(middleware):
-        inner = _chain([layer._bound(state)], inner) if isinstance(layer, Builtin) else _chain([layer, _thaw], inner)
+        inner = _chain([layer._bound(runtime)], inner) if isinstance(layer, Builtin) else _chain([layer, _thaw], inner)
 
     async def call(request: Request) -> Json:
         try:
@@ -46,7 +46,7 @@ def pipeline(state: State, info: Json, middleware: Sequence[Middleware], core: H
         except ProtocolError:
             raise
         except StoreError as error:
-            raise state.outage(error) from None
+            raise runtime.outage(error) from None
         except asyncio.CancelledError as error:
             if (task := asyncio.current_task()) is None or task.cancelling():
                 raise

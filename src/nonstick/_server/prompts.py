@@ -4,7 +4,7 @@ from .._protocol.envelope import mapping
 from .._protocol.messages import Json, Request
 from .completion import Completing
 from .content import prompt_result
-from .entries import Surroundings
+from .entries import HandlerEnvironment
 
 
 class Prompt(Completing):
@@ -19,8 +19,8 @@ class Prompt(Completing):
         ]
         return super().listing() | {"arguments": arguments}
 
-    async def get(self, around: Surroundings, request: Request) -> Json:
+    async def get(self, environment: HandlerEnvironment, request: Request) -> Json:
         given, required = mapping(request.params, "arguments"), self.signature.schema.get("required", ())
         # Hosts show arguments as a form, and send a field that was left blank as "".
         filled = {name: value for name, value in given.items() if value != "" or name in required}
-        return await self._run(around, request, filled, prompt_result)
+        return await self._run(environment, request, filled, prompt_result)

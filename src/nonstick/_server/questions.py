@@ -5,10 +5,10 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
-from .._operations.answers import Question
+from .._operations.answers import InputRequest
 from .._protocol.envelope import encode
 from .._protocol.messages import Json
-from .._state.codec import problems
+from .._values.codec import problems
 from .content import wire
 from .schemas import form_schema
 
@@ -36,24 +36,26 @@ def _parser(model: type[Model]) -> Callable[[Any], Model]:
     return parse
 
 
-def confirmation(message: str) -> Question[bool]:
+def confirmation(message: str) -> InputRequest[bool]:
     params = {"mode": "form", "message": message, "requestedSchema": {"type": "object", "properties": {}}}
-    return Question(_ELICIT, params, [("elicitation", "form")], _accepted)
+    return InputRequest(_ELICIT, params, [("elicitation", "form")], _accepted)
 
 
-def form(message: str, model: type[Model], key: str | None) -> Question[Model | None]:
+def form(message: str, model: type[Model], key: str | None) -> InputRequest[Model | None]:
     def parse(response: Json) -> Model | None:
         return _parser(model)(response.get("content") or {}) if _accepted(response) else None
 
     params = {"mode": "form", "message": message, "requestedSchema": form_schema(model)}
-    return Question(_ELICIT, params, [("elicitation", "form")], parse, key, unprompted=key is not None)
+    return InputRequest(_ELICIT, params, [("elicitation", "form")], parse, key, unprompted=key is not None)
 
 
-def visit(message: str, url: str, key: str | None) -> Question[bool]:
-    return Question(_ELICIT, {"mode": "url", "message": message, "url": url}, [("elicitation", "url")], _accepted, key)
+def visit(message: str, url: str, key: str | None) -> InputRequest[bool]:
+    return InputRequest(
+        _ELICIT, {"mode": "url", "message": message, "url": url}, [("elicitation", "url")], _accepted, key
+    )
 
 
-def sampling(options: Json, key: str | None) -> "Question[CreateMessageResultWithTools]":
+def sampling(options: Json, key: str | None) -> "InputRequest[CreateMessageResultWithTools]":
     from mcp_types import CreateMessageRequestParams, CreateMessageResultWithTools
 
     params = wire(CreateMessageRequestParams(**options))
@@ -62,10 +64,10 @@ def sampling(options: Json, key: str | None) -> "Question[CreateMessageResultWit
         needs.append(("sampling", "tools"))
     if params.get("includeContext", "none") != "none":
         needs.append(("sampling", "context"))
-    return Question("sampling/createMessage", params, needs, _parser(CreateMessageResultWithTools), key)
+    return InputRequest("sampling/createMessage", params, needs, _parser(CreateMessageResultWithTools), key)
 
 
-def roots(key: str | None) -> "Question[list[Root]]":
+def roots(key: str | None) -> "InputRequest[list[Root]]":
     from mcp_types import ListRootsResult
 
-    return Question("roots/list", {}, [("roots",)], lambda response: _parser(ListRootsResult)(response).roots, key)
+    return InputRequest("roots/list", {}, [("roots",)], lambda response: _parser(ListRootsResult)(response).roots, key)

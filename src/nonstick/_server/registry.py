@@ -7,8 +7,8 @@ from typing import Any
 from .._handles.handles import Kind
 from .._protocol.messages import APPS, TASKS, Json, Middleware
 from . import apps
-from .catalogue import Shelf
-from .entries import Entry
+from .catalogue import Catalogue
+from .entries import CatalogueEntry
 from .pipeline import Builtin
 from .prompts import Prompt
 from .resources import CacheScope, Resource, cache_hints
@@ -19,10 +19,10 @@ from .tools import Tool
 class Registry:
     def __init__(self, page_size: int, ttl: float | timedelta, scope: CacheScope | None, *, guarded: bool) -> None:
         cache_hints(ttl, scope or "private")
-        self.tools = Shelf[Tool]("tool", "tools", page_size)
-        self.prompts = Shelf[Prompt]("prompt", "prompts", page_size)
-        self.resources = Shelf[Resource]("resource", "resources", page_size)
-        self.templates = Shelf[Resource]("resource template", "resourceTemplates", page_size)
+        self.tools = Catalogue[Tool]("tool", "tools", page_size)
+        self.prompts = Catalogue[Prompt]("prompt", "prompts", page_size)
+        self.resources = Catalogue[Resource]("resource", "resources", page_size)
+        self.templates = Catalogue[Resource]("resource template", "resourceTemplates", page_size)
         self.kinds: dict[type, Kind] = {}
         self.lifespans: list[Callable[[], Any]] = []
         self.middleware: list[Middleware] = []
@@ -32,14 +32,14 @@ class Registry:
         self._scope = scope
         self._guarded = guarded
 
-    def add(self, shelf: Shelf[Any], entry: Entry) -> None:
+    def add(self, catalogue: Catalogue[Any], entry: CatalogueEntry) -> None:
         for model in entry.signature.handles:
             if model not in self.kinds:
                 name = getattr(model, "__name__", model)
                 raise TypeError(f"{name} is not a handle type; put @server.handle(ttl=...) on its class, above this")
         if entry.scopes and not self._guarded:
             raise ValueError("scopes are granted by tokens, so the server needs auth: Server(name, auth=...)")
-        shelf.add(entry)
+        catalogue.add(entry)
 
     def check_views(self) -> None:
         for tool in self.tools.entries.values():

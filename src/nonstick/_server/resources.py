@@ -12,7 +12,7 @@ from .._protocol.templates import Template
 from . import apps
 from .completion import Completing, CompletingOptions
 from .content import resource_result, wire
-from .entries import Surroundings
+from .entries import HandlerEnvironment
 
 CacheScope = Literal["public", "private"]
 
@@ -55,7 +55,7 @@ class Resource(Completing):
             "annotations": wire(options.get("annotations")),
         }
 
-    async def read(self, around: Surroundings, request: Request, variables: Json) -> Json:
+    async def read(self, environment: HandlerEnvironment, request: Request, variables: Json) -> Json:
         uri = request.params["uri"]
 
         def finish(value: object) -> Json:
@@ -66,7 +66,7 @@ class Resource(Completing):
             return result | (cache_hints(0, "private") if answered else self._hints)
 
         try:
-            return await self._run(around, request, variables, finish)
+            return await self._run(environment, request, variables, finish)
         except Refusal:
             raise
         except ToolError as error:

@@ -10,7 +10,7 @@ from pydantic_core import CoreSchema
 
 from .._protocol.headers import DATA_KEYWORDS, MARK, SCHEMA_MAPS
 from .._protocol.messages import Json
-from .._state.codec import holds_secret
+from .._values.codec import holds_secret
 
 _FORM_FORMATS = ("email", "uri", "date", "date-time")
 

@@ -9,24 +9,24 @@ from typing import Any, Literal, Self, TypeVar, Unpack, overload
 
 from .._auth.verifier import Auth
 from .._handles.handles import Kind
+from .._inbound.exchange import Emit, Receive, Scope
+from .._inbound.http import HTTPApp
+from .._inbound.lifecycle import Lifecycle
+from .._inbound.service import Service
 from .._limits import Limits, seconds
 from .._operations.operators import Operations
 from .._protocol.errors import UNAUTHORIZED, ProtocolError
 from .._protocol.messages import ANONYMOUS, Caller, Handler, Middleware
 from .._protocol.methods import LIST_KINDS
-from .._state.owners import check_rule
-from .._state.state import State
-from .._transport.exchange import Emit, Receive, Scope
-from .._transport.http import HTTPApp
-from .._transport.lifecycle import Lifecycle
-from .._transport.service import Service
+from .._runtime.runtime import Runtime
+from .._values.owners import check_rule
 from .completion import CompletingOptions
 from .content import wire
 from .context import resource_topic
+from .dispatch import running
 from .prompts import Prompt
 from .registry import Registry
 from .resources import CacheScope, Resource, ResourceOptions
-from .runtime import running
 from .settings import listed, reading_settings, serves_old_clients, setting, state_settings
 from .subscriptions import list_topic
 from .tools import Tool, ToolOptions
@@ -79,7 +79,7 @@ class Server:
         self._registry = Registry(self._settings.limits.page_size, cache_ttl, cache_scope, guarded=auth is not None)
         self._registry.changing_lists = changing_lists
         self._registry.client_logs = client_logs
-        self.operations = Operations(self._state, name)
+        self.operations = Operations(self._runtime, name)
         self._lifecycle = Lifecycle(lambda: running(self._registry, self._settings, info, instructions, old))
 
     @overload
@@ -164,20 +164,20 @@ class Server:
         await self._publish(list_topic(kind))
 
     async def _publish(self, topic: str) -> None:
-        async with self._state() as state:
-            await state.events.publish(topic)
+        async with self._runtime() as runtime:
+            await runtime.notifications.publish(topic)
 
     @asynccontextmanager
-    async def _state(self) -> AsyncIterator[State]:
+    async def _runtime(self) -> AsyncIterator[Runtime]:
         """Where the server is not running, this needs the store alone: no lifespan opens, and no task is taken."""
         if (service := self._lifecycle.current()) is not None:
-            yield service.state
+            yield service.runtime
             return
-        state = State(self._settings)
+        runtime = Runtime(self._settings)
         try:
-            yield state
+            yield runtime
         finally:
-            await state.close()
+            await runtime.close()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Emit) -> None:
         await self._http(scope, receive, send)
@@ -210,7 +210,9 @@ class Server:
         """Whoever starts the process on stdio can already do all that it can, so they have every scope."""
         registry = self._registry
         shelves: list[Any] = [registry.tools, registry.prompts, registry.resources, registry.templates]
-        scopes = frozenset(scope for shelf in shelves for entry in shelf.entries.values() for scope in entry.scopes)
+        scopes = frozenset(
+            scope for catalogue in shelves for entry in catalogue.entries.values() for scope in entry.scopes
+        )
         return replace(ANONYMOUS, scopes=scopes)
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
 from .._limits import Limits
-from .._state.state import Settings
+from .._runtime.runtime import Settings
 from .._store.location import check_url
 
 _SHORT_KEY = 32

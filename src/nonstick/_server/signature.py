@@ -17,8 +17,8 @@ from .._protocol.envelope import decode, encode
 from .._protocol.errors import ProtocolError, ToolError
 from .._protocol.headers import Mirror, find_mirrors
 from .._protocol.messages import Json
-from .._state.codec import components, problems
-from .._state.digest import varies
+from .._values.codec import components, problems
+from .._values.digest import varies
 from .context import Context
 from .schemas import Header, RawSchema, schema_of
 

@@ -5,15 +5,15 @@ import time
 from collections.abc import Collection
 from contextlib import suppress
 
+from .._inbound.service import check_followable
 from .._operations import tasks
 from .._operations.layout import task_topic
 from .._protocol.envelope import mapping
 from .._protocol.errors import INVALID_PARAMS, ProtocolError
 from .._protocol.messages import SUBSCRIPTION_KEY, Handler, Json, Request
 from .._protocol.methods import ACKNOWLEDGED, UPDATED
-from .._state.state import State
+from .._runtime.runtime import Runtime
 from .._store.base import StoreError
-from .._transport.service import check_followable
 from .context import resource_topic
 
 _MOST = 1000
@@ -23,11 +23,11 @@ def list_topic(kind: str) -> str:
     return f"list {kind}"
 
 
-async def listen(state: State, request: Request, call: Handler, changing: Collection[str]) -> Json:
+async def listen(runtime: Runtime, request: Request, call: Handler, changing: Collection[str]) -> Json:
     """`call` is the whole server: a caller may follow a resource only if reading it succeeds."""
     wanted = mapping(request.params, "notifications")
     lists = [kind for kind in changing if wanted.get(f"{kind}ListChanged") is True]
-    uris, ids = await _permitted(state, request, call, wanted)
+    uris, ids = await _permitted(runtime, request, call, wanted)
     agreed: Json = {f"{kind}ListChanged": True for kind in lists}
     agreed |= {name: values for name, values in (("resourceSubscriptions", uris), ("taskIds", ids)) if values}
     notices: dict[str, tuple[str, Json]] = {
@@ -39,16 +39,19 @@ async def listen(state: State, request: Request, call: Handler, changing: Collec
 
     async def tell(method: str, params: Json) -> None:
         if "taskId" in params:
-            if (found := await tasks.find(state, params["taskId"])) is None:
+            if (found := await tasks.find(runtime, params["taskId"])) is None:
                 return
-            params = await tasks.detailed(state, found, request.caller)
+            params = await tasks.detailed(runtime, found, request.caller)
         await request.notify(method, params | mark)
 
     if not notices:
         await tell(ACKNOWLEDGED, {"notifications": agreed})
         return mark
     expires = request.caller.expires_at
-    with await state.events.subscribe(notices, request._channel.since) as feed, suppress(TimeoutError, StoreError):
+    with (
+        await runtime.notifications.subscribe(notices, request._channel.since) as feed,
+        suppress(TimeoutError, StoreError),
+    ):
         async with asyncio.timeout(expires and expires - time.time()):
             await tell(ACKNOWLEDGED, {"notifications": agreed})
             for id in ids:  # it may have moved on since the client last looked
@@ -58,7 +61,7 @@ async def listen(state: State, request: Request, call: Handler, changing: Collec
     return mark
 
 
-async def _permitted(state: State, request: Request, call: Handler, wanted: Json) -> tuple[list[str], list[str]]:
+async def _permitted(runtime: Runtime, request: Request, call: Handler, wanted: Json) -> tuple[list[str], list[str]]:
     """The resources and tasks that the caller may follow. If that is none of those asked for, the reason why."""
     uris, ids, refusals = [], [], []
     for uri in strings(wanted, "resourceSubscriptions"):
@@ -69,7 +72,7 @@ async def _permitted(state: State, request: Request, call: Handler, wanted: Json
             refusals.append(error)
     for id in strings(wanted, "taskIds"):
         try:
-            ids.append((await tasks.owned(state, request, id)).task.id)
+            ids.append((await tasks.owned(runtime, request, id)).task.id)
         except ProtocolError as error:
             refusals.append(error)
     for refusal in refusals:

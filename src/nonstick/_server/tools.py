@@ -10,17 +10,17 @@ from typing import Any, Literal, get_args, get_origin
 from .._handles.handles import Handle, Kind
 from .._operations.errors import Refusal
 from .._operations.identity import Identity, given, identify
-from .._operations.round import TaskChannel, Terms
+from .._operations.round import RunOptions, TaskChannel
 from .._protocol.envelope import mapping
 from .._protocol.errors import ERROR_KEY, INTERNAL_ERROR, ProtocolError, ToolError, error_result, missing_capability
 from .._protocol.messages import RETRY_SAFE_KEY, TASKS, Json, Request, declares
-from .._state.codec import components
-from .._state.owners import check_rule, narrowest
-from .._state.state import State
+from .._runtime.runtime import Runtime
 from .._store.base import StoreError
+from .._values.codec import components
+from .._values.owners import check_rule, narrowest
 from .apps import tool_view
 from .content import ToolOutput, wire
-from .entries import MISLEADING, Entry, Options, Surroundings, unexpected
+from .entries import MISLEADING, CatalogueEntry, HandlerEnvironment, Options, unexpected
 
 _HINTS = {
     "read_only": "readOnlyHint",
@@ -45,7 +45,7 @@ class ToolOptions(Options, total=False):
     output_schema: Json
 
 
-class Tool(Entry):
+class Tool(CatalogueEntry):
     kind = "tool"
 
     def __init__(self, function: Callable[..., Any], options: ToolOptions, kinds: Mapping[type, Kind]) -> None:
@@ -81,7 +81,7 @@ class Tool(Entry):
         output = {"outputSchema": self._output.schema} if self._output.schema else {}
         return super().listing() | {"inputSchema": self.signature.schema} | output
 
-    async def call(self, around: Surroundings, request: Request) -> Json:
+    async def call(self, environment: HandlerEnvironment, request: Request) -> Json:
         arguments = mapping(request.params, "arguments")
         if self.task == "required" and not declares(request.capabilities, "extensions", TASKS):
             raise missing_capability("extensions", TASKS)
@@ -91,8 +91,8 @@ class Tool(Entry):
                 values = self.signature.bind(arguments, handles)
                 if not handles:  # one inside a dataclass or an alias is seen only now
                     return self._output.result(await self._function(**values))
-            terms = partial(self._terms, around.state, request)
-            return await self._run(around, request, arguments, self._output.result, terms)
+            options = partial(self._run_options, environment.runtime, request)
+            return await self._run(environment, request, arguments, self._output.result, options)
         except MISLEADING as error:
             return failure(request, unexpected(error))
         except (ProtocolError, StoreError):
@@ -100,16 +100,16 @@ class Tool(Entry):
         except Exception as error:
             return failure(request, error)
 
-    def _terms(self, state: State, request: Request, terms: Terms, values: Json) -> Terms:
-        terms.owner, terms.scopes, terms.detach = self._owner, self.scopes, bool(self.task)
-        terms.effects = self._listing["annotations"].get("readOnlyHint") is not True
+    def _run_options(self, runtime: Runtime, request: Request, options: RunOptions, values: Json) -> RunOptions:
+        options.owner, options.scopes, options.detach = self._owner, self.scopes, bool(self.task)
+        options.effects = self._listing["annotations"].get("readOnlyHint") is not True
         if self.once:
-            terms.identity = self._identify(state, request, values)
-        return terms
+            options.identity = self._identify(runtime, request, values)
+        return options
 
-    def _identify(self, state: State, request: Request, values: Json) -> Identity:
+    def _identify(self, runtime: Runtime, request: Request, values: Json) -> Identity:
         """What the client left out identifies nothing, unless it has a default that means something."""
-        identity = partial(identify, state, request, self.name, self._owner)
+        identity = partial(identify, runtime, request, self.name, self._owner)
         sent = mapping(request.params, "arguments")
         made = self.signature.made_anew.difference(sent)
         chosen = {name: value for name, value in values.items() if name not in made}

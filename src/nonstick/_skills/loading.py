@@ -8,9 +8,9 @@ from urllib.parse import unquote
 
 import msgspec
 
+from .._outbound.listing import objects, pages
 from .._protocol.errors import quoted
 from .._protocol.messages import Json, declares
-from .._upstream.catalogue import objects, pages
 from .manifest import EXTENSION, MAIN_FILE, MAX_BYTES, MAX_FILES, check_fields, digest, frontmatter
 
 if TYPE_CHECKING:
@@ -29,7 +29,7 @@ class _File(msgspec.Struct, frozen=True, order=True):
     size: int
 
 
-class _Entry(msgspec.Struct):
+class _ListedSkill(msgspec.Struct):
     uri: str
     frontmatter: Json
     resources: list[_File] | str
@@ -40,7 +40,7 @@ class Skill:
 
     def __init__(self, _client: "Client", _entry: object) -> None:
         try:
-            self._entry = msgspec.convert(_entry, _Entry)
+            self._entry = msgspec.convert(_entry, _ListedSkill)
             self._files = _manifest(self._entry)
         except ValueError as error:
             uri = _entry.get("uri") if isinstance(_entry, dict) else None
@@ -113,7 +113,7 @@ async def get_skill(client: "Client", uri: str) -> Skill:
     return skill
 
 
-def _manifest(entry: _Entry) -> dict[str, _File]:
+def _manifest(entry: _ListedSkill) -> dict[str, _File]:
     """The files by path. A host may write them to disk, so no path can climb."""
     root, _, last = entry.uri.rpartition("/")
     if last != MAIN_FILE:

@@ -13,7 +13,7 @@ from .errors import RejectedError
 from .errors import StoreError as StoreError
 from .errors import StoreFullError as StoreFullError
 from .groups import FULL, WRITTEN, Group, is_json, is_simple, repeats_a_row, size_of
-from .rows import Entry, OperationRow, OperationWrite, Renewal, Row, Selection, Write
+from .rows import HistoryEntry, OperationRow, OperationWrite, Renewal, Row, Selection, Write
 
 FORMAT = 2
 EVENT_TTL = 60
@@ -35,8 +35,8 @@ class Store(ABC):
         self._row_reads: Reader[str, Row | None] = Reader(self._get)
         self._value_reads: Reader[Place, bytes | None] = Reader(self._value)
         self._operation_reads: Batcher[str, OperationRow | None] = Batcher(self._operation)
-        self._history_reads: Batcher[Span, list[Entry]] = Batcher(self._history)
-        self._tag_reads: Batcher[str, Entry | None] = Batcher(self._find)
+        self._history_reads: Batcher[Span, list[HistoryEntry]] = Batcher(self._history)
+        self._tag_reads: Batcher[str, HistoryEntry | None] = Batcher(self._find)
         self._simple_writes: Batcher[Group, int] = Batcher(self._write_json)
         self._compound_writes: Batcher[Group, int] = Batcher(self._write_json)
         self._large_writes: Batcher[Group, int] = Batcher(self._write_json)
@@ -71,7 +71,7 @@ class Store(ABC):
         """The row, even if its time is up, until a sweep has deleted it."""
         return await self._operation_reads.submit(id)
 
-    async def history(self, id: str, start: int, stop: int) -> list[Entry]:
+    async def history(self, id: str, start: int, stop: int) -> list[HistoryEntry]:
         """The entries at positions from `start` up to but without `stop`, in order."""
         if stop <= start:
             return []
@@ -81,7 +81,7 @@ class Store(ABC):
         """An entry's value, however long: exactly the bytes that were written."""
         return await self._value_reads.read((id, position))
 
-    async def find(self, tag: str) -> Entry | None:
+    async def find(self, tag: str) -> HistoryEntry | None:
         """The last entry that carries a tag. All entries with one tag are of one operation."""
         return await self._tag_reads.submit(tag)
 
@@ -105,12 +105,12 @@ class Store(ABC):
         """The position of the newest event. Positions rise by one, so a gap means that events were swept."""
 
     @abstractmethod
-    async def events(self, after: int, limit: int) -> list[tuple[int, str]]:
+    async def notifications(self, after: int, limit: int) -> list[tuple[int, str]]:
         """Positions and topics, oldest first. The newest event is never swept."""
 
     @abstractmethod
     async def pause(self) -> None:
-        """Wait until it is worth calling `events` again."""
+        """Wait until it is worth calling `notifications` again."""
 
     @abstractmethod
     async def sweep(self) -> int:
@@ -145,10 +145,10 @@ class Store(ABC):
     async def _operation(self, ids: Sequence[str]) -> Sequence[OperationRow | None]: ...
 
     @abstractmethod
-    async def _history(self, spans: Sequence[Span]) -> Sequence[list[Entry]]: ...
+    async def _history(self, spans: Sequence[Span]) -> Sequence[list[HistoryEntry]]: ...
 
     @abstractmethod
-    async def _find(self, tags: Sequence[str]) -> Sequence[Entry | None]: ...
+    async def _find(self, tags: Sequence[str]) -> Sequence[HistoryEntry | None]: ...
 
     @abstractmethod
     async def _write(self, groups: Sequence[Group]) -> Sequence[int | RejectedError]:

@@ -15,8 +15,8 @@ import asyncpg
 from .base import ENTRY_BYTES, EVENT_TTL, INLINE_BYTES, SWEEP_BYTES, SWEEP_ROWS, TIMEOUT, Place, Span, Store
 from .batch import BATCH_BYTES
 from .groups import STALE, WRITTEN, Group, is_simple, limit_of, size_of
-from .postgres_connections import FAILURES, Pool
-from .rows import Entry, OperationRow, OperationWrite, Renewal, Row, Selection, Write
+from .postgres_connections import FAILURES, ConnectionPool
+from .rows import HistoryEntry, OperationRow, OperationWrite, Renewal, Row, Selection, Write
 
 _POLL = 0.5
 _CONNECTIONS = 8
@@ -34,8 +34,8 @@ class PostgresStore(Store):
     def __init__(self, url: str) -> None:
         super().__init__()
         self._url = url
-        self._pool = Pool(url, _CONNECTIONS)
-        self._renewer = Pool(url, 1)
+        self._pool = ConnectionPool(url, _CONNECTIONS)
+        self._renewer = ConnectionPool(url, 1)
         self._listener: Any = None
         self._woken = asyncio.Event()
 
@@ -59,21 +59,21 @@ class PostgresStore(Store):
         found = {row[0]: OperationRow(*row) for row in rows}
         return [found.get(id) for id in ids]
 
-    async def _history(self, spans: Sequence[Span]) -> Sequence[list[Entry]]:
+    async def _history(self, spans: Sequence[Span]) -> Sequence[list[HistoryEntry]]:
         query = """SELECT n, entry.*
             FROM unnest($1::text[], $2::bigint[], $3::bigint[]) WITH ORDINALITY AS span (id, start, stop, n),
                 nonstick_entries(id, start, stop) AS entry
             ORDER BY n, position"""
         # A span may reach far beyond the last entry.
         size = min(sum(stop - start for _, start, stop in spans) * INLINE_BYTES, 16 * BATCH_BYTES)
-        found: list[list[Entry]] = [[] for _ in spans]
+        found: list[list[HistoryEntry]] = [[] for _ in spans]
         for n, *entry in await self._fetch(query, size, *zip(*spans, strict=True)):
-            found[n - 1].append(Entry(*entry))
+            found[n - 1].append(HistoryEntry(*entry))
         return found
 
-    async def _find(self, tags: Sequence[str]) -> Sequence[Entry | None]:
+    async def _find(self, tags: Sequence[str]) -> Sequence[HistoryEntry | None]:
         query = "SELECT tag, entry.* FROM unnest($1::text[]) AS tag, nonstick_find(tag) AS entry"
-        found = {tag: Entry(*entry) for tag, *entry in await self._pool.fetch(query, tags)}
+        found = {tag: HistoryEntry(*entry) for tag, *entry in await self._pool.fetch(query, tags)}
         return [found.get(tag) for tag in tags]
 
     async def _write(self, groups: Sequence[Group]) -> Sequence[int]:
@@ -135,7 +135,7 @@ class PostgresStore(Store):
     async def head(self) -> int:
         return int((await self._pool.fetch("SELECT coalesce(max(position), 0) FROM nonstick_notifications"))[0][0])
 
-    async def events(self, after: int, limit: int) -> list[tuple[int, str]]:
+    async def notifications(self, after: int, limit: int) -> list[tuple[int, str]]:
         query = "SELECT position, topic FROM nonstick_notifications WHERE position > $1 ORDER BY position LIMIT $2"
         return [(position, topic) for position, topic in await self._pool.fetch(query, after, limit)]
 

@@ -19,7 +19,7 @@ _REJECTIONS = ("22", "23", "40001", "40P01", "54")
 _UPGRADE_STATEMENT_TIMEOUT = 60
 
 
-class Pool:
+class ConnectionPool:
     """Up to `size` connections, opened as they are needed."""
 
     def __init__(self, url: str, size: int) -> None:

@@ -65,7 +65,7 @@ class OperationRow(NamedTuple):
     now: float  # the database's clock at this read
 
 
-class Entry(NamedTuple):
+class HistoryEntry(NamedTuple):
     """One row of an operation's history."""
 
     operation: str

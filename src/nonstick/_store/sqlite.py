@@ -9,8 +9,8 @@ from . import sqlite_writes as writes
 from .base import Place, Span, Store
 from .batch import SHORT_BYTES
 from .groups import Group
-from .rows import Entry, OperationRow, Renewal, Row, Selection
-from .sqlite_connection import Connection
+from .rows import HistoryEntry, OperationRow, Renewal, Row, Selection
+from .sqlite_connection import SQLiteConnection
 
 _POLL = 0.02
 
@@ -19,10 +19,10 @@ class SQLiteStore(Store):
     def __init__(self, path: Path) -> None:
         super().__init__()
         # Reads go on while a write waits for another process, and short ones while a listing or a long value is read.
-        self._reader = Connection(path)
-        self._slow_reader = Connection(path)
+        self._reader = SQLiteConnection(path)
+        self._slow_reader = SQLiteConnection(path)
         # Each lane has one batch at a time on this thread, so none waits for more than one of each of the others.
-        self._writer = Connection(path)
+        self._writer = SQLiteConnection(path)
 
     async def _get(self, wanted: Sequence[tuple[str, int]]) -> Sequence[Row | int | None]:
         return await self._reader_for(wanted).read(lambda db, now: reads.rows(db, now, wanted))
@@ -30,7 +30,7 @@ class SQLiteStore(Store):
     async def _value(self, wanted: Sequence[tuple[Place, int]]) -> Sequence[bytes | int | None]:
         return await self._reader_for(wanted).read(lambda db, _: [reads.value(db, *each) for each in wanted])
 
-    def _reader_for(self, wanted: Sequence[tuple[object, int]]) -> Connection:
+    def _reader_for(self, wanted: Sequence[tuple[object, int]]) -> SQLiteConnection:
         if any(room > SHORT_BYTES for _, room in wanted):
             return self._slow_reader
         return self._reader
@@ -38,10 +38,10 @@ class SQLiteStore(Store):
     async def _operation(self, ids: Sequence[str]) -> Sequence[OperationRow | None]:
         return await self._reader.read(lambda db, now: reads.operations(db, now, ids))
 
-    async def _history(self, spans: Sequence[Span]) -> Sequence[list[Entry]]:
+    async def _history(self, spans: Sequence[Span]) -> Sequence[list[HistoryEntry]]:
         return await self._reader.read(lambda db, _: [reads.history(db, span) for span in spans])
 
-    async def _find(self, tags: Sequence[str]) -> Sequence[Entry | None]:
+    async def _find(self, tags: Sequence[str]) -> Sequence[HistoryEntry | None]:
         return await self._reader.read(lambda db, _: [reads.find(db, tag) for tag in tags])
 
     async def _write(self, groups: Sequence[Group]) -> Sequence[int]:
@@ -69,7 +69,7 @@ class SQLiteStore(Store):
     async def head(self) -> int:
         return int((await self._reader.fetch("SELECT coalesce(max(position), 0) FROM nonstick_notifications"))[0][0])
 
-    async def events(self, after: int, limit: int) -> list[tuple[int, str]]:
+    async def notifications(self, after: int, limit: int) -> list[tuple[int, str]]:
         query = "SELECT position, topic FROM nonstick_notifications WHERE position > :after ORDER BY position LIMIT :n"
         return await self._reader.fetch(query, after=after, n=limit)
 

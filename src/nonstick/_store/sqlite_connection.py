@@ -18,7 +18,7 @@ T = TypeVar("T")
 _REJECTIONS = (sqlite3.IntegrityError, sqlite3.DataError, UnicodeEncodeError, OverflowError)
 
 
-class Connection:
+class SQLiteConnection:
     """It lives on a thread of its own, and is opened again after any failure."""
 
     def __init__(self, path: Path) -> None:
@@ -75,7 +75,7 @@ def _connect(path: Path) -> sqlite3.Connection:
     db = sqlite3.connect(path, timeout=TIMEOUT, isolation_level=None)
     try:
         # SQLite does not wait for the lock that this switch needs, and replicas may start together.
-        _patiently(db, "PRAGMA journal_mode = WAL")
+        _retry_while_busy(db, "PRAGMA journal_mode = WAL")
         db.execute("PRAGMA synchronous = FULL")
         migrate(db)
     except BaseException:
@@ -84,7 +84,7 @@ def _connect(path: Path) -> sqlite3.Connection:
     return db
 
 
-def _patiently(db: sqlite3.Connection, statement: str) -> None:
+def _retry_while_busy(db: sqlite3.Connection, statement: str) -> None:
     deadline = time.monotonic() + TIMEOUT
     while True:
         try:

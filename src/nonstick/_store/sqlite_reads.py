@@ -5,7 +5,7 @@ from dataclasses import asdict
 from sqlite3 import Connection
 
 from .base import INLINE_BYTES, Place, Span
-from .rows import Entry, OperationRow, Row, Selection
+from .rows import HistoryEntry, OperationRow, Row, Selection
 
 LIVE = "(expires IS NULL OR expires > :now)"
 
@@ -51,14 +51,14 @@ def operations(db: Connection, now: float, ids: Sequence[str]) -> list[Operation
     return [found.get(id) for id in ids]
 
 
-def history(db: Connection, span: Span) -> list[Entry]:
+def history(db: Connection, span: Span) -> list[HistoryEntry]:
     query = f"{_ENTRIES} WHERE operation = ? AND position >= ? AND position < ? ORDER BY position"
-    return [Entry(*row) for row in db.execute(query, span)]
+    return [HistoryEntry(*row) for row in db.execute(query, span)]
 
 
-def find(db: Connection, tag: str) -> Entry | None:
+def find(db: Connection, tag: str) -> HistoryEntry | None:
     found = db.execute(f"{_ENTRIES} WHERE tag = ? ORDER BY position DESC LIMIT 1", [tag]).fetchone()
-    return None if found is None else Entry(*found)
+    return None if found is None else HistoryEntry(*found)
 
 
 def due(db: Connection, now: float, server: str, limit: int) -> list[OperationRow]:

@@ -20,9 +20,9 @@ from pydantic import BaseModel
 
 from nonstick import Context, Handle, Limits, Server, StaticTokens, ToolError
 from nonstick._store.location import sqlite_path
+from tests.harness.replicas import Provider, agreed, hosted, polled
 from tests.harness.stores import Cluster, postgres_folder
 from tests.harness.wire import NO, TASKS, YES, Wire
-from tests.state.replicas import Provider, agreed, hosted, polled
 
 CENTURY = 100 * 365 * 24 * 3600
 LIMITS = Limits(retention=CENTURY, question_ttl=CENTURY, task_ttl=CENTURY, lease=1)

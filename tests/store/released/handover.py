@@ -8,8 +8,8 @@ from pathlib import Path
 from nonstick._store.location import open_store
 from tests.gateway.cluster import AUTH, gateway, tool
 from tests.harness.processes import eventually, serve
+from tests.harness.replicas import agreed, polled
 from tests.harness.wire import NO, TASKS, YES, Wire
-from tests.state.replicas import agreed, polled
 
 UPSTREAM_TOOLS = [tool("send"), tool("cut"), tool("fail"), tool("ask")]
 

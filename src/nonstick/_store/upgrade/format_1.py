@@ -25,21 +25,21 @@ class OldRow(NamedTuple):
     tag: str | None
 
 
-class Entry(msgspec.Struct):
+class OldEntry(msgspec.Struct):
     value: str | None = None
     row: str | None = None  # the key of the row that has the value instead, if that is long
     answers: int = 0  # how many of the record's answers led to it
     failures: int = 0  # the number of the last failure that led to it
 
 
-class Change(Entry):
+class OldChange(OldEntry):
     """A handle was made, and the value is its id; or edited, and the value is what the edit saw."""
 
     revision: int | None = None
     path: str | None = ""
 
 
-class Step(Entry, kw_only=True):
+class OldStep(OldEntry, kw_only=True):
     status: Literal["begun", "done", "failed"]  # for "failed", the value is the error's text
     arguments: str
     attempt: int
@@ -49,12 +49,12 @@ class Step(Entry, kw_only=True):
 
 
 class Page(msgspec.Struct, kw_only=True):
-    steps: dict[str, Step] = {}
-    changes: dict[str, Change] = {}
+    steps: dict[str, OldStep] = {}
+    changes: dict[str, OldChange] = {}
     page: str | None = None  # the key of the row that has earlier steps and changes
 
 
-class Record(Page, kw_only=True):
+class OldRecord(Page, kw_only=True):
     nonce: str
     server: str
     name: str
@@ -73,13 +73,13 @@ class Record(Page, kw_only=True):
     revisions: dict[str, int] = {}
 
 
-class Ticket(msgspec.Struct):
+class OldTicket(msgspec.Struct):
     operation: str
     answers: dict[str, Answer] = {}
     asked: dict[str, str] = {}
 
 
-class Task(msgspec.Struct):
+class OldTask(msgspec.Struct):
     id: str
     rule: str
     owner: str
@@ -91,7 +91,7 @@ class Task(msgspec.Struct):
     meta: Json
     capabilities: Json
     caller: Json | None
-    ticket: Ticket | None
+    ticket: OldTicket | None
     scopes: list[str] = []
     status: Literal["working", "input_required", "completed", "failed", "cancelled"] = "working"
     message: str | None = None
@@ -109,12 +109,12 @@ class Task(msgspec.Struct):
         return self.status in ("working", "input_required")
 
 
-_decode_record = msgspec.json.Decoder(Record).decode
+_decode_record = msgspec.json.Decoder(OldRecord).decode
 _decode_page = msgspec.json.Decoder(Page).decode
-read_task = msgspec.json.Decoder(Task).decode
+read_task = msgspec.json.Decoder(OldTask).decode
 
 
-def read_record(row: OldRow, rows: Mapping[str, OldRow]) -> Record:
+def read_record(row: OldRow, rows: Mapping[str, OldRow]) -> OldRecord:
     """An operation with all of its steps and changes. `rows` have its pages and long values, by key."""
     record = _decode_record(row.value)
     earlier = record.page

@@ -9,7 +9,7 @@ from collections.abc import Iterable
 
 import msgspec
 
-from .format_1 import Answer, Change, Json, Record, Step, digest, digest_of
+from .format_1 import Answer, Json, OldChange, OldRecord, OldStep, digest, digest_of
 from .rows import EntryColumns, is_json, typed_value
 
 HOLDER = "0.1.0"  # the fencing token of every replica of that release
@@ -22,7 +22,7 @@ encode = msgspec.json.Encoder().encode
 
 
 class History:
-    def __init__(self, id: str, record: Record, at: float) -> None:
+    def __init__(self, id: str, record: OldRecord, at: float) -> None:
         self.id = id
         self.kind = _kind(record)
         self.at = at  # of the events that are added next
@@ -31,7 +31,7 @@ class History:
         self.doubts: dict[str, bool] = {}  # whether each may be tried again, by slot
         self._record = record
         self._relied = 0  # how many of the record's answers it has so far
-        self._failing: dict[int, tuple[str, Step]] = {}  # the failed steps that have only begun so far, by number
+        self._failing: dict[int, tuple[str, OldStep]] = {}  # the failed steps that have only begun so far, by number
         self._failed_at = {0: -1}  # and the positions of the other failures
         self._questions: Json = {}  # the last that an upstream asked
         # The gateway reads the last questions after a No, which may be to an attempt whose steps are forgotten.
@@ -55,14 +55,14 @@ class History:
         """Each step and change comes after the answers and failures that led to it."""
         record = self._record
         changes = sorted(record.changes.items(), key=lambda item: _occurrence(*item))
-        standing: list[tuple[str, Step | Change]] = [each for each in changes if not _is_aside(*each)]
+        standing: list[tuple[str, OldStep | OldChange]] = [each for each in changes if not _is_aside(*each)]
         standing += record.steps.items()
         standing.sort(key=lambda item: (item[1].answers, item[1].failures))
         done = [slot for slot, step in record.steps.items() if step.status == "done"]
         for slot, entry in standing:
             self._ask_and_resume()
             causes = {"failures": self._fail_through(entry.failures), "answers": self._answer_through(entry.answers)}
-            if isinstance(entry, Step):
+            if isinstance(entry, OldStep):
                 self._step(slot, entry, causes, record.closing if [slot] == done[-1:] else [])
             else:
                 self._change(slot, entry, causes)
@@ -128,7 +128,7 @@ class History:
             self._failed_at[number] = self.add("step_failed", encode(step.value or ""), step=slot)
         return max(position for number, position in self._failed_at.items() if number <= last)
 
-    def _step(self, slot: str, step: Step, causes: Json, closes: list[str]) -> None:
+    def _step(self, slot: str, step: OldStep, causes: Json, closes: list[str]) -> None:
         effect = self._is_effect(slot, step)
         self.add(
             "step_begun",
@@ -149,7 +149,7 @@ class History:
         elif effect:
             self.doubts[slot] = step.retry
 
-    def _finish(self, slot: str, step: Step, closes: list[str]) -> None:
+    def _finish(self, slot: str, step: OldStep, closes: list[str]) -> None:
         value = typed_value((step.value or "null").encode())
         if closes or not step.resolved:
             self.add("step_finished", value, step=slot, closes=closes)
@@ -158,7 +158,7 @@ class History:
         if self.kind == "upstream" and (questions := _questions(slot, _result(step))):
             self._questions, self._unasked = questions, True
 
-    def _is_effect(self, slot: str, step: Step) -> bool:
+    def _is_effect(self, slot: str, step: OldStep) -> bool:
         """Where format 1 does not say, as for a tool that only reads, it is one."""
         if self.kind == "script" and step.arguments == _NO_ARGUMENTS:  # its clock, or a sleep
             return False
@@ -171,7 +171,7 @@ class History:
         verdicts = {_verdict(response) for _, response in list(self._record.answers.values())[: step.answers]}
         return "yes" in verdicts or (result.get("resultType") != "input_required" and verdicts != {"no"})
 
-    def _change(self, slot: str, change: Change, causes: Json) -> None:
+    def _change(self, slot: str, change: OldChange, causes: Json) -> None:
         name, text = _slot(slot, change).rpartition("#")[0], change.value or ""
         value, before = encode(text), ""
         if name.startswith("edit "):
@@ -181,7 +181,7 @@ class History:
         self.add("handle_changed", value, **facts, **causes)
 
 
-def _kind(record: Record) -> str:
+def _kind(record: OldRecord) -> str:
     """Prompts and resources were stored as tools were."""
     if record.arguments and "/" in record.name:
         return "upstream"
@@ -197,15 +197,15 @@ def _preview(text: str) -> bytes | None:
     return text.encode() if is_json(text.encode()) else encode(text)
 
 
-def _slot(key: str, change: Change) -> str:
+def _slot(key: str, change: OldChange) -> str:
     return key.removesuffix(f" after {change.path}")
 
 
-def _is_aside(key: str, change: Change) -> bool:
+def _is_aside(key: str, change: OldChange) -> bool:
     return _slot(key, change) != key
 
 
-def _occurrence(key: str, change: Change) -> int:
+def _occurrence(key: str, change: OldChange) -> int:
     return int(_slot(key, change).rpartition("#")[2])
 
 
@@ -213,7 +213,7 @@ def _verdict(response: Json) -> str | None:
     return _VERDICTS.get(str(response.get("action")))
 
 
-def _result(step: Step) -> Json:
+def _result(step: OldStep) -> Json:
     """The result of the tool that a step called. An operator's word may be any other value."""
     value = msgspec.json.decode(typed_value((step.value or "null").encode()))
     return value if isinstance(value, dict) else {}

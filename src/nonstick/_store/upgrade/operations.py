@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from .format_1 import OPERATIONS, TASKS, Json, OldRow, Record, Task, task_key
+from .format_1 import OPERATIONS, TASKS, Json, OldRecord, OldRow, OldTask, task_key
 from .history import History, encode
 from .rows import EntryColumns, OperationColumns
 from .tasks import leave_task, owner_of, start_task
@@ -17,7 +17,7 @@ class Converted(NamedTuple):
     entries: list[EntryColumns]
 
 
-def convert_operation(row: OldRow, record: Record, task: Task | None, now: float) -> Converted:
+def convert_operation(row: OldRow, record: OldRecord, task: OldTask | None, now: float) -> Converted:
     began = record.began if task is None else min(record.began, task.created_at.timestamp())
     history = History(row.key.removeprefix(OPERATIONS), record, began)
     failed = task is None and not row.lease and _has_just_failed(record)
@@ -51,7 +51,12 @@ def convert_operation(row: OldRow, record: Record, task: Task | None, now: float
 
 
 def _scheduled(
-    columns: OperationColumns, history: History, task: Task | None, stored: Json | None, kept_until: float, now: float
+    columns: OperationColumns,
+    history: History,
+    task: OldTask | None,
+    stored: Json | None,
+    kept_until: float,
+    now: float,
 ) -> OperationColumns:
     """An active task wakes its row. Any other row expires, unless it is unfinished and an effect may stand."""
     task_until = stored["until"] if stored else 0
@@ -63,10 +68,10 @@ def _scheduled(
     return columns
 
 
-def convert_lone_task(row: OldRow, task: Task, now: float) -> Converted:
+def convert_lone_task(row: OldRow, task: OldTask, now: float) -> Converted:
     """An ended task that no operation names gets one of its own, so that it can be polled. Its server is not known."""
     id = row.key.removeprefix(TASKS)
-    record = Record(nonce=id, server="", name="")
+    record = OldRecord(nonce=id, server="", name="")
     history, owner = History(id, record, task.created_at.timestamp()), owner_of(task)
     history.open(owner, 0, 0)
     stored = start_task(history, record, task, row.key)
@@ -78,14 +83,14 @@ def convert_lone_task(row: OldRow, task: Task, now: float) -> Converted:
     return Converted(columns._replace(expires=max(stored["until"], now)), history.entries)
 
 
-def _has_just_failed(record: Record) -> bool:
+def _has_just_failed(record: OldRecord) -> bool:
     """The error stayed in the record through later attempts. After a change, there is no telling whether one began."""
     if record.error is None or record.result is not None or record.body or record.changes:
         return False
     return all(step.status != "begun" and step.attempt < record.attempt for step in record.steps.values())
 
 
-def _pause(history: History, row: OldRow, record: Record, seconds: float) -> bool:
+def _pause(history: History, row: OldRow, record: OldRecord, seconds: float) -> bool:
     """End the last round of an unfinished call. True if a question may be open, for which it then waits."""
     if row.lease:
         history.stop("lapsed")
@@ -99,7 +104,7 @@ def _pause(history: History, row: OldRow, record: Record, seconds: float) -> boo
     return False
 
 
-def _status(history: History, record: Record, task: Task | None, *, waiting: bool) -> str:
+def _status(history: History, record: OldRecord, task: OldTask | None, *, waiting: bool) -> str:
     if record.result is not None:
         return "done"
     if task is not None and task.status == "working" and all(history.doubts.values()):
@@ -112,7 +117,7 @@ def _status(history: History, record: Record, task: Task | None, *, waiting: boo
 
 
 def _columns(
-    history: History, row: OldRow, record: Record, owner: str, status: str, task: Json | None
+    history: History, row: OldRow, record: OldRecord, owner: str, status: str, task: Json | None
 ) -> OperationColumns:
     """A row that nobody holds, and that neither wakes nor expires."""
     return OperationColumns(

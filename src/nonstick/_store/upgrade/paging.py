@@ -7,7 +7,7 @@ from typing import NamedTuple, Protocol
 import msgspec
 
 from ..errors import StoreError
-from .format_1 import OPERATIONS, TASKS, OldRow, Record, Task, read_record, read_task, task_key
+from .format_1 import OPERATIONS, TASKS, OldRecord, OldRow, OldTask, read_record, read_task, task_key
 from .operations import Converted, convert_lone_task, convert_operation
 from .rows import VALUES, value_columns
 from .tasks import end_stranded
@@ -59,8 +59,8 @@ async def _values(tables: Tables, prefix: str, keys: Sequence[str]) -> None:
 
 async def _operations(tables: Tables, keys: Sequence[str]) -> None:
     async for page, rows in _pages(tables, keys):
-        alone: list[tuple[OldRow, Record]] = []
-        by_task: dict[str, tuple[OldRow, Record]] = {}
+        alone: list[tuple[OldRow, OldRecord]] = []
+        by_task: dict[str, tuple[OldRow, OldRecord]] = {}
         for key in page:
             with _reading(key):
                 record = read_record(rows[key], rows)
@@ -92,12 +92,12 @@ async def _last_error(tables: Tables, operation: str) -> str | None:
     return read_record(rows[key], rows).error if key in rows else None
 
 
-def _task(row: OldRow) -> Task:
+def _task(row: OldRow) -> OldTask:
     with _reading(row.key):
         return read_task(row.value)
 
 
-def _convert(row: OldRow, record: Record, task: Task | None, now: float) -> Converted:
+def _convert(row: OldRow, record: OldRecord, task: OldTask | None, now: float) -> Converted:
     with _reading(row.key):
         return convert_operation(row, record, task, now)
 

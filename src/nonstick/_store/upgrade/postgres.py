@@ -18,14 +18,16 @@ async def convert_format_1(connection: Any) -> None:
     await connection.execute("SET LOCAL enable_seqscan = off; SET LOCAL enable_sort = off; SET LOCAL jit = off")
     # From here on, no replica of format 1 writes.
     await connection.execute("LOCK TABLE nonstick_rows, nonstick_events IN ACCESS EXCLUSIVE MODE")
-    await upgrade(_Tables(connection, await connection.fetchval("SELECT date_part('epoch', clock_timestamp())")))
+    await upgrade(
+        _PostgresTables(connection, await connection.fetchval("SELECT date_part('epoch', clock_timestamp())"))
+    )
     # One that is still connected now fails as in an outage.
     await connection.execute(
         "DROP TABLE nonstick_rows, nonstick_events; DROP FUNCTION nonstick_write, nonstick_publish"
     )
 
 
-class _Tables:
+class _PostgresTables:
     def __init__(self, connection: Any, now: float) -> None:
         self.now = now
         self._connection = connection

@@ -15,13 +15,13 @@ _COLUMNS = ", ".join(OldRow._fields)
 
 def convert_format_1(db: sqlite3.Connection) -> None:
     """Call this on the connection's own thread, in a transaction that has made format 2's tables."""
-    asyncio.run(upgrade(_Tables(db)))
+    asyncio.run(upgrade(_SQLiteTables(db)))
     # A replica of format 1 that is still connected now fails as in an outage.
     db.execute("DROP TABLE nonstick_rows")
     db.execute("DROP TABLE nonstick_events")
 
 
-class _Tables:
+class _SQLiteTables:
     def __init__(self, db: sqlite3.Connection) -> None:
         self.now = time.time()
         self._db = db

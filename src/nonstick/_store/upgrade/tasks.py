@@ -1,13 +1,13 @@
 """A task of format 1, which was a row of its own, as events in its operation's history."""
 
-from .format_1 import Answer, Json, Record, Task, digest
+from .format_1 import Answer, Json, OldRecord, OldTask, digest
 from .history import HOLDER, History, encode
 
 _CANCELLED = "The task was cancelled."
 _NAMED = 20
 
 
-def owner_of(task: Task | None) -> str:
+def owner_of(task: OldTask | None) -> str:
     """Empty if it is not known, which it is only from a task's call."""
     if task is None:
         return ""
@@ -21,7 +21,7 @@ def owner_of(task: Task | None) -> str:
     return " ".join(str(part) for part in (task.rule, task.caller.get("issuer"), name) if part)
 
 
-def start_task(history: History, record: Record, task: Task, tag: str) -> Json:
+def start_task(history: History, record: OldRecord, task: OldTask, tag: str) -> Json:
     """Add its events up to its last round, and give the task as the operation's row holds it."""
     answers = _answers(task)
     # An answer that led to a step outranks any other answer to the same question.
@@ -54,7 +54,7 @@ def start_task(history: History, record: Record, task: Task, tag: str) -> Json:
     return stored
 
 
-def leave_task(history: History, record: Record, task: Task, tag: str, stored: Json) -> Json:
+def leave_task(history: History, record: OldRecord, task: OldTask, tag: str, stored: Json) -> Json:
     """Add how its last round ended, and give the task as it then stands."""
     history.at = stored["updated"]
     if task.active:
@@ -76,7 +76,7 @@ def leave_task(history: History, record: Record, task: Task, tag: str, stored: J
     return stored
 
 
-def end_stranded(task: Task, operation: str, error: str | None) -> None:
+def end_stranded(task: OldTask, operation: str, error: str | None) -> None:
     """End a task whose attempt is over or whose operation is gone, as its next worker would have."""
     result: Json = {"resultType": "complete", "isError": True}
     if not error:
@@ -89,7 +89,7 @@ def end_stranded(task: Task, operation: str, error: str | None) -> None:
     task.outcome = {"result": result | {"content": [{"type": "text", "text": error}]}}
 
 
-def _answers(task: Task) -> dict[str, Answer]:
+def _answers(task: OldTask) -> dict[str, Answer]:
     """Those of its earlier rounds, and the responses to its last questions."""
     if task.ticket is None:
         return {}

@@ -1,0 +1,1 @@
+"""The checker's own clients, which name the replica of every exchange."""

@@ -1,0 +1,50 @@
+"""Asking a server what it has. Nothing here calls a tool."""
+
+import itertools
+from collections.abc import Sequence
+
+from ..._outbound.listing import objects
+from ..._protocol.messages import Json
+from ..._protocol.methods import LISTS
+from ..deployment.replicas import Replica
+from ..scene import Scene
+from .eras import Message, NewClient, OldClient
+from .exchange import CheckExchange
+
+DISCOVER = Message("server/discover", {})
+
+_PAGES = 1000
+
+
+def offered(scene: Scene) -> list[str]:
+    return [method for method in LISTS if method.partition("/")[0] in scene.deployment.capabilities]
+
+
+def harmless(scene: Scene) -> str:
+    """A method that the server has, so that a refusal is about something else. A locked one has not said."""
+    return "tools/list" if scene.deployment.locked else next(iter(offered(scene)), DISCOVER.method)
+
+
+async def pages(client: NewClient | OldClient, method: str, replicas: Sequence[Replica]) -> list[CheckExchange]:
+    """Each page comes from the next replica in turn. The last exchange may be a refusal."""
+    found: list[CheckExchange] = []
+    cursors: list[str] = []
+    for replica in itertools.islice(itertools.cycle(replicas), _PAGES):
+        found.append(await client.send(replica, Message(method, {"cursor": cursors[-1]} if cursors else {})))
+        cursor = found[-1].result.get("nextCursor")
+        if not isinstance(cursor, str) or cursor in cursors:
+            break
+        cursors.append(cursor)
+    return found
+
+
+def items(method: str, listed: list[CheckExchange]) -> list[Json]:
+    return [item for page in listed for item in objects(page.result, LISTS[method])]
+
+
+async def readings(scene: Scene, client: NewClient, most: int) -> list[Message]:
+    """Requests that read the first listed resources."""
+    if "resources/list" not in offered(scene):
+        return []
+    listed = objects((await client.send(scene.a, Message("resources/list", {}))).result, "resources")
+    return [Message("resources/read", {"uri": each.get("uri")}) for each in listed[:most]]

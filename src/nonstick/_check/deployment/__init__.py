@@ -1,0 +1,1 @@
+"""The replicas under test, and the checker's own servers around them."""

@@ -1,0 +1,102 @@
+"""The replicas under test: somebody else's URLs, or processes that the checker starts and kills."""
+
+import asyncio
+import os
+import shlex
+import signal
+import socket
+import subprocess
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from yarl import URL
+
+from ..reports.results import CheckError
+
+_START_SECONDS = 60
+_STOP_SECONDS = 3
+
+
+@dataclass
+class Replica:
+    name: str
+    url: URL
+
+    @property
+    def address(self) -> str:
+        """Without the query, which may hold a key."""
+        return str(self.url.with_query(None))
+
+
+class Launched(Replica):
+    """A process group, so that a launcher such as `npm start` dies together with what it launched."""
+
+    def __init__(self, name: str, command: str, path: str, env: Mapping[str, str], folder: Path) -> None:
+        if "{port}" not in command:
+            raise CheckError("The start command must contain {port}, as in 'nonstick serve app.py --port {port}'.")
+        with socket.create_server(("127.0.0.1", 0)) as probe:
+            self._port = probe.getsockname()[1]
+        super().__init__(name, URL(f"http://127.0.0.1:{self._port}/{path.lstrip('/')}"))
+        self.log = folder / f"replica-{name}.log"
+        self._command = command.replace("{port}", str(self._port))
+        self._env = env
+        self._process: subprocess.Popen[bytes] | None = None
+
+    async def start(self) -> None:
+        with self.log.open("ab") as log:
+            self._process = process = subprocess.Popen(
+                self._command,
+                shell=True,
+                env=self._env,
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                start_new_session=True,
+            )
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_START_SECONDS):
+                while process.poll() is None:
+                    if self._listening():
+                        return
+                    await asyncio.sleep(0.05)
+        status = process.poll()
+        problem = f"did not listen within {_START_SECONDS} s" if status is None else f"exited with status {status}"
+        output = "\n".join(self.log.read_text(errors="replace").splitlines()[-12:])
+        raise CheckError(f"Replica {self.name} {problem}: {shlex.quote(self._command)}\n{output}".strip())
+
+    async def kill(self) -> None:
+        self._signal(signal.SIGKILL)
+        await self._gone()
+
+    async def stop(self) -> None:
+        """Ask first: some launchers, such as `docker run`, leave their server behind when they are killed."""
+        try:
+            self._signal(signal.SIGTERM)
+            await self._gone()
+        finally:
+            self._signal(signal.SIGKILL)
+            if self._process:
+                self._process.wait()
+            self._process = None
+
+    @property
+    def alive(self) -> bool:
+        return self._listening()
+
+    async def _gone(self) -> None:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_STOP_SECONDS):
+                while self._process and (self._process.poll() is None or self._listening()):
+                    await asyncio.sleep(0.02)
+
+    def _signal(self, number: int) -> None:
+        if self._process:
+            with suppress(ProcessLookupError, PermissionError):
+                os.killpg(self._process.pid, number)
+
+    def _listening(self) -> bool:
+        with socket.socket() as probe:
+            probe.settimeout(1)
+            return probe.connect_ex(("127.0.0.1", self._port)) == 0

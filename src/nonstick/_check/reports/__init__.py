@@ -1,0 +1,1 @@
+"""What a run found, and its forms as text, JSON, XML and HTML."""

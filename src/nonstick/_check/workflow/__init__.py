@@ -1,0 +1,1 @@
+"""The user's workflow file, and carrying it out."""

@@ -1,0 +1,1 @@
+"""How replicas work together through the store."""

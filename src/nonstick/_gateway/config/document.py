@@ -1,0 +1,117 @@
+"""A config file as people keep it: JSON with an editor's comments and commas, or TOML, with `${VARIABLES}`."""
+
+import json
+import os
+import re
+import tomllib
+from pathlib import Path
+from typing import Any
+
+from ..._protocol.messages import Json
+
+_STRING = r'"(?:[^"\\\n]|\\.)*+"?'
+_COMMENT = re.compile(rf"({_STRING})|//[^\n]*|/\*(?s:.*?)(?:\*/|\Z)|[^\S \t\n]")
+_LAST_COMMA = re.compile(rf"({_STRING})|,(?=\s*[\]}}])")
+_VARIABLE = re.compile(r"\$\$(?=\{)|\$\{([^{}]*)\}")
+_MOST_BYTES = 4 * 1024 * 1024
+
+
+class ConfigError(ValueError):
+    """Says which key is wrong and what to write. Whoever reports it adds the file's name."""
+
+    def __init__(self, key: str, problem: str) -> None:
+        super().__init__(f"{key}: {problem}" if key else problem)
+
+
+def read_text(path: Path, key: str = "") -> str:
+    try:
+        with path.open("rb") as file:
+            data = file.read(_MOST_BYTES + 1)
+        if len(data) > _MOST_BYTES:
+            raise ConfigError(key, f"the file is over {_MOST_BYTES} bytes. Is it the right one?")
+        return re.sub(r"\r\n?", "\n", data.decode("utf-8-sig"))
+    except OSError as error:
+        raise ConfigError(key, f"cannot read {str(path)!r}: {error.strerror}. Check the path.") from None
+    except UnicodeDecodeError:
+        raise ConfigError(key, "the file is not UTF-8 text. Save it as UTF-8.") from None
+
+
+def read_document(path: Path) -> Json:
+    text = read_text(path)
+    try:
+        if path.suffix.lower() == ".toml":
+            return tomllib.loads(text)
+        document = json.loads(_LAST_COMMA.sub(_blank, _COMMENT.sub(_blank, text)), object_pairs_hook=_distinct)
+        json.dumps(document, ensure_ascii=False).encode()
+    except UnicodeEncodeError as error:
+        raise ConfigError("", f"the escape {error.object[error.start]!a} is half of a character. Remove it.") from None
+    except tomllib.TOMLDecodeError as error:
+        raise ConfigError("", f"this is not TOML: {error}.") from None
+    except json.JSONDecodeError as error:
+        advice = (
+            "Write each backslash twice." if "escape" in error.msg else "Correct it, or if it is TOML, name it .toml."
+        )
+        where = f"line {error.lineno}, column {error.colno}"
+        found = repr(text[error.pos]) if error.pos < len(text) else "the end of the file"
+        raise ConfigError(where, f"this is not JSON: {error.msg.removesuffix(' at')}, at {found}. {advice}") from None
+    except ConfigError:
+        raise
+    except ValueError:
+        raise ConfigError("", "it holds a number with too many digits. Put it in quotes.") from None
+    except RecursionError:
+        raise ConfigError("", "it is nested too deeply to be a config.") from None
+    if not isinstance(document, dict):
+        raise ConfigError("", 'it must be one object, as in {"mcpServers": {...}}.')
+    return document
+
+
+def _blank(found: re.Match[str]) -> str:
+    """Strings stay. The rest becomes spaces, so that an error's line and column are still those of the file."""
+    return found[1] or re.sub(r"[^\n]", " ", found[0])
+
+
+def _distinct(pairs: list[tuple[str, Any]]) -> Json:
+    members: Json = {}
+    for name, value in pairs:
+        if members.setdefault(name, value) is not value and members[name] != value:
+            raise ConfigError(name, "this key is given twice in one object. Remove or rename one.")
+    return members
+
+
+def expand(value: Any, key: str, path: Path) -> Any:
+    if isinstance(value, str):
+        return _VARIABLE.sub(lambda found: "$" if found[1] is None else _variable(found[1], key, path), value)
+    if isinstance(value, list):
+        return [expand(item, key, path) for item in value]
+    if isinstance(value, dict):
+        return {
+            expand(name, key, path): expand(item, key if key == "auth.tokens" else f"{key}.{name}", path)
+            for name, item in value.items()
+        }
+    return value
+
+
+def _variable(text: str, key: str, path: Path) -> str:
+    folder = path.resolve().parent
+    workspace = folder.parent if folder.name in (".vscode", ".cursor") else folder
+    editors = {"workspaceFolder": workspace, "workspaceFolderBasename": workspace.name, "userHome": Path.home()}
+    editors |= {"pathSeparator": os.sep, "/": os.sep}
+    if text in editors:
+        return str(editors[text])
+    name, has_default, default = text.removeprefix("env:").partition(":-")
+    if name.startswith("input:"):  # an editor would ask its user
+        name = re.sub(r"\W", "_", name.removeprefix("input:")).upper()
+    if has_default:
+        return os.environ.get(name) or default
+    if name not in os.environ:
+        raise ConfigError(key, f"the environment variable {name} is not set. Set it, or write ${{{name}:-default}}.")
+    return os.environ[name]
+
+
+def read_env_file(path: Path, key: str) -> dict[str, str]:
+    lines = re.findall(r"(?m)^[ \t]*(?:export +)?([\w.]+)[ \t]*=(.*)", read_text(path, key))
+    quoted = re.compile(r"""\s*(["'])(.*?)\1\s*(#.*)?""")
+    return {
+        name: found[2] if (found := quoted.fullmatch(value)) else value.partition(" #")[0].strip()
+        for name, value in lines
+    }

@@ -1,0 +1,236 @@
+"""From a config file to checked settings. Other programs' keys are passed over, and near misses of ours are not."""
+
+import dataclasses
+import difflib
+import json
+import logging
+import os
+import re
+import shlex
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, TypeVar
+
+import msgspec
+
+from ..._auth.introspection import IntrospectionAuth
+from ..._auth.jwt import JWTAuth
+from ..._auth.verifier import Auth, ScopeOptions, StaticTokens, scope_set
+from ..._limits import Limits
+from ..._protocol.messages import Caller, Json
+from . import schema
+from .document import ConfigError, expand, read_document, read_env_file
+from .schema import words
+
+S = TypeVar("S", bound=schema.Section)
+
+_HOLDERS = ("mcpServers", "servers", "mcp_servers", "context_servers", "mcp", "mcp.servers")
+_ALIASES = {
+    **dict.fromkeys(["serverUrl", "httpUrl"], "url"),
+    **dict.fromkeys(["includeTools", "enabled_tools", "tools"], "allow"),
+    **dict.fromkeys(["excludeTools", "disabledTools", "disabled_tools"], "deny"),
+    "environment": "env",
+    "http_headers": "headers",
+    "tool_timeout_sec": "timeout",
+}
+_FOREIGN = {
+    *("$schema", "inputs", "type", "transport", "transportType", "disabled", "enabled", "description", "version"),
+    *("autoApprove", "alwaysAllow", "trust", "gallery", "dev", "globalShortcut", "preferences", "source"),
+}
+
+log = logging.getLogger("nonstick")
+
+
+@dataclasses.dataclass(slots=True)
+class Config:
+    policy: schema.Policy
+    upstreams: dict[str, schema.UpstreamConfig]
+    auth: Auth | None
+    limits: Limits
+    holder: str  # the key that the servers are under
+
+
+@contextmanager
+def blaming(key: str) -> Iterator[None]:
+    try:
+        yield
+    except ConfigError:
+        raise
+    except ValueError as error:
+        raise ConfigError(key, str(error)) from None
+
+
+def load(path: Path) -> Config:
+    document = read_document(path)
+    holder, servers = _servers(document)
+    policy = _section(schema.Policy, {k: v for k, v in document.items() if k not in _HOLDERS}, "", path)
+    upstreams = {}
+    for name, given in servers.items():
+        if not isinstance(given, dict):
+            raise ConfigError(f"{holder}.{name}", 'write a server as {"command": "..."} or {"url": "..."}.')
+        if given.get("disabled") not in (True, "true") and given.get("enabled") not in (False, "false"):
+            upstreams[name] = _upstream(name, given, f"{holder}.{name}", path, policy)
+    if not upstreams:
+        raise ConfigError(holder, 'there is no enabled server. Add one, as in "notes": {"url": "https://..."}.')
+    _check_policy(policy, [_prefix_of(name, given, upstreams) for name, given in servers.items()])
+    with blaming("auth"):
+        auth = None if policy.auth is None else _auth(policy.auth)
+    return Config(policy, upstreams, auth, _limits(policy.limits), holder)
+
+
+def _servers(document: Json) -> tuple[str, Json]:
+    found = {key: document[key] for key in _HOLDERS if document.get(key)}
+    if isinstance(found.get("mcp"), dict) and "servers" in found["mcp"]:  # VS Code's settings.json
+        found["mcp.servers"] = found.pop("mcp")["servers"]
+    elif len(found) > 1 and found.pop("mcp", None):  # other programs' settings about their servers
+        log.warning("The config key 'mcp' is not one of the gateway's, and is ignored.")
+    if len(found) > 1:
+        raise ConfigError(" and ".join(found), "both list servers. Move them all under one.")
+    holder, servers = next(iter(found.items()), ("mcpServers", None))
+    if not isinstance(servers, dict):
+        raise ConfigError(holder, 'list the servers here by name, as in {"notes": {"url": "https://..."}}.')
+    return holder, servers
+
+
+def _prefix_of(name: str, given: Json, upstreams: dict[str, schema.UpstreamConfig]) -> str:
+    """Rules for a disabled server may stay in the file."""
+    return str(upstreams[name].prefix if name in upstreams else given.get("prefix", _usual_prefix(name)))
+
+
+def _usual_prefix(name: str) -> str:
+    return re.sub(r"[^A-Za-z0-9_-]+", "_", name).strip("_") + "_"
+
+
+def _check_policy(policy: schema.Policy, prefixes: list[str]) -> None:
+    """Refuse what could never apply."""
+    if policy.search and policy.expose == "all":
+        raise ConfigError("search", 'this has no effect alone. Add "expose": "search" or "expose": "code".')
+    if policy.code and policy.expose != "code":
+        raise ConfigError("code", 'this has no effect alone. Add "expose": "code".')
+    rules = {"allow": policy.allow, "deny": policy.deny, "search.pinned": policy.search.pinned if policy.search else []}
+    rules |= {f"toolsets.{name}": patterns for name, patterns in policy.toolsets.items()}
+    rules |= {f"rateLimits[{index}].tools": rate.tools for index, rate in enumerate(policy.rate_limits)}
+    for key, patterns in rules.items():
+        for pattern in words(patterns):
+            start, *wild = re.split(r"[*?[]", pattern)
+            if not any(start.startswith(prefix) or (wild and prefix.startswith(start)) for prefix in prefixes):
+                fix = f"Here names have their server's prefix, as in {prefixes[0] + pattern!r} or {'*_' + pattern!r}."
+                raise ConfigError(key, f"{pattern!r} can match no tool. {fix}")
+
+
+def _section(kind: type[S], given: Json, where: str, path: Path) -> S:
+    fields = {field.encode_name: field for field in msgspec.structs.fields(kind)}
+    values: Json = {}
+    for name, value in given.items():
+        key, known = f"{where}.{name}".lstrip("."), _ALIASES.get(name, name) if where else name
+        known = name if name == "tools" and not isinstance(value, list) else known
+        if value is None or name in _FOREIGN:
+            continue
+        if (field := fields.get(known)) is None:
+            _pass_over(key, name, list(fields), kind)
+            continue
+        if field.name in values:
+            raise ConfigError(key, f"this means the same as {known!r}, which is also given. Keep one.")
+        value = expand(_texts(value) if known in ("args", "env", "headers") else value, key, path)
+        try:
+            values[field.name] = msgspec.convert(value, field.type, strict=False)
+        except msgspec.ValidationError as error:
+            example = schema.EXAMPLES.get(known) or json.dumps(field.default or False)
+            raise ConfigError(key, f"{str(error).replace('`$', f'`{name}')}. Write it like {example}.") from None
+    return kind(**values)
+
+
+def _pass_over(key: str, name: str, known: list[str], kind: type) -> None:
+    """A policy that was misspelt or misplaced would silently not apply."""
+    if close := difflib.get_close_matches(name.lower().replace("_", ""), [each.lower() for each in known], 1, 0.8):
+        meant = next(each for each in known if each.lower() == close[0])
+        raise ConfigError(key, f"there is no such key. Did you mean {meant!r}?")
+    if name == "auth":  # in a server, where other programs keep their own sign-in
+        raise ConfigError(key, 'reach a server with "headers" or "credentials". "auth" for callers is a top-level key.')
+    other, place = (
+        (schema.UpstreamConfig, "into a server") if kind is schema.Policy else (schema.Policy, "to the top level")
+    )
+    if name in other.__struct_encode_fields__ and name not in ("name", "instructions", "env"):
+        raise ConfigError(key, f"this key does not apply here. Move it {place}.")
+    log.warning("The config key %r is not one of the gateway's, and is ignored.", key)
+
+
+def _texts(value: Any) -> Any:
+    """A port or a switch is often written without quotes."""
+
+    def text(item: Any) -> Any:
+        return json.dumps(item) if isinstance(item, int | float) else item
+
+    if isinstance(value, dict):
+        return {name: text(item) for name, item in value.items() if item is not None}
+    return [text(item) for item in value] if isinstance(value, list) else value
+
+
+def _upstream(name: str, given: Json, key: str, path: Path, policy: schema.Policy) -> schema.UpstreamConfig:
+    spec = _section(schema.UpstreamConfig, given, key, path)
+    if not name.strip() or bool(spec.command) == bool(spec.url):
+        raise ConfigError(key, 'a server needs a name, and either a "command" to start or a "url" to reach.')
+    if spec.prefix is None:
+        spec.prefix = _usual_prefix(name)
+    if not re.fullmatch(r"[A-Za-z0-9_.-]{0,63}", spec.prefix):
+        raise ConfigError(f"{key}.prefix", "use at most 63 letters, digits, '_', '-' or '.'.")
+    with blaming(f"{key}.scopes"):
+        scoped = frozenset().union(*map(scope_set, (spec.scopes, *spec.tool_scopes.values())))
+    if policy.auth is None and (scoped or (spec.credentials and spec.credentials.grant == "token_exchange")):
+        raise ConfigError(key, 'scopes and token exchange need to know the caller. Add "auth" at the top level.')
+    if spec.command:
+        if spec.route or spec.credentials:
+            raise ConfigError(key, '"route" and "credentials" are for a "url". Give a child its secrets in "env".')
+        with blaming(f"{key}.command"):
+            spec.command = _argv(spec.command, spec.args)
+        spec.cwd = spec.cwd and os.path.expanduser(spec.cwd)
+        if spec.env_file:
+            spec.env = read_env_file(path.parent / os.path.expanduser(spec.env_file), f"{key}.envFile") | spec.env
+    return spec
+
+
+def _argv(command: schema.Words, args: list[str]) -> list[str]:
+    first, *rest = words(command)
+    program = os.path.expanduser(first.strip())
+    if rest or shutil.which(program):
+        return [program, *rest, *args]
+    # Some hosts take a whole command line. A path with spaces, which may be relative to `cwd`, is not one.
+    whole_line = not args or shutil.which(program.partition(" ")[0])
+    return [*(shlex.split(program, posix=os.name == "posix") if whole_line else [program]), *args]
+
+
+def _auth(given: schema.Authentication) -> Auth:
+    options = ScopeOptions(scopes=given.scopes, scope_prefix=given.scope_prefix, implies=given.implies)
+    if bool(given.tokens) == bool(given.issuer) or "" in given.tokens:
+        raise ValueError('give either "tokens", none of them empty, or an "issuer" and an "audience".')
+    if given.tokens:
+        callers = {
+            token: Caller(who) if isinstance(who, str) else Caller(who.subject, scopes=scope_set(who.scopes))
+            for token, who in given.tokens.items()
+        }
+        return StaticTokens(callers, **options)
+    if not given.client_id:
+        return JWTAuth(given.issuer, given.audience, jwks_url=given.jwks_url, subject=given.subject, **options)
+    return IntrospectionAuth(
+        words(given.issuer)[0],
+        given.audience,
+        client_id=given.client_id,
+        client_secret=given.client_secret,
+        url=given.introspection_url,
+        subject=given.subject,
+        **options,
+    )
+
+
+def _limits(given: Json) -> Limits:
+    names = {re.sub("_(.)", lambda found: found[1].upper(), each.name): each for each in dataclasses.fields(Limits)}
+    values = {}
+    for name, value in given.items():
+        if name not in names:
+            raise ConfigError(f"limits.{name}", f"there is no such limit. Use one of: {', '.join(names)}.")
+        with blaming(f"limits.{name}"):
+            values[names[name].name] = msgspec.convert(value, names[name].type, strict=False)
+    with blaming("limits"):
+        return Limits(**values)

@@ -1,0 +1,157 @@
+"""Every key of a config. A key's name in the file is its name here, in camel case."""
+
+from typing import Annotated, Any, Literal
+
+from msgspec import Meta, Struct
+
+Seconds = Annotated[float, Meta(gt=0, le=1e9)]
+Count = Annotated[int, Meta(gt=0)]
+Words = str | list[str]
+Action = Literal["allow", "block", "redact"]
+Question = Literal["elicitation", "sampling", "roots"]
+
+
+def words(given: Words) -> list[str]:
+    return [given] if isinstance(given, str) else given
+
+
+class Section(Struct, rename="camel", forbid_unknown_fields=True):
+    pass
+
+
+class IdentityConfig(Section):
+    subject: str
+    scopes: Words = []
+
+
+class Authentication(Section):
+    tokens: dict[str, str | IdentityConfig] = {}
+    issuer: Words = []
+    audience: Words = []
+    jwks_url: str | None = None
+    client_id: str = ""
+    client_secret: str = ""
+    introspection_url: str | None = None
+    subject: str = "sub"
+    scopes: Words = []
+    scope_prefix: str = ""
+    implies: dict[str, Words] = {}
+
+
+class CredentialsConfig(Section):
+    grant: Literal["client_credentials", "token_exchange"]
+    issuer: str
+    client_id: str
+    client_secret: str
+    scopes: Words = []
+    audience: str = ""
+
+
+class Route(Section):
+    param: str
+    urls: dict[str, Words]
+
+
+class RateLimit(Section):
+    calls: Count
+    seconds: Seconds = 60
+    tools: Words = "*"
+    per: tuple[Literal["caller", "tool"], ...] = ("caller",)
+
+
+class Secrets(Section):
+    arguments: Action = "allow"
+    results: Action = "allow"
+    kingfisher: bool = False
+
+
+class Search(Section):
+    semantic: bool = False
+    model: str | None = None
+    pinned: list[str] = []
+
+
+class Code(Section):
+    """The limits of `CodeMode`, which has their defaults."""
+
+    memory_bytes: Count | None = None
+    run_time: Seconds | None = None
+    wall_time: Seconds | None = None
+    calls: Count | None = None
+    output_bytes: Count | None = None
+    scripts: Count | None = None
+
+
+class UpstreamConfig(Section):
+    command: Words = ""
+    args: list[str] = []
+    env: dict[str, str] = {}
+    env_file: str | None = None
+    cwd: str | None = None
+    url: Words = []
+    headers: dict[str, str] = {}
+    prefix: str | None = None
+    shared: bool | None = None
+    route: Route | None = None
+    credentials: CredentialsConfig | None = None
+    questions: tuple[Question, ...] = ("elicitation", "sampling", "roots")
+    allow: Words = "*"
+    deny: Words = []
+    read_only: bool = False
+    scopes: Words = []
+    tool_scopes: dict[str, Words] = {}
+    once: bool | list[str] | dict[str, bool | Words] = False
+    retry_errors: bool = False
+    cache: bool = True
+    timeout: Seconds = 300
+    list_timeout: Seconds = 20
+    max_result_bytes: Count = 64 * 1024 * 1024
+    idle_timeout: Seconds = 600
+    max_sessions: Count = 100
+
+
+class Policy(Section):
+    name: Annotated[str, Meta(min_length=1)] = "gateway"
+    instructions: str = ""
+    auth: Authentication | None = None
+    allow: Words = "*"
+    deny: Words = []
+    read_only: bool = False
+    toolsets: dict[str, Words] = {}
+    rate_limits: list[RateLimit] = []
+    secrets: Secrets | None = None
+    log_params: list[str] = []
+    metrics: bool = True
+    history_values: bool = True
+    limits: dict[str, Any] = {}
+    expose: Literal["all", "search", "code"] = "all"
+    search: Search | None = None
+    code: Code | None = None
+
+
+# What an error suggests, for the keys whose type does not say enough.
+EXAMPLES = {
+    "command": '"npx"',
+    "args": '["-y", "some-server"]',
+    "env": '{"API_KEY": "${API_KEY}"}',
+    "url": '"https://example.com/mcp"',
+    "headers": '{"Authorization": "Bearer ${TOKEN}"}',
+    "prefix": '"files_"',
+    "route": '{"param": "Region", "urls": {"eu": "https://eu.example.com/mcp"}}',
+    "credentials": '{"grant": "client_credentials", "issuer": "https://...", "clientId": "...", "clientSecret": "..."}',
+    "questions": '["elicitation", "sampling", "roots"]',
+    "allow": '["read_*"]',
+    "deny": '["delete_*"]',
+    "scopes": '["files"]',
+    "toolScopes": '{"delete_*": ["admin"]}',
+    "once": '{"charge": ["order_id"], "send_*": true}',
+    "auth": '{"issuer": "https://login.example.com", "audience": "https://mcp.example.com/mcp"}',
+    "toolsets": '{"reading": ["files_read_*"]}',
+    "rateLimits": '[{"tools": "*", "calls": 60, "seconds": 60, "per": ["caller", "tool"]}]',
+    "secrets": '{"arguments": "block", "results": "redact"}',
+    "logParams": '["Region"]',
+    "limits": '{"bodyBytes": 1048576}',
+    "expose": '"all", "search" or "code"',
+    "search": '{"semantic": true, "pinned": ["files_read_file"]}',
+    "code": '{"wallTime": 120, "calls": 200}',
+}

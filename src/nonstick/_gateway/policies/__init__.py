@@ -1,0 +1,1 @@
+"""What the gateway does to a request on its way to an upstream."""

@@ -1,0 +1,200 @@
+"""`once` for a tool that knows nothing of it. Each round trip to the upstream is one step of an operation.
+
+So a duplicate is asked the recorded question, and only one answer to it ever reaches the upstream.
+"""
+
+import asyncio
+from dataclasses import replace
+from functools import partial
+
+import msgspec
+
+from ..._operations.answers import InputRequest
+from ..._operations.engine import execute
+from ..._operations.errors import Refusal, UnsettledError
+from ..._operations.identity import Identity, given, identify
+from ..._operations.replies import text_of
+from ..._operations.round import Round, RunOptions
+from ..._outbound.errors import RemoteError, TransportError
+from ..._outbound.link import member
+from ..._protocol.envelope import encode, mapping
+from ..._protocol.errors import ERROR_KEY, INTERNAL_ERROR, INVALID_STATE, ProtocolError, ToolError, quoted
+from ..._protocol.messages import IDEMPOTENCY_KEY, Json, structured_result, text_result
+from ..._protocol.methods import ROUND_PARAMS
+from ..._protocol.rounds import TooManyRoundsError, run_rounds
+from ..._runtime.runtime import Runtime
+from ..._store.base import StoreError
+from ..._values.digest import digest
+from ..routed import Forward, Routed, UpstreamTool
+from ..upstreams.bridge import needs
+from .arguments import checked, identifying
+
+# With these, MCP asks for the same call again: with other headers or capabilities, or after a visit to a page.
+_SEND_AGAIN = (-32020, -32021, -32022, -32042)
+# These are meant for a request that was not understood. Some SDKs also give them after a handler has run.
+_REJECTED = (-32700, -32600, -32601, -32602)
+
+
+class Once:
+    def __init__(self, upstream: str, runtime: Runtime, retry_errors: bool) -> None:
+        self._upstream = upstream
+        self._runtime = runtime
+        self._retry_errors = retry_errors
+
+    async def __call__(self, request: Routed, call_next: Forward) -> Json:
+        if (tool := request.tool) is None or tool.once is None:
+            return await call_next(request)
+        schema = member(tool.listing, "inputSchema")
+        if unknown := set(tool.once) - member(schema, "properties").keys():
+            problem = (
+                f'The gateway\'s "once" names {quoted(min(unknown))}, which is no argument of {quoted(tool.name)}.'
+            )
+            raise ProtocolError(INTERNAL_ERROR, f"{problem} Nothing was done; its operator must correct the config.")
+        arguments, name = checked(schema, mapping(request.params, "arguments")), f"{self._upstream}/{tool.name}"
+        identity = self._identify(request, name, tool.once, identifying(schema, arguments, tool.once))
+        round = Round(self._runtime, request, RunOptions(name, "upstream", identity=identity, arguments=arguments))
+        params = {key: value for key, value in request.params.items() if key not in ROUND_PARAMS}
+        call = replace(request, params=params | ({"arguments": arguments} if arguments else {}))
+        try:
+            return await execute(round, _Conversation(round, call, tool, call_next, self._retry_errors).run)
+        except _NoEffectError as error:
+            if isinstance(error.reply, Exception):
+                raise error.reply from None
+            return error.reply
+
+    def _identify(self, request: Routed, name: str, names: tuple[str, ...], arguments: Json) -> Identity:
+        identity = partial(identify, self._runtime, request, name, "caller")
+        sent = mapping(request.params, "arguments")
+        now = identity(given(names, arguments), arguments)
+        formerly = identity(names if any(sent.get(each) is not None for each in names) else (), sent)
+        return now if formerly == now else replace(now, formerly=formerly)
+
+
+class _NoEffectError(ToolError):
+    """Its text is for the record and for duplicates. The caller gets `reply`."""
+
+    def __init__(self, text: str, reply: Json | Exception) -> None:
+        super().__init__(text)
+        self.reply = reply
+
+
+class _Conversation:
+    def __init__(
+        self, round: Round, request: Routed, tool: UpstreamTool, call_next: Forward, retry_errors: bool
+    ) -> None:
+        self._round = round
+        self._request = request
+        self._keyed = tool.keyed
+        self._call_next = call_next
+        self._retry_errors = retry_errors
+        self._agreed: dict[str, Json] = {}  # responses that are waiting for their question, by its digest
+
+    async def run(self) -> Json:
+        await self._ask_again()
+        try:
+            return {"content": []} | await run_rounds(self._send, self._answer)
+        except TooManyRoundsError as error:
+            if not error.idle:
+                raise Refusal(None, f"The upstream {error}, so the call was given up.") from None
+            # It may be at work all this time. Only a step can leave an operation in doubt.
+            await self._round.steps.step(self._round.options.name, partial(_give_up, str(error)), retry=False)
+            raise
+
+    async def _ask_again(self) -> None:
+        """After a No, the upstream hears of a repeat only if the user now says yes: it may act before it asks."""
+        round = self._round
+        if round.declined_result is None or round.held.settled:
+            return
+        questions = msgspec.json.decode(await round.guard(round.operation.require(round.held.questions)), type=Json)
+        responses = await asyncio.gather(*(self._ask(key, each) for key, each in questions.items()))
+        self._agreed = dict(zip(map(digest, questions.values()), responses, strict=True))
+
+    async def _answer(self, questions: Json, number: int) -> Json:
+        async def answer(key: str, question: Json) -> Json:
+            agreed = self._agreed.pop(
+                digest({"method": question.get("method"), "params": question.get("params")}), None
+            )
+            return agreed or await self._ask(f"{key}@{number + 1}", question)
+
+        responses = await asyncio.gather(*(answer(key, member(questions, key)) for key in questions))
+        return dict(zip(questions, responses, strict=True))
+
+    async def _ask(self, key: str, question: Json) -> Json:
+        method, params = str(question.get("method")), member(question, "params")
+        return await self._round.ask(InputRequest(method, params, [needs(method, params)], dict, key))
+
+    async def _send(self, continuation: Json) -> Json:
+        verdicts = {answer.verdict for answer in self._round.answers.used.values()}
+        if continuation:
+            continuation = {"inputResponses": {}} | continuation
+
+        if verdicts == {"no"} and (earlier := self._round.held.result) is not None:
+            # Only the upstream knows what it does after a No, so it hears one once for each operation.
+            said = msgspec.json.decode(await self._round.guard(self._round.operation.require(earlier.value)), type=Json)
+            raise ToolError(f"The user said No again, so nothing was done. The earlier result was: {text_of(said)}")
+
+        def had_effect(result: Json) -> bool:
+            """Until the user has said yes, a question is no effect, and neither is the result of a No."""
+            if continuation and "yes" in verdicts:
+                return True
+            return result["resultType"] != "input_required" and not (continuation and verdicts == {"no"})
+
+        step = partial(self._exchange, continuation)
+        return _as_result(
+            await self._round.steps.step(self._round.options.name, step, retry=self._keyed, effect=had_effect)
+        )
+
+    async def _exchange(self, continuation: Json) -> object:
+        request = replace(self._request, params=self._request.params | continuation)
+        if self._keyed:  # one key for the operation, whichever its repeats come with, so that it is safe to send again
+            request.meta = request.meta | {IDEMPOTENCY_KEY: digest(self._round.held.opening.nonce)}
+        try:
+            result = await self._call_next(request)
+        except (TransportError, StoreError) as error:
+            if isinstance(error, TransportError) and error.sent:
+                raise
+            raise _NoEffectError("The upstream could not be reached, and nothing was done.", error) from None
+        except ProtocolError as error:
+            if self._keyed and continuation and _reason(error) == INVALID_STATE:
+                return await self._exchange({})
+            if self._refused(error):
+                raise _NoEffectError(error.message, error) from None
+            raise UnsettledError(f"error {error.code} from the upstream, {quoted(error.message)}.") from None
+        self._check(result)
+        return {"resultType": "complete"} | result
+
+    def _refused(self, error: ProtocolError) -> bool:
+        """Whether an error came before any effect."""
+        if isinstance(error, RemoteError) and error._in_doubt:
+            return False
+        if error.status in (403, 429, 503) or error.code in _SEND_AGAIN or _reason(error) == INVALID_STATE:
+            return True
+        return error.code in _REJECTED and (self._retry_errors or not isinstance(error, RemoteError))
+
+    def _check(self, result: Json) -> None:
+        """Raise for a tool error that is not the call's last word."""
+        meta = member(result, "_meta")
+        # An error with a reason is not the tool's own: it may stand for a withheld result, or for doubt.
+        reason = meta.get(ERROR_KEY)
+        if reason == "idempotency_key_in_progress":
+            raise _NoEffectError("The upstream is still at work on the same call. Try again.", result)
+        if reason == "outcome_unknown" or (reason == "stalled" and self._keyed):
+            raise UnsettledError(text_of(result))
+        half_done = "nonstick/finished" in meta and not self._keyed
+        if result.get("isError") and self._retry_errors and reason is None and not half_done:
+            raise _NoEffectError("The same call has just failed. It is safe to try again.", result)
+
+
+async def _give_up(why: str) -> None:
+    raise UnsettledError(f"the upstream {why}.")
+
+
+def _reason(error: ProtocolError) -> object:
+    return error.data.get(ERROR_KEY) if type(error.data) is dict else None
+
+
+def _as_result(value: object) -> Json:
+    """A step holds the upstream's result, or else whatever an operator said that the tool returned."""
+    if isinstance(value, dict) and "resultType" in value:
+        return value
+    return text_result(value) if isinstance(value, str) else structured_result(encode(value))

@@ -1,0 +1,1 @@
+"""Which upstream a request goes to, and how several upstreams look like one server."""

@@ -1,0 +1,1 @@
+"""Reaching an upstream: its policies in order, its replicas, and the sessions of an old one."""

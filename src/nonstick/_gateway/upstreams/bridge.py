@@ -1,0 +1,257 @@
+"""An old server's questions as `input_required`.
+
+The server waits for its answer in the middle of a call. So that call is parked on the replica that made it, and
+the `requestState` says which replica that is.
+"""
+
+import asyncio
+import time
+from contextlib import suppress
+from dataclasses import replace
+
+from ..._oauth.credentials import AuthError
+from ..._outbound.connection import ServerConnection
+from ..._outbound.errors import ConnectionLost
+from ..._outbound.link import FAILURES, Extra, Target
+from ..._outbound.session import ServerSession
+from ..._protocol.envelope import mapping
+from ..._protocol.errors import (
+    ERROR_KEY,
+    INTERNAL_ERROR,
+    INVALID_PARAMS,
+    INVALID_STATE,
+    METHOD_NOT_FOUND,
+    ProtocolError,
+    foreign_state,
+)
+from ..._protocol.headers import NAMED_BY
+from ..._protocol.messages import REVISION, Channel, Json, Request, declares
+from ..._protocol.methods import ASKING
+from ..._runtime.runtime import Runtime
+from ..._store.base import StoreError
+from ..._values.digest import canonical, random_id
+from ..config import schema
+from ..routed import identity
+from .relay import Job, Moved, Refused, Relay
+
+_MARK = "parked."
+_COLLECTED = 60  # how long a result waits for a client that lost it
+_OFFERS: Json = {"elicitation": {"form": {}, "url": {}}, "sampling": {"tools": {}}, "roots": {}}
+_GONE = (
+    "The call that asked this is no longer waiting, so the answer was not delivered. Whatever it did before it "
+    "asked still stands. To start it anew, call again without the requestState."
+)
+
+
+def needs(method: str, params: Json) -> tuple[str, ...]:
+    """The capability that a client must have to answer a question."""
+    if method == "elicitation/create":
+        return "elicitation", str(params.get("mode", "form"))
+    return ("roots",) if method == "roots/list" else ("sampling", "tools") if "tools" in params else ("sampling",)
+
+
+class _BridgedCall:
+    task: asyncio.Task[None]
+
+    def __init__(self, request: Request) -> None:
+        self.id = random_id()
+        self.began = time.monotonic()
+        self.round = request
+        self.questions: dict[str, tuple[Json, asyncio.Future[Json]]] = {}
+        self.outcome: Json | Exception = ProtocolError(
+            INTERNAL_ERROR, "The call was cancelled. It may have had effects."
+        )
+        self.changed = asyncio.Event()
+        self.waiters = 0
+        self.expiry: asyncio.TimerHandle | None = None
+
+    async def forward(self, message: Json) -> None:
+        """Each round has a stream and a progress token of its own."""
+        if message["method"] == "notifications/progress":
+            if (token := self.round.meta.get("progressToken")) is None:
+                return
+            message = message | {"params": message["params"] | {"progressToken": token}}
+        if self.waiters:
+            await self.round._channel.send(message)
+
+    async def ask(self, method: str, params: Json) -> Json:
+        key, answer = random_id(), asyncio.get_running_loop().create_future()
+        params = {name: value for name, value in params.items() if name != "task"}
+        self.questions[key] = {"method": method, "params": params}, answer
+        self.changed.set()
+        try:
+            return dict(await answer)
+        finally:
+            self.questions.pop(key, None)
+
+    def ended(self, _: object) -> None:
+        self.changed.set()
+        for _, answer in self.questions.values():
+            if not answer.done():
+                answer.set_exception(ProtocolError(INVALID_PARAMS, "The call ended before its client answered."))
+
+
+class ParkedCalls:
+    """The calls to one upstream that wait for an answer on this replica."""
+
+    def __init__(self, name: str, runtime: Runtime, relay: Relay) -> None:
+        self.runtime = runtime
+        self._name = name
+        self._relay = relay
+        self._calls: dict[str, _BridgedCall] = {}
+
+    async def resume(self, request: Request) -> Json | None:
+        """None if the request continues no parked call. Its state may then be the upstream's own."""
+        token = request.params["requestState"]
+        if type(token) is not str or not token.startswith(_MARK) or request.method not in ASKING:
+            return None
+        sealer = await self.runtime.sealer()
+        if (found := sealer.open(token.removeprefix(_MARK), self._binding(request), tuple[str, str])) is None:
+            return None
+        replica, call = found
+        if replica == self._relay.id:
+            return await self.answer(call, request)
+        try:
+            return await self._relay.call(replica, Job(self._name, {}, call=call), request)
+        except Moved:
+            raise ProtocolError(INVALID_PARAMS, _GONE, {ERROR_KEY: INVALID_STATE}) from None
+
+    async def answer(self, id: str, request: Request) -> Json:
+        if (call := self._calls.get(id)) is None:
+            raise ProtocolError(INVALID_PARAMS, _GONE, {ERROR_KEY: INVALID_STATE})
+        for key, response in mapping(request.params, "inputResponses").items():
+            if type(response) is dict and key in call.questions and not (answer := call.questions.pop(key)[1]).done():
+                answer.set_result(response)
+        return await self.follow(call, request)
+
+    async def follow(self, call: _BridgedCall, request: Request) -> Json:
+        """The call's result, or else its next questions."""
+        call.round = request
+        call.waiters += 1
+        try:
+            while not call.task.done() and not call.questions:
+                call.changed.clear()
+                await call.changed.wait()
+            if not call.task.done():
+                return await self._park(call, request)
+        except BaseException:
+            if call.waiters == 1:
+                call.task.cancel()
+            raise
+        finally:
+            call.waiters -= 1
+        if call.expiry is not None:
+            self._keep(call, _COLLECTED)
+        if isinstance(call.outcome, Exception):
+            raise call.outcome
+        return call.outcome
+
+    async def _park(self, call: _BridgedCall, request: Request) -> Json:
+        questions, ttl = (
+            {key: question for key, (question, _) in call.questions.items()},
+            self.runtime.limits.question_ttl,
+        )
+        try:
+            await self._relay.appear()
+            token = (await self.runtime.sealer()).seal((self._relay.id, call.id), self._binding(request), ttl)
+        except StoreError as error:  # the call has begun, so this is no refusal
+            raise ConnectionLost(self._name, "the store failed while it was asking a question.") from error
+        self._keep(call, ttl)
+        return {"resultType": "input_required", "inputRequests": questions, "requestState": _MARK + token}
+
+    def _keep(self, call: _BridgedCall, seconds: float) -> None:
+        if call.expiry is not None:
+            call.expiry.cancel()
+        self._calls[call.id] = call
+        call.expiry = asyncio.get_running_loop().call_later(seconds, self._expire, call)
+
+    def _expire(self, call: _BridgedCall) -> None:
+        if call.waiters:
+            return self._keep(call, _COLLECTED)
+        del self._calls[call.id]
+        call.task.cancel()
+        return None
+
+    def _binding(self, request: Request) -> str:
+        named, arguments = request.params.get(NAMED_BY[request.method]), canonical(mapping(request.params, "arguments"))
+        return self.runtime.key("parked", self._name, identity(request.caller), request.method, named, arguments)
+
+
+class Bridge:
+    """A connection on which no server asks anything: it answers `input_required` instead."""
+
+    def __init__(self, target: Target, spec: schema.UpstreamConfig, parking: ParkedCalls) -> None:
+        self.connection = ServerConnection(
+            target,
+            capabilities={name: _OFFERS[name] for name in spec.questions},
+            answer=self._asked,
+            max_bytes=spec.max_result_bytes,
+            connect_timeout=spec.timeout,
+        )
+        self._parking = parking
+        self._calls: dict[Request, _BridgedCall] = {}
+        self._settled: ServerSession | None = None
+        self._requests = 0
+        self._used = time.monotonic()
+
+    @property
+    def idle(self) -> float:
+        return 0 if self._requests or self._calls else time.monotonic() - self._used
+
+    async def open(self, headers: Extra) -> ServerSession:
+        session = self._settled
+        if session is None or session.link.ended.is_set():
+            try:
+                session = await self.connection.open(headers)
+            except AuthError as error:
+                raise Refused.of(self.connection.name, error) from None
+            if session.revision != REVISION:
+                # What a server asks as it starts belongs to no call. Some would take a caller's roots as their sandbox.
+                with suppress(*FAILURES, TimeoutError):
+                    await asyncio.wait_for(session.ask("ping", {}, headers), 5)
+            self._settled = session
+        return session
+
+    async def __call__(self, request: Request, headers: Extra) -> Json:
+        self._requests += 1
+        try:
+            if (await self.open(headers)).revision == REVISION or request.method not in ASKING:
+                return await self.connection(request, headers)
+            if request.params.get("requestState"):  # an old server would ignore it, and start the call again
+                raise foreign_state()
+            call = _BridgedCall(request)
+            inner = replace(request, _channel=Channel(call.forward))
+            self._calls[inner] = call
+            call.task = self._parking.runtime.spawn(self._run(call, inner, headers), daemon=True)
+            call.task.add_done_callback(call.ended)
+            call.task.add_done_callback(lambda _: self._calls.pop(inner))
+            return await self._parking.follow(call, request)
+        except AuthError as error:
+            raise Refused.of(self.connection.name, error) from None
+        finally:
+            self._requests -= 1
+            self._used = time.monotonic()
+
+    async def _run(self, call: _BridgedCall, request: Request, headers: Extra) -> None:
+        try:
+            call.outcome = await self.connection(request, headers)
+        except Exception as error:
+            call.outcome = error
+        finally:
+            self._used = time.monotonic()
+
+    async def _asked(self, method: str, params: Json, request: Request | None) -> Json:
+        call = self._calls.get(request) if request else self._likeliest()
+        if call is None:
+            raise ProtocolError(METHOD_NOT_FOUND, "There is no one call whose client could be asked this.")
+        if not declares(call.round.capabilities, *(needed := needs(method, params))):
+            raise ProtocolError(METHOD_NOT_FOUND, f"The client does not have the capability {'.'.join(needed)!r}.")
+        return await call.ask(method, params)
+
+    def _likeliest(self) -> _BridgedCall | None:
+        """On stdio, nothing says which call asks. A wrong guess is harmless only among one caller's calls."""
+        calls = list(self._calls.values())
+        if len({identity(call.round.caller) for call in calls}) != 1:
+            return None
+        calls = [call for call in calls if not call.questions and call.waiters] or calls
+        return next(call for call in calls if call.began > calls[-1].began - 1)

@@ -1,0 +1,156 @@
+"""A call between a new client and a new upstream, whose body and reply cross the gateway as bytes.
+
+Routing and policy go by the headers, which a 2026-07-28 server must prove to agree with the body. Wherever the
+body is at hand, its envelope is also checked here, stepping over the arguments.
+"""
+
+from collections.abc import AsyncIterator
+from contextlib import aclosing
+from typing import Any, Literal
+
+import msgspec
+from aiohttp import ClientResponse
+
+from ..._oauth.credentials import AuthError
+from ..._outbound.errors import ConnectError, ConnectionLost, InvalidReply
+from ..._outbound.http import HttpLink
+from ..._outbound.link import is_error, parse, reply_id
+from ..._outbound.session import ServerSession
+from ..._outbound.web import JSON_OR_EVENTS
+from ..._protocol.errors import INVALID_REQUEST, ProtocolError
+from ..._protocol.messages import CAPABILITIES_KEY, REVISION, VERSION_KEY, Json, RequestId
+from ..._protocol.sse import Parser
+from ..routed import Routed, Verbatim
+from .relay import Refused
+
+_FIXED = JSON_OR_EVENTS | {"MCP-Protocol-Version": REVISION, "Mcp-Method": "tools/call"}
+_PASSED = (b"mcp-name", b"mcp-param-", b"traceparent", b"tracestate", b"idempotency-key")
+_SKIPPED = msgspec.Raw()
+
+
+class _Params(msgspec.Struct, rename="camel", forbid_unknown_fields=True):
+    name: str
+    meta: Json = msgspec.field(name="_meta")
+    arguments: msgspec.Raw = _SKIPPED
+    input_responses: msgspec.Raw = _SKIPPED
+    request_state: msgspec.Raw = _SKIPPED
+
+
+class _RawCall(msgspec.Struct, forbid_unknown_fields=True):
+    jsonrpc: Literal["2.0"]
+    id: int | str
+    method: Literal["tools/call"]
+    params: _Params
+
+
+class _Result(msgspec.Struct, rename="camel"):
+    is_error: Any = None
+    result_type: Any = None
+    task_id: Any = None
+    ttl_ms: Any = None
+
+
+class _RawReply(msgspec.Struct):
+    id: Any = None
+    method: Any = None
+    result: _Result | None = None
+
+
+_skim_call = msgspec.json.Decoder(_RawCall).decode
+_skim_reply = msgspec.json.Decoder(_RawReply).decode
+
+
+def envelope(body: bytes, name: str) -> tuple[RequestId, Json] | None:
+    """The id and `_meta` of a body that is plainly the 2026-07-28 call which its headers announce."""
+    try:
+        call = _skim_call(body)
+    except (ValueError, RecursionError):
+        return None
+    meta = call.params.meta
+    sound = call.params.name == name and meta.get(VERSION_KEY) == REVISION and type(meta.get(CAPABILITIES_KEY)) is dict
+    return (call.id, meta) if sound else None
+
+
+async def upload(call: Verbatim) -> AsyncIterator[bytes]:
+    exchange, call.spent = call.exchange, True
+    while exchange.reading:
+        event = await exchange.receive()
+        if event["type"] != "http.request":
+            raise ProtocolError(INVALID_REQUEST, "The request was cut short.")
+        exchange.reading = event.get("more_body", False)
+        yield event.get("body", b"")
+
+
+async def forward(session: ServerSession, request: Routed, credentials: dict[str, str]) -> Json:
+    """Leaves the reply in `request.verbatim`, and gives the few members of its result that the gateway acts on."""
+    call, link = request.verbatim, session.link
+    assert call is not None
+    if session.revision != REVISION or not isinstance(link, HttpLink):
+        raise ConnectError(link.name, f"it no longer speaks revision {REVISION}.")
+    sent = call.exchange.headers
+    headers = {name.decode(): value.decode("latin-1") for name, value in sent.items() if name.startswith(_PASSED)}
+    if not isinstance(call.body, bytes):
+        headers["Content-Length"] = sent[b"content-length"].decode()
+    try:
+        response = await link.web.open("POST", link.address.url, headers | _FIXED | credentials, call.body)
+    except AuthError as error:
+        raise Refused.of(link.name, error) from None
+    if response.headers.get("Content-Type", "").startswith("text/event-stream"):
+        return await _follow(link, response, request, call)
+    body = await link.web.read(response)
+    return _conclude(link, response, request, call, body, _skimmed(body))
+
+
+async def _follow(link: HttpLink, response: ClientResponse, request: Routed, call: Verbatim) -> Json:
+    try:
+        async with aclosing(link.web.events(response, Parser(link.limit))) as events:
+            async for name, data in events:
+                if name != "message":
+                    continue
+                if (message := _skimmed(data)).method is None and (message.result is not None or _is_reply(data)):
+                    result = _conclude(link, response, request, call, data, message)
+                    break
+                if message.method is not None and message.id is None and call.exchange.can_stream:
+                    await call.exchange.write(data.replace(b"\n", b" "))
+            else:
+                raise ConnectionLost(link.name, "the stream ended before the reply.")
+    except BaseException:
+        response.release()
+        raise
+    link.release_soon(response)
+    return result
+
+
+def _skimmed(data: bytes) -> _RawReply:
+    try:
+        return _skim_reply(data)
+    except (ValueError, RecursionError):
+        return _RawReply()
+
+
+def _is_reply(data: bytes) -> bool:
+    message = parse(data)
+    return "method" not in message if message else reply_id(data) is not None
+
+
+def _conclude(
+    link: HttpLink, response: ClientResponse, request: Routed, call: Verbatim, body: bytes, reply: _RawReply
+) -> Json:
+    if call.spent and type(reply.id) in (int, str):
+        request.id = reply.id
+    if (result := reply.result) is not None and response.status == 200:
+        call.reply = body
+        return {
+            "isError": result.is_error,
+            "resultType": result.result_type,
+            "taskId": result.task_id,
+            "ttlMs": result.ttl_ms,
+        }
+    message = parse(body) or {}
+    if is_error(message):
+        raise link.web.remote_error(response, message)
+    if response.status >= 400:
+        raise link.web.refusal(response, body)
+    if type(message.get("result")) is not dict:
+        raise InvalidReply(link.name, "the reply is not a JSON-RPC response.")
+    return dict(message["result"])  # it was not quite JSON, and has been repaired

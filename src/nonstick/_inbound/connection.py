@@ -1,0 +1,323 @@
+"""One HTTP/1.1 connection, from llhttp's events to an ASGI app. Uvicorn accepts it, and says when to shut down.
+
+Uvicorn's own class costs as much as the rest of a call: it writes twice and sets a timer for each response. Nor
+does it bound a request's head, in size or in time. This one serves only our own app, which follows the head of a
+response with its body at once, and gives a length unless it streams.
+
+A request starts only when the client has taken the response before it. Whatever waits here meanwhile, in either
+direction, is reported to the `ConnectionLimiter`, which bounds the sum. A quick client causes no such report.
+"""
+
+import asyncio
+import contextvars
+import logging
+import time
+from collections import deque
+from functools import cached_property
+from http import HTTPStatus
+from typing import Any
+from urllib.parse import unquote
+
+import httptools
+
+from .capacity import ConnectionLimiter
+from .exchange import Event, Scope, head_weight
+
+_HEAD_BYTES = 64 * 1024
+_HEADERS = 256
+_PIPELINED = 64
+_UNREAD_BYTES = 64 * 1024
+_ASGI = {"version": "3.0", "spec_version": "2.3"}
+_STATUS = {status.value: f"HTTP/1.1 {status.value} {status.phrase}".encode() for status in HTTPStatus}
+
+log = logging.getLogger("nonstick")
+
+
+class HttpConnection(asyncio.Protocol):
+    def __init__(self, limiter: ConnectionLimiter, config: Any, server_state: Any, **_: Any) -> None:
+        self.app = config.loaded_app
+        self.server = server_state
+        self.loop = asyncio.get_running_loop()
+        self.last = server_state.lame_duck  # the next response closes the connection
+        self.waiting: deque[_Turn] = deque()
+        self.writable = asyncio.Event()
+        self.writable.set()
+        self.held = 0
+        self._limiter = limiter
+        self._patience = config.timeout_keep_alive
+        self._context = contextvars.copy_context()
+        self._parser = self._new_parser()  # None once nothing more will be served
+        self._running: _Turn | None = None
+        self._incoming: _Turn | None = None  # whose body is arriving
+        self._url = b""
+        self._headers: list[tuple[bytes, bytes]] = []
+        self._head_bytes = self._last_read = self._unsent = 0
+
+    def _new_parser(self) -> Any:
+        parser = httptools.HttpRequestParser(self)
+        parser.set_dangerous_leniencies(lenient_data_after_close=True)  # what follows `close` is dropped
+        return parser
+
+    def connection_made(self, transport: Any) -> None:
+        self.transport: asyncio.Transport = transport
+        self.server.connections.add(self)
+        self._timer = self.loop.call_later(self._patience, self._expire)
+        transport.set_write_buffer_limits(_UNREAD_BYTES, 0)
+        if not self._limiter.admit(transport):
+            self._refuse(503, b"retry-after: 1\r\n")
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self.server.connections.discard(self)
+        self._limiter.leave(self.transport)
+        self._timer.cancel()
+        self.writable.set()
+        if self._running:
+            self._running.end()
+        self._parser = self._running = self._incoming = None  # they refer back to this object
+        self.waiting.clear()
+
+    def write(self, data: bytes) -> None:
+        self.transport.write(data)
+        if not self.writable.is_set():
+            self._unsent += len(data)  # the transport may keep all of it until its last byte has left
+            self.weigh()
+
+    def pause_writing(self) -> None:
+        self.writable.clear()
+
+    def resume_writing(self) -> None:
+        self.writable.set()
+        self._unsent = 0
+        self._start_next()
+        self.weigh()
+
+    def weigh(self) -> None:
+        self.held = self._unsent + sum(turn.head_weight + len(turn.unread) for turn in self.waiting)
+        if self._running:
+            self.held += len(self._running.unread)
+        if self._url:  # a head is arriving, and may have begun anywhere in a read
+            self.held += len(self._url) + head_weight(self._headers) + max(self._head_bytes, self._last_read)
+        self._limiter.hold(self.transport, self.held)
+
+    def retire(self, within: float) -> None:
+        self.last = True
+
+    def shutdown(self) -> None:
+        self.last = True
+        if self._running:
+            self._running.keep_alive = False
+        else:
+            self.transport.close()
+
+    def _expire(self) -> None:
+        """Only a whole head ends idleness, so one that trickles in is cut off too."""
+        now = time.monotonic()
+        if (left := self._limiter.idle.get(self.transport, now) + self._patience - now) > 0:
+            self._timer = self.loop.call_later(left, self._expire)
+        else:
+            self.transport.close()
+
+    def data_received(self, data: bytes) -> None:
+        if self._parser is None:
+            return
+        self._last_read = len(data)
+        self._head_bytes += len(data)  # until a callback shows that the parser has kept none of it
+        try:
+            self._parser.feed_data(data)
+        except httptools.HttpParserUpgrade as upgrade:
+            self._decline(data[upgrade.args[0] :])
+        except httptools.HttpParserError as error:
+            self._refuse(431 if isinstance(error.__context__, OverflowError) else 400)
+        else:
+            if self._head_bytes > _HEAD_BYTES or len(self._headers) > _HEADERS:
+                self._refuse(431)
+        if self.held or self._url or self.waiting or not self.transport.is_reading():
+            self.weigh()
+
+    def _decline(self, rest: bytes) -> None:
+        """Some clients offer HTTP/2 with a request. The parser then skips its body, so parse it without the offer."""
+        if (method := self._parser.get_method()) == b"CONNECT":
+            return self._refuse(400)
+        kept = [b"%b: %b\r\n" % pair for pair in self._headers if pair[0] not in (b"connection", b"upgrade")]
+        head = b"%b %b HTTP/1.1\r\n%bconnection: close\r\n\r\n" % (method, self._url, b"".join(kept))
+        self._parser, self._url, self._headers = self._new_parser(), b"", []
+        return self.data_received(head + rest)
+
+    def _refuse(self, status: int, headers: bytes = b"") -> None:
+        """Serve no more. Whole requests that came first are still answered, and the status must not pass for theirs."""
+        broken, self._parser, self._url, self._headers = self._incoming, None, b"", []
+        if broken in self.waiting:
+            self.waiting.pop()
+        if (last := self.waiting[-1] if self.waiting else self._running) and last.whole:
+            last.keep_alive = False
+            self.transport.resume_reading()  # closing with bytes unread would reset the connection
+            return
+        if not (broken and broken.started):
+            self.write(b"%b\r\n%bcontent-length: 0\r\nconnection: close\r\n\r\n" % (_STATUS[status], headers))
+        self.transport.close()
+
+    def on_url(self, url: bytes) -> None:
+        self._url += url
+        if len(self.waiting) >= _PIPELINED:
+            raise OverflowError
+
+    def on_header(self, name: bytes, value: bytes) -> None:
+        if self._incoming is None:  # or else it is a trailer
+            self._headers.append((name.lower(), value.rstrip(b" \t")))
+
+    def on_headers_complete(self) -> None:
+        if len(self._headers) > _HEADERS:
+            raise OverflowError
+        if self._head_bytes + self._last_read > _HEAD_BYTES and self._head_length() > _HEAD_BYTES:
+            raise OverflowError
+        if (parser := self._parser).should_upgrade():
+            return
+        path, query = ("/mcp", b"") if self._url == b"/mcp" else _split(self._url)
+        scope = {
+            "type": "http",
+            "asgi": _ASGI,
+            "http_version": parser.get_http_version(),
+            "method": parser.get_method().decode(),
+            "path": path,
+            "query_string": query,
+            "headers": self._headers,
+        }
+        self._url, self._headers, self._head_bytes = b"", [], 0
+        self._incoming = _Turn(self, scope, parser.should_keep_alive() and scope["http_version"] == "1.1")
+        self.waiting.append(self._incoming)
+        self._start_next()
+        if self.waiting:
+            self.transport.pause_reading()
+
+    def _head_length(self) -> int:
+        return len(self._url) + sum(len(name) + len(value) for name, value in self._headers)
+
+    def on_body(self, chunk: bytes) -> None:
+        self._head_bytes = 0
+        if (turn := self._incoming) and not turn.ended:
+            turn.unread += chunk
+            turn.wake()
+            if len(turn.unread) > _UNREAD_BYTES:
+                self.transport.pause_reading()
+
+    def on_message_complete(self) -> None:
+        turn, self._incoming = self._incoming, None
+        if turn is not None:
+            turn.whole = True
+            turn.wake()
+
+    def answered(self, turn: "_Turn") -> None:
+        self._running = None
+        self._limiter.idle[self.transport] = time.monotonic()
+        if not turn.keep_alive:
+            self.waiting.clear()
+            self.transport.close()
+        elif self.waiting:
+            self._start_next()
+        else:
+            self.transport.resume_reading()
+        if self.held:
+            self.weigh()
+
+    def _start_next(self) -> None:
+        if self.waiting and not self._running and self.writable.is_set() and not self.transport.is_closing():
+            self._running = self.waiting.popleft()
+            del self._limiter.idle[self.transport]
+            self.server.tasks.add(self.loop.create_task(self._running.run(), context=self._context.copy()))
+
+
+def _split(target: bytes) -> tuple[str, bytes]:
+    url = httptools.parse_url(target)
+    return unquote(url.path.decode()), url.query or b""
+
+
+class _Turn:
+    """One request and its response."""
+
+    whole = started = ended = _delivered = _chunked = _waited = False
+    _head = b""
+    _waiter: asyncio.Future[None] | None = None
+
+    def __init__(self, connection: HttpConnection, scope: Scope, keep_alive: bool) -> None:
+        self.unread = bytearray()
+        self.keep_alive = keep_alive
+        self._connection = connection
+        self._scope = scope
+
+    @cached_property
+    def head_weight(self) -> int:
+        return head_weight(self._scope["headers"]) + len(self._scope["path"]) + len(self._scope["query_string"])
+
+    async def run(self) -> None:
+        connection = self._connection
+        try:
+            await connection.app(self._scope, self._receive, self._send)
+        except Exception:
+            log.exception("A request failed.")
+        finally:
+            connection.server.tasks.discard(asyncio.current_task(connection.loop))
+            if not self.ended:
+                connection.transport.close()
+
+    def wake(self) -> None:
+        if self._waiter is not None and not self._waiter.done():
+            self._waiter.set_result(None)
+
+    def end(self) -> None:
+        self.ended = True
+        if self.unread:
+            self.unread = bytearray()  # `clear` would shrink it in place, and so fragment the heap
+        self.wake()
+
+    async def _receive(self) -> Event:
+        connection = self._connection
+        while not self.ended:
+            if self.unread or (self.whole and not self._delivered):
+                body, self._delivered = bytes(self.unread), self.whole
+                self.unread = bytearray()
+                if connection.held:
+                    connection.weigh()
+                return {"type": "http.request", "body": body, "more_body": not self.whole}
+            transport = connection.transport
+            if not (self.whole or self._waited or self.started or transport.is_closing()):
+                self._waited = True
+                if any(name == b"expect" for name, _ in self._scope["headers"]):
+                    connection.write(b"HTTP/1.1 100 Continue\r\n\r\n")
+            if not connection.waiting:
+                transport.resume_reading()
+            self._waiter = connection.loop.create_future()
+            await self._waiter
+        return {"type": "http.disconnect"}
+
+    async def _send(self, event: Event) -> None:
+        connection = self._connection
+        if event["type"] == "http.response.start":
+            self._head = self._begin(event["status"], event["headers"])
+            return
+        if self.ended or connection.transport.is_closing():
+            return
+        body, more = event["body"], event.get("more_body")
+        if self._scope["method"] == "HEAD":
+            body = b""
+        elif self._chunked:
+            body = (body and b"%x\r\n%b\r\n" % (len(body), body)) + (b"" if more else b"0\r\n\r\n")
+        connection.write(self._head + body)
+        self._head, self.started = b"", True
+        if not more:
+            self.end()
+            connection.answered(self)
+        else:
+            await connection.writable.wait()
+
+    def _begin(self, status: int, headers: list[tuple[bytes, bytes]]) -> bytes:
+        lines = [_STATUS[status], *map(b": ".join, self._connection.server.default_headers + headers)]
+        if self._connection.last or not self.keep_alive:
+            self.keep_alive = False
+            lines.append(b"connection: close")
+        if status != 204 and b"content-length" not in dict(headers) and self._scope["http_version"] == "1.1":
+            self._chunked = True
+            lines.append(b"transfer-encoding: chunked")
+        head = b"\r\n".join(lines) + b"\r\n\r\n"
+        if not head.count(b"\r") == head.count(b"\n") == len(lines) + 1:
+            raise ValueError("A response header holds a line break.")
+        return head

@@ -1,0 +1,114 @@
+"""From one decoded message to its reply, on any transport and in either era."""
+
+import logging
+from typing import Any
+
+from .._protocol import envelope
+from .._protocol.eras import BATCHES, old_error
+from .._protocol.errors import INVALID_REQUEST, ProtocolError, internal_error
+from .._protocol.headers import check_mirrors, check_route, check_version
+from .._protocol.messages import OLD_REVISIONS, REVISION, VERSION_KEY, Json, Request, RequestId
+from .._store.base import StoreError
+from . import old_calls
+from .service import Peer, Service, revisions
+
+_MOST_IN_BATCH = 100
+
+# The encoded response, which is empty when none is due, and the error that it carries.
+Reply = tuple[bytes, ProtocolError | None]
+
+log = logging.getLogger("nonstick")
+
+
+async def answer(service: Service, peer: Peer, message: Any) -> Reply:
+    id = request = None
+    try:
+        if type(message) is list:
+            return await _batch(service, peer, message)
+        id = envelope.message_id(message)
+        if envelope.is_response(message) and service.old_clients:
+            await old_calls.take_response(service, peer, message)
+            return b"", None
+        method, params, meta = envelope.parts(message)
+        if id is None:
+            if method == "notifications/cancelled":
+                _cancel(service, peer, params.get("requestId"))
+            return b"", None
+        request = _request(service, peer, id, method, params, meta)
+        if request.revision != REVISION:
+            result = await old_calls.call(service, peer, request)
+        elif method == "subscriptions/listen":
+            with service.stream(peer):
+                result = await service.call(request)
+        else:
+            result = await service.call(request)
+        return envelope.encode_result(id, result), None
+    except Exception as error:
+        failure = public_error(service, error)
+        try:
+            body = envelope.encode_error(id, failure)
+        except (TypeError, ValueError) as unencodable:
+            body = envelope.encode_error(id, failure := public_error(service, unencodable))
+        return body, old_error(failure) if request and request.revision != REVISION else failure
+
+
+def public_error(service: Service, error: Exception) -> ProtocolError:
+    if isinstance(error, ProtocolError):
+        return error
+    if isinstance(error, StoreError):
+        return service.runtime.outage(error)
+    log.error("A request failed.", exc_info=error)
+    return internal_error()
+
+
+def _request(service: Service, peer: Peer, id: RequestId, method: str, params: Json, meta: Json) -> Request:
+    headers = peer.headers
+    revision = REVISION if meta.get(VERSION_KEY) == REVISION else _other_revision(service, peer, method, params, meta)
+    new = revision == REVISION
+    capabilities = envelope.declared_capabilities(meta) if new else old_calls.session(peer).capabilities
+    if headers is not None:
+        if new:
+            check_version(headers, REVISION)
+        check_route(headers, method, params, required=new)
+        name = params.get("name")
+        if method == "tools/call" and type(name) is str and (mirrors := service.mirrors(name, peer.caller)):
+            check_mirrors(headers, mirrors, params.get("arguments"), required=new)
+    return Request(method, params, id, meta, capabilities, revision, peer.caller, headers, peer)
+
+
+def _other_revision(service: Service, peer: Peer, method: str, params: Json, meta: Json) -> str:
+    """The old revision of a request that does not declare the current one, or the reason to refuse it."""
+    sent = (peer.headers or {}).get(b"mcp-protocol-version", b"").decode("latin-1")
+    if VERSION_KEY in meta or (method != "initialize" and sent == REVISION) or method == "server/discover":
+        revision = envelope.declared_version(meta)
+        if peer.headers is not None:
+            check_version(peer.headers, revision)
+    elif method == "initialize":
+        revision = OLD_REVISIONS[0] if service.old_clients else str(params.get("protocolVersion"))[:100]
+    else:
+        revision = sent or old_calls.session(peer).revision
+    if revision not in OLD_REVISIONS or not service.old_clients:
+        raise envelope.unsupported_version(revision, revisions(service.old_clients))
+    return revision
+
+
+def _cancel(service: Service, peer: Peer, id: object) -> None:
+    if type(id) in (int, str) and (channel := service.cancellable.get(old_calls.cancel_key(peer, id))):
+        channel.abandon()
+
+
+async def _batch(service: Service, peer: Peer, messages: list[Any]) -> Reply:
+    sent = (peer.headers or {}).get(b"mcp-protocol-version", b"").decode("latin-1")
+    if not service.old_clients or (sent or old_calls.session(peer).revision) != BATCHES:
+        raise ProtocolError(INVALID_REQUEST, f"Send one message at a time: only revision {BATCHES} has batches.")
+    if not 0 < len(messages) <= _MOST_IN_BATCH or not all(type(each) is dict for each in messages):
+        raise ProtocolError(INVALID_REQUEST, f"A batch holds 1 to {_MOST_IN_BATCH} JSON-RPC messages.")
+    if any(each.get("method") == "initialize" for each in messages):
+        raise ProtocolError(INVALID_REQUEST, "Send initialize on its own, not in a batch.")
+    replies = []
+    for message in messages:
+        if not peer.abandoned:
+            peer.progress, peer.tags = float("-inf"), {}
+            replies.append((await answer(service, peer, message))[0])
+    joined = b",".join(filter(None, replies))
+    return b"[%b]" % joined if joined else b"", None

@@ -1,0 +1,180 @@
+"""Streamable HTTP as an ASGI app: routes, guards and authentication around the endpoint."""
+
+import logging
+from collections.abc import AsyncIterator, Callable, Iterable
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from urllib.parse import quote, urlsplit
+
+from .._auth import resource
+from .._auth.verifier import Auth
+from .._protocol.envelope import decode, encode, encode_error
+from .._protocol.errors import INVALID_REQUEST, UNAUTHORIZED, ProtocolError, ScopeError, unavailable
+from . import old_stream
+from .endpoint import Reply, answer, public_error
+from .exchange import Emit, HttpExchange, Receive, Scope, Traffic
+from .guard import Guard, preflight
+from .lifecycle import Lifecycle, on_shutdown_signal
+from .service import Service, overloaded
+
+ENDPOINT = "/mcp"
+
+_NO_SSE = (
+    "The HTTP+SSE transport of 2024-11-05 is not served. Use Streamable HTTP: POST to the endpoint, which ends in /mcp."
+)
+
+log = logging.getLogger("nonstick")
+
+
+class HTTPApp:
+    def __init__(
+        self,
+        start: Callable[[], AbstractAsyncContextManager[Service]],
+        auth: Auth | None,
+        public_url: str | None,
+        hosts: Iterable[str],
+        origins: Iterable[str],
+    ) -> None:
+        self._guard = Guard(public_url, hosts, origins)
+        self._start = start
+        self._auth = auth
+        self._public_url = public_url
+        if public_url and not urlsplit(public_url).path.strip("/"):
+            self._public_url = public_url.rstrip("/") + ENDPOINT
+        self.lifecycle = Lifecycle(self._run)
+
+    @asynccontextmanager
+    async def _run(self) -> AsyncIterator[tuple[Service, Traffic]]:
+        async with self._start() as service:
+            with on_shutdown_signal(service.runtime.drain):
+                yield service, Traffic(service.runtime.limits)
+
+    async def __call__(self, scope: Scope, receive: Receive, emit: Emit) -> None:
+        if scope["type"] != "http":
+            return await (self._lifespan(receive, emit) if scope["type"] == "lifespan" else _refuse_socket(emit))
+        service, traffic = self.lifecycle.current() or await self.lifecycle.pin()
+        headers = dict(pairs := scope["headers"])
+        exchange = HttpExchange(traffic, headers if len(headers) == len(pairs) else _joined(pairs), receive, emit)
+        try:
+            try:
+                reply = await exchange.serve(self._route(service, traffic, scope, exchange))
+            except Exception as failure:
+                reply = encode_error(None, refusal := public_error(service, failure)), refusal
+            if reply is None and exchange.reading:
+                late = ProtocolError(INVALID_REQUEST, "The request's body came too slowly.", status=408)
+                refusal = overloaded() if exchange.displaced else late
+                reply = encode_error(None, refusal), refusal
+            body, error = reply or (b"", None)
+            if error is not None:
+                await exchange.finish(self._explain(scope, exchange, error), body)
+            elif body or reply is None or exchange.streaming:
+                await exchange.finish(200, body)
+            else:
+                await exchange.finish(202 if scope["method"] == "POST" else 204, body)
+        except BaseException:
+            exchange.close()
+            raise
+
+    async def _route(self, service: Service, traffic: Traffic, scope: Scope, exchange: HttpExchange) -> Reply:
+        headers, method, path = exchange.headers, scope["method"], scope["path"]
+        if path != ENDPOINT:
+            path = _relative(scope)
+            if path in ("/healthz", "/readyz"):  # a probe's Host is an address that nobody can know in advance
+                if path == "/readyz" and service.runtime.draining.is_set():
+                    raise unavailable("draining", "This replica is shutting down.")
+                return b'{"status":"ok"}', None
+        if (host := headers.get(b"host")) not in self._guard.known_hosts:
+            self._guard.check_host(host)
+        if b"origin" in headers:
+            exchange.extra += self._guard.check_origin(headers[b"origin"])
+        if method == "OPTIONS":
+            exchange.extra += preflight(headers)
+            return b"", None
+        if path != ENDPOINT:
+            if path not in service.beside:
+                return self._elsewhere(scope, exchange, path)
+            service = service.beside[path]
+
+        traffic.enter(exchange)
+        if self._auth is not None:
+            exchange.caller = await self._auth._authenticate(resource.bearer_token(headers.get(b"authorization")))
+        exchange.can_stream = b"text/event-stream" in headers.get(b"accept", b"")
+        session = exchange.session = headers.get(b"mcp-session-id", b"").decode("latin-1")
+        if method != "POST":
+            return await _other_method(service, exchange, method)
+        if service.shortcut is not None and (early := await service.shortcut(exchange)) is not None:
+            return early
+        reply = await answer(service, exchange, decode(await exchange.read()))
+        if exchange.session is not session:
+            exchange.extra.append((b"mcp-session-id", exchange.session.encode()))
+        return reply
+
+    def _elsewhere(self, scope: Scope, exchange: HttpExchange, path: str) -> Reply:
+        if self._auth and (path.startswith(resource.WELL_KNOWN) or path == ENDPOINT + resource.WELL_KNOWN):
+            return encode(resource.metadata(self._auth, self._resource(scope, exchange))), None
+        message = _NO_SSE if path in ("/sse", "/messages") else "Not found. The MCP endpoint ends in /mcp."
+        raise ProtocolError(INVALID_REQUEST, message, status=404)
+
+    def _resource(self, scope: Scope, exchange: HttpExchange) -> str:
+        """The URL by which clients know this server."""
+        root, host = scope.get("root_path", "").rstrip("/"), exchange.headers[b"host"].decode()
+        path = root if root.endswith(ENDPOINT) else root + ENDPOINT
+        return self._public_url or f"{scope.get('scheme', 'http')}://{host}{quote(path)}"
+
+    def _explain(self, scope: Scope, exchange: HttpExchange, error: ProtocolError) -> int:
+        """Add the headers that go with an error, and give its status."""
+        if self._auth and (error.code == UNAUTHORIZED or isinstance(error, ScopeError)):
+            challenge = resource.challenge(
+                self._auth,
+                error,
+                self._resource(scope, exchange),
+                had_token=b"authorization" in exchange.headers,
+                owns_root=not scope.get("root_path"),
+            )
+            exchange.extra.append((b"www-authenticate", challenge.encode()))
+        elif error.status in (429, 503):
+            wait = error.data.get("retryAfter") if type(error.data) is dict else None
+            exchange.extra.append((b"retry-after", b"%d" % (wait if type(wait) is int and wait > 0 else 1)))
+        elif error.status == 405:
+            exchange.extra.append((b"allow", b"POST"))
+        elif error.status in (408, 413):
+            exchange.extra.append((b"connection", b"close"))
+        return error.status
+
+    async def _lifespan(self, receive: Receive, emit: Emit) -> None:
+        for phase, act in (("startup", self.lifecycle.acquire), ("shutdown", self.lifecycle.release)):
+            await receive()
+            try:
+                await act()
+            except Exception as error:
+                log.exception("The server's %s failed.", phase)
+                return await emit({"type": f"lifespan.{phase}.failed", "message": str(error)})
+            await emit({"type": f"lifespan.{phase}.complete"})
+        return None
+
+
+async def _other_method(service: Service, exchange: HttpExchange, method: str) -> Reply:
+    if method != "GET" or not (service.old_clients and exchange.session):
+        sse = method == "GET" and exchange.can_stream
+        raise ProtocolError(INVALID_REQUEST, _NO_SSE if sse else "Send JSON-RPC messages by POST.", status=405)
+    exchange.reading = False
+    await old_stream.serve(service, exchange)
+    return b"", None
+
+
+def _relative(scope: Scope) -> str:
+    """The path below the mount point. A mounted app also serves the endpoint at the mount point itself."""
+    root = scope.get("root_path", "").rstrip("/")
+    path: str = scope["path"].removeprefix(root).rstrip("/")
+    return ENDPOINT + path if root and path in ("", resource.WELL_KNOWN) else path
+
+
+def _joined(pairs: Iterable[tuple[bytes, bytes]]) -> dict[bytes, bytes]:
+    """A repeated header is one list, so that no check sees another value than a proxy did."""
+    grouped: dict[bytes, list[bytes]] = {}
+    for name, value in pairs:
+        grouped.setdefault(name, []).append(value)
+    return {name: b", ".join(values) for name, values in grouped.items()}
+
+
+async def _refuse_socket(emit: Emit) -> None:
+    await emit({"type": "websocket.close"})

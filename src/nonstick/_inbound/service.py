@@ -1,0 +1,84 @@
+"""The two sides of a transport: the service that answers, and the peer that asked."""
+
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from .._protocol.envelope import encode
+from .._protocol.errors import INVALID_PARAMS, ProtocolError, unavailable
+from .._protocol.headers import Mirror
+from .._protocol.messages import OLD_REVISIONS, REVISION, Caller, Channel, Handler, Headers, Json, Request, ignore
+from .._runtime.runtime import Runtime
+
+
+def revisions(old_clients: bool) -> tuple[str, ...]:
+    return (REVISION, *OLD_REVISIONS) if old_clients else (REVISION,)
+
+
+def overloaded() -> ProtocolError:
+    return unavailable("overloaded", "This replica is at capacity, and did nothing. Try again shortly.")
+
+
+async def check_followable(call: Handler, request: Request, uri: str) -> None:
+    """A caller may follow a resource only if reading it succeeds."""
+    read = await call(replace(request, method="resources/read", params={"uri": uri}, _channel=Channel(ignore)))
+    if read.get("resultType") == "input_required":
+        raise ProtocolError(INVALID_PARAMS, "A resource that asks a question when read cannot be followed.")
+
+
+@dataclass(eq=False)
+class Service:
+    """One endpoint, running on one event loop."""
+
+    call: Handler
+    mirrors: Callable[[str, Caller], Sequence[Mirror]]  # of the named tool
+    runtime: Runtime
+    old_clients: bool
+    streams: int = 0
+    # What `notifications/cancelled` can reach, by session, issuer, subject and request id.
+    cancellable: dict[tuple[object, ...], Channel] = field(default_factory=dict)
+    # Over HTTP: further endpoints by path, and what may answer a POST before its body is read and decoded.
+    beside: dict[str, "Service"] = field(default_factory=dict)
+    shortcut: Callable[[Any], Awaitable[tuple[bytes, ProtocolError | None] | None]] | None = None
+
+    @contextmanager
+    def stream(self, peer: "Peer") -> Iterator[None]:
+        """Count a stream that stays open until its client leaves."""
+        if self.streams >= self.runtime.limits.streams or self.runtime.draining.is_set():
+            raise unavailable("overloaded", "This replica takes no more streams. Try again shortly.")
+        peer.subscribe()
+        self.streams += 1
+        try:
+            yield
+        finally:
+            self.streams -= 1
+
+
+class Peer(Channel):
+    """The client of one incoming message, and the channel of the request that it holds."""
+
+    caller: Caller
+    headers: Headers | None = None
+    session: str = ""  # an old client's id, which `initialize` sets
+    can_stream = True
+    subscribed = False
+    admit: Callable[[Json], Awaitable[bool]] | None = None
+
+    def __init__(self, caller: Caller) -> None:
+        self.caller = caller
+        self.tags = {}
+
+    async def send(self, message: Json) -> None:
+        if self.can_stream and not self.abandoned and (self.admit is None or await self.admit(message)):
+            await self.write(encode(message))
+
+    async def write(self, message: bytes) -> None:
+        raise NotImplementedError
+
+    def subscribe(self) -> None:
+        """Become a stream that stays open, or refuse to."""
+        self.can_stream = self.subscribed = True
+
+    async def open(self) -> None:
+        """Tell the client that its stream has begun."""

@@ -1,0 +1,144 @@
+"""Finding out which revision and transport a server speaks."""
+
+import asyncio
+from contextlib import suppress
+
+from .._protocol.errors import HEADER_MISMATCH, MISSING_CAPABILITY, UNSUPPORTED_VERSION
+from .._protocol.messages import OLD_REVISIONS, REVISION, ignore
+from .errors import ConnectError, ConnectionLost, InvalidReply, RemoteError, StatusError, TransportError
+from .link import FAILURES, Extra, Link, Target
+from .old import OldSession
+from .session import Owner, ServerSession
+
+# A child that has not answered `server/discover` is either still starting, or old and deaf to unknown methods.
+_PING_AFTER = 2
+_DEAF_AFTER = 10
+
+
+class Handshake:
+    """Opens sessions with one server, and remembers its era from one to the next."""
+
+    def __init__(self, target: Target, owner: Owner, limit: int, revision: str | None) -> None:
+        if revision not in (None, REVISION, *OLD_REVISIONS):
+            raise ValueError(f"Unknown revision {revision!r}. Use one of: {', '.join((REVISION, *OLD_REVISIONS))}.")
+        self._target = target
+        self._owner = owner
+        self._limit = limit
+        self._pinned = self._known = revision
+        self._link: Link
+
+    async def open(self, headers: Extra) -> ServerSession:
+        known, self._known = self._known, self._pinned
+        self._link = await self._target.link(ignore, self._limit)
+        try:
+            session = await self._negotiate(known, headers)
+        except BaseException:
+            await self._link.close()
+            raise
+        # A URL may be served by something else tomorrow, and asking costs it one request. Asking may kill a child.
+        if not self._link.http:
+            self._known = session.revision
+        return session
+
+    async def _negotiate(self, known: str | None, headers: Extra) -> ServerSession:
+        if known in OLD_REVISIONS:
+            return await self._initialize(known, headers)
+        session = ServerSession(self._link, self._owner)
+        probe = self._link.spawn(self._probe(session, headers))
+        try:
+            if known or self._link.http or await self._hears(session, probe):
+                revision = await probe
+            else:
+                revision = OLD_REVISIONS[0]
+            if revision == REVISION:
+                return session
+            if self._pinned:
+                raise InvalidReply(self._link.name, f"it does not speak revision {REVISION}.")
+            try:
+                return await self._initialize(revision, headers)
+            except RemoteError:
+                # The child was only slow, and has by now answered the first request.
+                if session.discovery:
+                    late = ServerSession(self._link, self._owner)
+                    late.discovery = session.discovery
+                    return late
+                raise
+        finally:
+            probe.cancel()
+
+    async def _hears(self, session: ServerSession, probe: asyncio.Task[str]) -> bool:
+        if not (await asyncio.wait([probe], timeout=_PING_AFTER))[0]:
+            ping = self._link.spawn(_ping(session))
+            await asyncio.wait([probe, ping], timeout=_DEAF_AFTER - _PING_AFTER, return_when=asyncio.FIRST_COMPLETED)
+            await asyncio.wait([probe], timeout=1)
+            ping.cancel()
+        return probe.done()
+
+    async def _probe(self, session: ServerSession, headers: Extra, *, again: bool = True) -> str:
+        """The revision to go on with."""
+        try:
+            discovery = await session.ask("server/discover", {}, headers)
+        except RemoteError as error:
+            if error.retryable or error.code in (HEADER_MISMATCH, MISSING_CAPABILITY):
+                raise
+            if error.code != UNSUPPORTED_VERSION or type(error.data) is not dict:
+                return OLD_REVISIONS[0]
+            revision = self._choose(error.data.get("supported"))
+            if revision != REVISION:
+                return revision
+            # Replicas may differ during a deployment.
+            if again:
+                return await self._probe(session, headers, again=False)
+            raise
+        except TransportError as error:
+            if self._link.http and error.transient:
+                # Some old servers crash on an unknown method. One such failure could be any server's bad luck.
+                if not (isinstance(error, ConnectionLost) or getattr(error, "status", None) == 500):
+                    raise
+                if again:
+                    return await self._probe(session, headers, again=False)
+            return OLD_REVISIONS[0]
+        if "supportedVersions" not in discovery:
+            return OLD_REVISIONS[0]
+        revision = self._choose(discovery["supportedVersions"])
+        if revision == REVISION:
+            session.discovery = discovery
+        return revision
+
+    def _choose(self, supported: object) -> str:
+        offered = supported if isinstance(supported, list) else []
+        for revision in (REVISION, *OLD_REVISIONS):
+            if revision in offered:
+                return revision
+        raise InvalidReply(self._link.name, f"it speaks only {str(offered)[:200]}, and this client none of those.")
+
+    async def _initialize(self, revision: str, headers: Extra) -> ServerSession:
+        try:
+            return await self._start(revision, headers)
+        except (ConnectError, ConnectionLost):
+            # Some children die of a method that they do not know, at once or just after their reply.
+            if self._link.http or self._pinned:
+                raise
+            await self._replace(await self._target.link(ignore, self._limit))
+        except StatusError as error:
+            if error.status not in (400, 404, 405):
+                raise
+            try:
+                await self._replace(await self._link.older(headers))
+            except StatusError:
+                raise error from None
+        return await self._start(revision, headers)
+
+    async def _start(self, revision: str, headers: Extra) -> ServerSession:
+        session = OldSession(self._link, self._owner, revision)
+        await session.start(headers)
+        return session
+
+    async def _replace(self, link: Link) -> None:
+        former, self._link = self._link, link
+        await former.close()
+
+
+async def _ping(session: ServerSession) -> None:
+    with suppress(*FAILURES):
+        await session.ask("ping", {}, {})

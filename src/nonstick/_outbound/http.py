@@ -1,0 +1,192 @@
+"""Streamable HTTP, with the sessions, standing stream and resumption that it had before 2026-07-28."""
+
+import asyncio
+from collections.abc import Callable
+from contextlib import aclosing, suppress
+
+from aiohttp import ClientResponse
+
+from .._protocol.envelope import encode
+from .._protocol.errors import INVALID_REQUEST, METHOD_NOT_FOUND, quoted
+from .._protocol.messages import Json
+from .._protocol.sse import Parser
+from .errors import ConnectionLost, Forgotten, InvalidReply, StatusError, TransportError
+from .http_sse import SseLink
+from .link import FAILURES, LONGEST_PAUSE, Extra, Link, Receive, is_error, parse, reply_id
+from .web import EVENTS, JSON_OR_EVENTS, Address, HttpClient
+
+_RESUMPTIONS = 3
+
+
+class Endpoint(Address):
+    async def link(self, unrelated: Receive, limit: int) -> Link:
+        return HttpLink(self, unrelated, limit)
+
+
+class HttpLink(Link):
+    http = True
+
+    def __init__(self, address: Address, unrelated: Receive, limit: int) -> None:
+        super().__init__(address.name, unrelated, limit)
+        self.session: str | None = None
+        self.address = address
+        self.web = HttpClient(address, self)
+        # Those of the latest request, for the requests that the link makes by itself.
+        self._extra: Extra = {}
+        self._watching: asyncio.Future[bool] | None = None
+
+    async def request(self, message: Json, receive: Receive, headers: Extra) -> Json:
+        try:
+            response = await self._post(message, headers)
+            if message["method"] == "initialize":
+                self.session = response.headers.get("Mcp-Session-Id")
+            if response.content_type == "text/event-stream":
+                return self.outcome(await self._follow(response, message["id"], receive, headers))
+        except asyncio.CancelledError:
+            if self.old_revision:
+                self.cancel(message, headers)
+            raise
+        reply = parse(body := await self.web.read(response))
+        if reply is None and reply_id(body) is not None:
+            raise self.unreadable()
+        if reply is None or not _answers(reply, message["id"]):
+            found = f"HTTP {response.status}, {quoted(response.content_type)}"
+            raise InvalidReply(self.name, f"the reply ({found}) is not a JSON-RPC response. Is this an MCP endpoint?")
+        return self.outcome(reply)
+
+    async def send(self, message: Json, headers: Extra) -> None:
+        (await self._post(message, headers)).release()
+
+    async def watch(self, headers: Extra, interrupted: Callable[[], None]) -> bool:
+        if self._watching is None:
+            self._watching = asyncio.get_running_loop().create_future()
+            self.spawn(self._watch(self._watching, interrupted))
+        # Some servers hold back the response's head until they have an event.
+        await asyncio.wait([self._watching], timeout=1)
+        return not self._watching.done() or self._watching.result()
+
+    async def older(self, headers: Extra) -> Link:
+        return await SseLink.open(self.address, self.unrelated, self.limit, headers)
+
+    async def close(self) -> None:
+        forgotten = self.ended.is_set()
+        try:
+            await super().close()
+            if self.session and not forgotten:
+                with suppress(*FAILURES, TimeoutError):
+                    async with asyncio.timeout(2):
+                        (await self.web.open("DELETE", self.address.url, self._headers({}, self._extra))).release()
+        finally:
+            await self.web.close()
+
+    def _headers(self, standard: Extra, extra: Extra) -> Extra:
+        headers = {**extra, **standard}
+        if self.old_revision:
+            self._extra = extra
+            headers["MCP-Protocol-Version"] = self.old_revision
+        if self.session:
+            headers["Mcp-Session-Id"] = self.session
+        return headers
+
+    async def _post(self, message: Json, headers: Extra) -> ClientResponse:
+        sent = self._headers(JSON_OR_EVENTS, headers)
+        response = await self.web.open("POST", self.address.url, sent, encode(message))
+        if response.status >= 400:
+            raise await self._failure(response, message.get("id"))
+        return response
+
+    async def _failure(self, response: ClientResponse, id: object) -> Exception:
+        body, status = await self.web.read(response), response.status
+        reply = parse(body) or {}
+        code = reply["error"]["code"] if is_error(reply) else None
+        # The specification says 404, but servers built from the SDKs' examples say 400 and some words.
+        unknown = status == 400 and code in (None, INVALID_REQUEST, -32000, -32001)
+        # A new server also sends a tool's own errors as 400, but those carry the request's id.
+        unknown = unknown and bool(self.old_revision or reply.get("id") != id)
+        if (status == 404 and self.session and code != METHOD_NOT_FOUND) or (
+            unknown and any(words in body.lower() for words in (b"session", b"protocol version"))
+        ):
+            return self.web.refusal(response, body, Forgotten)
+        if code is None or (status >= 500 and reply.get("id") not in (id, None)):
+            return self.web.refusal(response, body)
+        return self.web.remote_error(response, reply)
+
+    async def _follow(self, response: ClientResponse, id: object, receive: Receive, headers: Extra) -> Json:
+        parser = Parser(self.limit)
+        while (reply := await self._read(response, parser, id, receive)) is None:
+            parser = Parser(self.limit, parser.last_id, parser.retry)
+            response = await self._resume(parser, headers)
+        return reply
+
+    async def _read(self, response: ClientResponse, parser: Parser, id: object, receive: Receive) -> Json | None:
+        reply = None
+        try:
+            async with aclosing(self.web.events(response, parser)) as events:
+                async for event in events:
+                    message = parse(event.data) if event.name == "message" else None
+                    if message and "method" in message:
+                        await receive(message)
+                    elif message and id is not None and _answers(message, id):
+                        reply = message
+                        break
+                    elif not message and id is not None and reply_id(event.data) == id:
+                        raise self.unreadable()
+            return reply
+        finally:
+            if reply is None or response.content.is_eof():
+                response.release()
+            else:
+                self.release_soon(response)
+
+    def release_soon(self, response: ClientResponse) -> None:
+        """The stream's last bytes trail the reply, and a connection released before them cannot be used again."""
+        response.content.on_eof(asyncio.get_running_loop().call_later(1, response.release).cancel)
+
+    async def _resume(self, parser: Parser, headers: Extra) -> ClientResponse:
+        for _ in range(_RESUMPTIONS if self.old_revision and parser.last_id else 0):
+            await asyncio.sleep(_pause(parser))
+            try:
+                return await self._get(parser, headers)
+            except FAILURES as error:
+                # Whatever refused this GET, the call itself was sent.
+                if not (isinstance(error, TransportError) and error.transient):
+                    break
+        raise ConnectionLost(self.name, "the stream ended before the reply.")
+
+    async def _get(self, parser: Parser, headers: Extra) -> ClientResponse:
+        resume = {"Last-Event-ID": parser.last_id} if parser.last_id and parser.last_id.isprintable() else {}
+        response = await self.web.open("GET", self.address.url, self._headers(EVENTS | resume, headers))
+        if response.status == 200 and response.content_type == "text/event-stream":
+            return response
+        failure = await self._failure(response, None)
+        raise failure if isinstance(failure, StatusError) else self.web.refusal(response, b"")
+
+    async def _watch(self, offered: asyncio.Future[bool], interrupted: Callable[[], None]) -> None:
+        parser, failures = Parser(self.limit), 0
+        while True:
+            try:
+                response = await self._get(parser, self._extra)
+                if not offered.done():
+                    offered.set_result(True)
+                elif failures or not parser.last_id:
+                    interrupted()
+                failures = 0
+                await self._read(response, parser, None, self.unrelated)
+            except FAILURES as error:
+                if not offered.done() and not (isinstance(error, TransportError) and error.transient):
+                    offered.set_result(False)
+                    return
+                if isinstance(error, Forgotten):
+                    self.ended.set()
+                    return
+                failures = min(failures + 1, 5)
+            parser = Parser(self.limit, parser.last_id, parser.retry)
+            await asyncio.sleep(min(_pause(parser) * 2**failures, LONGEST_PAUSE))
+
+
+def _pause(parser: Parser) -> float:
+    return 0.5 if parser.retry is None else max(parser.retry, 0.05)
+
+
+def _answers(message: Json, id: object) -> bool:
+    return "method" not in message and (message.get("id") == id or is_error(message))

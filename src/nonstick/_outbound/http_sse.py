@@ -1,0 +1,72 @@
+"""The HTTP+SSE transport of 2024-11-05: one stream down, and a POST for each message up."""
+
+import asyncio
+from collections.abc import AsyncIterator
+
+from .._protocol.envelope import encode
+from .._protocol.messages import Json
+from .._protocol.sse import Parser, SseEvent
+from .errors import ConnectionLost, Forgotten, InvalidReply, StatusError
+from .link import Extra, Receive, SharedLink
+from .web import EVENTS, JSON_OR_EVENTS, Address, HttpClient, same_origin
+
+_PATIENCE = 10
+
+
+class SseLink(SharedLink):
+    def __init__(self, address: Address, unrelated: Receive, limit: int) -> None:
+        super().__init__(address.name, unrelated, limit)
+        self._web = HttpClient(address, self)
+        self._url = address.url
+
+    @classmethod
+    async def open(cls, address: Address, unrelated: Receive, limit: int, headers: Extra) -> "SseLink":
+        link = cls(address, unrelated, limit)
+        try:
+            await link._start(headers)
+        except BaseException:
+            await link.close()
+            raise
+        return link
+
+    async def send(self, message: Json, headers: Extra) -> None:
+        response = await self._web.open("POST", self._url, {**headers, **JSON_OR_EVENTS}, encode(message))
+        body = await self._web.read(response)
+        if response.status >= 400:
+            raise self._web.refusal(response, body, Forgotten if response.status == 404 else StatusError)
+
+    async def close(self) -> None:
+        try:
+            await super().close()
+        finally:
+            await self._web.close()
+
+    async def _start(self, headers: Extra) -> None:
+        self._response = response = await self._web.open("GET", self._url, {**headers, **EVENTS})
+        if response.status != 200 or response.content_type != "text/event-stream":
+            raise self._web.refusal(response, await self._web.read(response))
+        events = self._web.events(response, Parser(self.limit))
+        try:
+            async with asyncio.timeout(_PATIENCE):
+                first = await anext(events, None)
+        except TimeoutError:
+            first = None
+        if first is None or first.name != "endpoint":
+            raise InvalidReply(self.name, "its event stream names no endpoint. Is this an MCP server?")
+        url = same_origin(response.url, first.data.decode(errors="replace").strip())
+        if url is None:
+            raise InvalidReply(self.name, "it asks for messages to be sent to another origin, which is not done.")
+        self._url = url
+        self.spawn(self._read(events))
+
+    async def _read(self, events: AsyncIterator[SseEvent]) -> None:
+        try:
+            async for event in events:
+                if event.name == "message":
+                    await self.take(event.data)
+        except InvalidReply:
+            self.fail(self.too_large)
+        else:
+            self.fail(lambda: ConnectionLost(self.name, "the stream ended before the reply."))
+        finally:
+            self._response.release()

@@ -1,0 +1,118 @@
+"""A link to a server that speaks 2026-07-28, and the part that an old server's session shares with it."""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
+from functools import partial
+
+from .._protocol.errors import HEADER_MISMATCH, ProtocolError
+from .._protocol.messages import (
+    CAPABILITIES_KEY,
+    CLIENT_INFO_KEY,
+    LOG_LEVEL_KEY,
+    REVISION,
+    SUBSCRIPTION_KEY,
+    VERSION_KEY,
+    Json,
+    Request,
+)
+from .._protocol.methods import CACHEABLE
+from .._protocol.mirroring import mirrored
+from .link import Extra, Link, log, member
+from .listing import KnownTools, pages
+
+# The method and params of an old server's question, and the request that led to it if that can be told.
+Answer = Callable[[str, Json, Request | None], Awaitable[Json]]
+Notified = Callable[[str, Json], Awaitable[None]]
+
+
+@dataclass(frozen=True, slots=True)
+class Owner:
+    """Who is on this side of a connection."""
+
+    info: Json
+    capabilities: Json = field(default_factory=dict)
+    answer: Answer | None = None
+    notified: Notified | None = None
+
+
+class ServerSession:
+    revision = REVISION
+
+    def __init__(self, link: Link, owner: Owner) -> None:
+        self.link = link
+        self.owner = owner
+        self.discovery: Json = {}
+        self.catalogue = KnownTools(link.name)
+        link.unrelated = partial(self._receive, None)
+
+    async def __call__(self, request: Request, headers: Extra) -> Json:
+        result = await self._call(request, headers)
+        result.setdefault("resultType", "complete")
+        if request.method == "tools/list":
+            result["tools"] = self.catalogue.learn(result, mirroring=self.link.http and self.revision == REVISION)
+        if request.method in CACHEABLE and result["resultType"] == "complete":
+            ttl = result.get("ttlMs")
+            result["ttlMs"] = max(0, int(ttl)) if isinstance(ttl, int | float) else 0
+            result["cacheScope"] = "public" if result.get("cacheScope") == "public" else "private"
+        return result
+
+    async def ask(self, method: str, params: Json, headers: Extra, request: Request | None = None) -> Json:
+        """One exchange. Its id, which is also its progress token, is this session's own: callers' ids may collide."""
+        id = next(self.link.ids)
+        meta = self._meta(request)
+        if meta.get("progressToken") is not None:
+            meta["progressToken"] = id
+        params = params | {"_meta": meta}
+        if not meta:
+            del params["_meta"]
+        if self.link.http and self.revision == REVISION:
+            mirrors = self.catalogue.mirrors(params) if method == "tools/call" else ()
+            headers = {**headers, **mirrored(method, params, mirrors)}
+        message = {"jsonrpc": "2.0", "id": id, "method": method, "params": params}
+        return await self.link.request(message, partial(self._receive, request), headers)
+
+    def _meta(self, request: Request | None) -> Json:
+        capabilities = request.capabilities if request else self.owner.capabilities
+        own = {VERSION_KEY: REVISION, CAPABILITIES_KEY: capabilities, CLIENT_INFO_KEY: self.owner.info}
+        return request.meta | own if request else own
+
+    async def _call(self, request: Request, headers: Extra) -> Json:
+        try:
+            result = await self.ask(request.method, request.params, headers, request)
+        except ProtocolError as error:
+            if error.code != HEADER_MISMATCH or request.method != "tools/call":
+                raise
+            known = self.catalogue.mirrors(request.params)
+            await self._list_tools(headers)
+            if self.catalogue.mirrors(request.params) == known == ():
+                raise
+            result = await self.ask(request.method, request.params, headers, request)
+        if request.method == "subscriptions/listen":
+            result["_meta"] = member(result, "_meta") | {SUBSCRIPTION_KEY: request.id}
+        return result
+
+    async def _list_tools(self, headers: Extra) -> None:
+        async for page in pages(self.link.name, lambda params: self.ask("tools/list", params, headers)):
+            self.catalogue.learn(page, mirroring=self.link.http and self.revision == REVISION)
+
+    async def _receive(self, request: Request | None, message: Json) -> None:
+        method, params = message["method"], message["params"]
+        if "id" in message:
+            log.warning("%s sent a request, which revision %s does not allow", self.link.name, REVISION)
+        elif request is None:
+            await self._tell_owner(method, params)
+        elif method == "notifications/progress":
+            if (token := request.meta.get("progressToken")) is not None:
+                await request.notify(method, params | {"progressToken": token})
+        elif request.method == "subscriptions/listen":
+            await request.notify(method, params | {"_meta": member(params, "_meta") | {SUBSCRIPTION_KEY: request.id}})
+        elif method != "notifications/message" or request.meta.get(LOG_LEVEL_KEY):
+            await request.notify(method, params)
+
+    async def _tell_owner(self, method: str, params: Json) -> None:
+        try:
+            if self.owner.notified:
+                await self.owner.notified(method, params)
+        except Exception:
+            # This runs in the link's reader, on which every other request depends.
+            log.exception("The callback for a notification from %s failed", self.link.name)

@@ -1,0 +1,215 @@
+"""HTTP itself: credentials, redirects, bounded bodies, and which failures happen before a request leaves."""
+
+import os
+import time
+import urllib.request
+import weakref
+from collections.abc import AsyncGenerator, AsyncIterator
+from email.utils import parsedate_to_datetime
+
+import aiohttp
+from aiohttp import ClientResponse
+from multidict import CIMultiDict, MultiMapping
+from yarl import URL
+
+from .._oauth.credentials import Credentials
+from .._protocol.errors import quoted
+from .._protocol.headers import HEADER_NAME
+from .._protocol.messages import Json
+from .._protocol.sse import EventTooLarge, Parser, SseEvent
+from .errors import ConnectError, ConnectionLost, InvalidReply, RemoteError, StatusError, Unauthorized
+from .link import Extra, Link, member, parse
+
+Body = bytes | AsyncIterator[bytes] | None
+
+JSON_OR_EVENTS = {"Content-Type": "application/json", "Accept": "application/json, text/event-stream"}
+EVENTS = {"Accept": "text/event-stream"}
+
+_CHALLENGES = 3
+_REDIRECTS = 3
+# Under the five seconds of uvicorn and Node.js: a call written just as the server hangs up has an unknown outcome.
+_KEEP_ALIVE = 4
+_BROKEN = (aiohttp.ClientError, OSError)
+
+
+class Address:
+    """A URL, and what to send with every request to it."""
+
+    def __init__(
+        self, url: str, *, auth: str | Credentials | None = None, headers: Extra | None = None, name: str | None = None
+    ) -> None:
+        try:
+            self.url = URL(url)
+            usable = self.url.scheme in ("http", "https") and (self.url.raw_host or "").encode("idna")
+        except ValueError:
+            usable = False
+        if not usable:
+            raise ValueError("That is not a server's URL. Write it like https://example.com/mcp.")
+        if self.url.user or self.url.password:
+            raise ValueError("The URL has a user name or password in it. Send them in an Authorization header.")
+        self.text = url
+        self.name = name or str(self.url.with_query(None).with_fragment(None))
+        self.credentials = None if isinstance(auth, str) else auth
+        self.headers = CIMultiDict(headers or {})
+        if isinstance(auth, str):
+            self.headers["Authorization"] = f"Bearer {auth.strip()}"
+        for header, value in self.headers.items():
+            if not HEADER_NAME.fullmatch(header):
+                raise ValueError("A header's name is not valid. Use letters, digits and hyphens.")
+            if not value.replace("\t", " ").isprintable():
+                raise ValueError(f"The value of the {header} header has a line break or control character in it.")
+
+
+class HttpClient:
+    def __init__(self, address: Address, link: Link) -> None:
+        self._address = address
+        self._link = link
+        self._name = address.name
+        self._moved: dict[URL, URL] = {}
+        self._streams = weakref.WeakSet[ClientResponse]()
+        self._session = aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=_KEEP_ALIVE),
+            cookie_jar=aiohttp.DummyCookieJar(),
+            timeout=aiohttp.ClientTimeout(total=None, sock_connect=10),
+            proxy=_proxy(address.url),
+        )
+
+    async def close(self) -> None:
+        for response in list(self._streams):
+            response.release()
+        await self._session.close()
+
+    async def open(self, method: str, url: URL, headers: Extra, body: Body = None) -> ClientResponse:
+        """A response, which the caller must release. `url` is always of the address's own origin."""
+        address, challenges, redirects = self._address, 0, 0
+        while True:
+            signed = await address.credentials.headers(address.text) if address.credentials else {}
+            merged = address.headers.copy()
+            merged.update(signed)
+            merged.update(headers)
+            response = await self._send(method, self._moved.get(url, url) if self._moved else url, merged, body)
+            status = response.status
+            if status < 300:
+                return response
+            challenge = challenges_in(response.headers)
+            if status == 401 or (status == 403 and challenge):
+                said = explanation(await self.read(response))
+                challenges += 1
+                # Nobody should be asked to sign in only so that a session can be ended.
+                credentials = address.credentials if challenges <= _CHALLENGES and method != "DELETE" else None
+                if not (credentials and await credentials.challenged(address.text, status, challenge, signed)):
+                    problem = "the credentials were refused" if "Authorization" in merged else "it needs credentials"
+                    raise Unauthorized(self._name, status, challenge, f"{problem} (HTTP {status}).{said}")
+            elif status < 400:
+                response.release()
+                redirects += 1
+                self._moved[url] = self._redirect(response, redirects)
+            else:
+                return response
+
+    async def read(self, response: ClientResponse) -> bytes:
+        """The whole body. The response is released."""
+        try:
+            if (response.content_length or 0) > self._link.limit:
+                raise self._link.too_large()
+            chunks, size = [], 0
+            while chunk := await response.content.readany():
+                chunks.append(chunk)
+                if (size := size + len(chunk)) > self._link.limit:
+                    raise self._link.too_large()
+            return b"".join(chunks)
+        except _BROKEN as error:
+            raise self._lost(error) from error
+        finally:
+            response.release()
+
+    async def events(self, response: ClientResponse, parser: Parser) -> AsyncGenerator[SseEvent, None]:
+        """Events until the stream ends, whether cleanly or not."""
+        self._streams.add(response)
+        try:
+            while chunk := await response.content.readany():
+                for event in parser.feed(chunk):
+                    yield event
+        except EventTooLarge:
+            raise self._link.too_large() from None
+        except _BROKEN:
+            return
+
+    def refusal(self, response: ClientResponse, body: bytes, kind: type[StatusError] = StatusError) -> StatusError:
+        advice = " Check the path; MCP is often served at /mcp." if response.status in (404, 405) else ""
+        cause = f"it answered HTTP {response.status}.{explanation(body) or advice}"
+        return kind(self._name, cause, response.status, _retry_after(response))
+
+    def remote_error(self, response: ClientResponse, reply: Json) -> RemoteError:
+        status = response.status
+        error = RemoteError(self._name, reply["error"], throttled=status == 429, retry_after=_retry_after(response))
+        # A proxy's timeout, and an error that names no request, are no verdict on what the request did.
+        error._in_doubt |= not error.retryable and (status == 504 or (status >= 500 and reply.get("id") is None))
+        return error
+
+    async def _send(self, method: str, url: URL, headers: CIMultiDict[str], body: Body) -> ClientResponse:
+        if self._session.closed:
+            raise ConnectError(self._name, "the connection has been closed.")
+        try:
+            return await self._session.request(method, url, headers=headers, data=body, allow_redirects=False)
+        except aiohttp.ClientSSLError as error:
+            raise ConnectError(self._name, f"TLS failed: {error.__cause__}.") from error
+        except aiohttp.ClientConnectorError as error:
+            number = error.errno or 0
+            reason = os.strerror(number) if number > 0 else error.strerror or "no address answered"
+            raise ConnectError(self._name, f"cannot connect: {reason}. Is it running there?") from error
+        except aiohttp.ConnectionTimeoutError:
+            raise ConnectError(self._name, "cannot connect: nothing answered in time.") from None
+        except aiohttp.ClientHttpProxyError as error:
+            raise ConnectError(self._name, f"cannot connect: the proxy answered HTTP {error.status}.") from None
+        except aiohttp.ClientResponseError:
+            raise InvalidReply(self._name, "the reply is not HTTP. Check the scheme and the port.") from None
+        except _BROKEN as error:
+            raise self._lost(error) from error
+
+    def _lost(self, error: Exception) -> ConnectionLost:
+        return ConnectionLost(self._name, f"the connection was lost before the reply ({type(error).__name__}).")
+
+    def _redirect(self, response: ClientResponse, count: int) -> URL:
+        location = response.headers.get("Location", "")
+        moved = same_origin(response.url, location)
+        if moved and response.status in (301, 307, 308) and count <= _REDIRECTS:
+            return moved
+        cause = f"it redirects to {quoted(location.partition('?')[0])}, which is not followed. Use it if you trust it."
+        raise StatusError(self._name, cause, response.status)
+
+
+def same_origin(base: URL, reference: str) -> URL | None:
+    try:
+        url = base.join(URL(reference))
+        return url if (url.scheme, url.host, url.port, url.user) == (base.scheme, base.host, base.port, None) else None
+    except ValueError:
+        return None
+
+
+def challenges_in(headers: MultiMapping[str]) -> str:
+    return ", ".join(headers.getall("WWW-Authenticate", ()))
+
+
+def explanation(body: bytes) -> str:
+    """What an error's body says, if it is brief enough to quote."""
+    text = member(parse(body) or {}, "error").get("message")
+    if not text and len(body) < 200 and not body.lstrip().startswith(b"<"):
+        text = body.decode(errors="replace").strip()
+    return f" It said: {str(text)[:300]!r}" if text else ""
+
+
+def _retry_after(response: ClientResponse) -> float | None:
+    value = response.headers.get("Retry-After", "")
+    try:
+        return float(value) if value.isdigit() else max(0, parsedate_to_datetime(value).timestamp() - time.time())
+    except (ValueError, OverflowError):
+        return None
+
+
+def _proxy(url: URL) -> str | None:
+    """Looked up once, since aiohttp's `trust_env` would do it in a thread for every request."""
+    host = url.host or ""
+    if host in ("localhost", "127.0.0.1", "::1") or urllib.request.proxy_bypass(host):
+        return None
+    return urllib.request.getproxies().get(url.scheme)

@@ -1,0 +1,1 @@
+"""What a running server owns: its store, threads, keys and notifications."""

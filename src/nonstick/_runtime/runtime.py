@@ -1,0 +1,172 @@
+"""What a running server owns on one event loop. Each part is opened on first use, so plain calls open none."""
+
+import asyncio
+import contextvars
+import inspect
+import logging
+import secrets
+import time
+from collections.abc import Callable, Coroutine
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import msgspec
+
+from .._limits import Limits
+from .._protocol.errors import ProtocolError, unavailable
+from .._store.base import SWEEP_ROWS, Store, StoreError
+from .._store.location import default_url, open_store
+from .._store.rows import ABSENT, Write
+from .._values.digest import digest
+from .backoff import OUTAGE_SECONDS, retry_store
+from .incidents import Incidents
+from .notifications import Notifications
+from .threads import Threads, call_async
+
+if TYPE_CHECKING:
+    from .._values.sealing import Sealer
+
+T = TypeVar("T")
+
+_SWEEP_EVERY = 60
+_LAST_WRITES = 2
+
+log = logging.getLogger("nonstick")
+
+
+@dataclass(slots=True)
+class Settings:
+    name: str
+    limits: Limits
+    store: str | None = None
+    keys: tuple[str, ...] = ()
+    history_values: bool = True
+    # Set by whoever knows that only this machine is served, which the default store is right for.
+    local: bool = False
+
+
+class Runtime:
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self.limits = settings.limits
+        self.draining = asyncio.Event()
+        self.store_wanted = asyncio.Event()
+        self.closed = False
+        self.incidents = Incidents()
+        self._deadline = 0.0
+        self._sealer: Sealer | None = None
+        self._work: set[asyncio.Task[Any]] = set()
+        self._daemons: set[asyncio.Task[Any]] = set()
+        self._outage_logged = float("-inf")
+
+    @cached_property
+    def store(self) -> Store:
+        if not self.settings.store and not self.settings.local:
+            log.warning(
+                "Server %r is using the default store, a file on this machine. "
+                "To run on several machines, set NONSTICK_STORE=postgresql://...",
+                self.settings.name,
+            )
+        store = open_store(self.settings.store or default_url(self.settings.name))
+        self.spawn(_sweep(store), daemon=True)
+        self.store_wanted.set()
+        return store
+
+    @cached_property
+    def notifications(self) -> Notifications:
+        notifications = Notifications(self.store, self.settings.name, self.limits.stream_buffer)
+        self.spawn(notifications.run(self.draining), daemon=True)
+        return notifications
+
+    @cached_property
+    def threads(self) -> Threads:
+        return Threads(self.limits.threads)
+
+    @property
+    def closing_soon(self) -> bool:
+        """Whether half of the time for a shutdown has gone."""
+        return self.draining.is_set() and time.monotonic() > self._deadline - self.limits.shutdown / 2
+
+    def key(self, kind: str, *parts: object) -> str:
+        """A store key. It is a digest, so that the store never holds a usable id or a client's text as a key."""
+        return f"{kind}/{digest(self.settings.name, *parts)}"
+
+    async def sealer(self) -> "Sealer":
+        if self._sealer is None:
+            from .._values.sealing import Sealer
+
+            self._sealer = Sealer(self.settings.keys or [await self._stored_secret()])
+        return self._sealer
+
+    async def _stored_secret(self) -> str:
+        while (row := await self.store.get(self.key("secret"))) is None:
+            await self.store.write(Write(self.key("secret"), ABSENT, msgspec.json.encode(secrets.token_urlsafe(32))))
+        return msgspec.json.decode(row.value, type=str)
+
+    def outage(self, error: StoreError) -> ProtocolError:
+        """Log a failure of the store, and give what a client is told of it."""
+        if time.monotonic() > self._outage_logged + 5:
+            self._outage_logged = time.monotonic()
+            log.error("The store is unavailable: %s", error)
+        return unavailable("store_unavailable", "The server's store is unavailable. It is safe to try again shortly.")
+
+    async def invoke(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        """Call an author's function: on a thread unless it is `async def`, so that it may block."""
+        if inspect.iscoroutinefunction(function):
+            return await call_async(partial(function, *args, **kwargs))
+        return await (await self.threads.reserve()).run(function, *args, **kwargs)
+
+    def publish_soon(self, topic: str) -> None:
+        """Tell a topic's listeners on every replica, however long the store is away."""
+        self.spawn(retry_store(partial(self.notifications.publish, topic), OUTAGE_SECONDS))
+
+    def spawn(self, work: Coroutine[Any, Any, T], *, daemon: bool = False) -> asyncio.Task[T]:
+        """Start work that no request can cancel. Shutdown waits for it, unless it is a daemon."""
+        task = asyncio.get_running_loop().create_task(work, context=contextvars.Context() if daemon else None)
+        (self._daemons if daemon else self._work).add(task)
+        task.add_done_callback(self._reap)
+        return task
+
+    def _reap(self, task: asyncio.Task[Any]) -> None:
+        self._work.discard(task)
+        self._daemons.discard(task)
+        error = None if task.cancelled() else task.exception()
+        if isinstance(error, StoreError):
+            self.outage(error)
+        elif error is not None:
+            log.error("Background work failed.", exc_info=error)
+
+    def drain(self) -> None:
+        """Begin to shut down: streams end and no task is taken, while calls finish."""
+        if not self.draining.is_set():
+            self._deadline = time.monotonic() + self.limits.shutdown
+            self.draining.set()
+
+    async def close(self) -> None:
+        self.drain()
+        deadline = max(self._deadline, time.monotonic() + _LAST_WRITES)
+        try:
+            while self._work and time.monotonic() < deadline:
+                await asyncio.wait(self._work, timeout=deadline - time.monotonic())
+        finally:
+            self.closed = True
+            for _ in range(2):  # cancelled work may start a last write
+                if left := self._work | self._daemons:
+                    for task in left:
+                        task.cancel()
+                    await asyncio.wait(left, timeout=1)
+            if "store" in vars(self):
+                await self.store.close()
+            if "threads" in vars(self):
+                self.threads.close()
+
+
+async def _sweep(store: Store) -> None:
+    await asyncio.sleep(1)
+    while True:
+        with suppress(StoreError):
+            while await store.sweep() >= SWEEP_ROWS:
+                await asyncio.sleep(0.01)
+        await asyncio.sleep(_SWEEP_EVERY)

@@ -1,1 +1,0 @@
-"""What a running server owns: its store, threads, keys, leases and notifications."""

@@ -1,1 +1,0 @@
-"""HTTP and stdio, and the edge that adapts clients of earlier revisions."""

@@ -1,1 +1,0 @@
-"""Outgoing connections. Whatever a server speaks, it is seen from here as a 2026-07-28 handler."""

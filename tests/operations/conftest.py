@@ -1,0 +1,47 @@
+import pytest
+
+from nonstick import Context, Handle, Limits
+
+from ..harness.replicas import Basket, Pair, Provider, hosted, new_server
+
+
+@pytest.fixture
+def limits():
+    """Parametrize a test with this name to give its replicas other limits."""
+    return {}
+
+
+@pytest.fixture
+async def pair(module_store_url, limits, request):
+    servers = [new_server(request.node.name, module_store_url, limits=Limits(**limits)) for _ in range(2)]
+    async with hosted(servers[0]) as a, hosted(servers[1]) as b:
+        yield Pair(servers, [a, b], module_store_url)
+
+
+@pytest.fixture
+def provider(pair):
+    provider = Provider()
+    yield provider
+    provider.gate.set()
+
+
+@pytest.fixture
+async def basket(pair):
+    """The arguments that name a new basket, on replicas that have the tools `create`, `add` and `total`."""
+    pair.handle(ttl=3600)(Basket)
+
+    @pair.tool
+    async def create(ctx: Context) -> str:
+        return (await ctx.create(Basket(cents=[10]))).id
+
+    @pair.tool
+    async def add(basket: Handle[Basket], cents: int) -> int:
+        async with basket.edit() as value:
+            value.cents.append(cents)
+        return sum(basket.value.cents)
+
+    @pair.tool
+    async def total(basket: Handle[Basket]) -> int:
+        return sum(basket.value.cents)
+
+    return {"basket": (await pair.a.call("create")).text}
