@@ -98,8 +98,8 @@ class Callers:
         )
         self.sent.append(message)
         capabilities = _WITH_TASKS if message.tasks else _ASKABLE
-        channel, pending = replica.send(id, message.caller, message.method, params, meta, capabilities)
-        self.connections[id] = replica, channel, pending
+        cancellation, pending = replica.send(id, message.caller, message.method, params, meta, capabilities)
+        self.connections[id] = replica, cancellation, pending
         reply = await pending
         del self.connections[id]
         if reply is None:
@@ -132,9 +132,9 @@ class Callers:
             self.dialogs.append(Dialog(number, carrier, key, request["params"]["message"]))
 
     def disconnect(self, id):
-        replica, channel, pending = self.connections[id]
+        replica, cancellation, pending = self.connections[id]
         self._world.note("disconnect", request=id)
-        replica.loop.call_soon(channel.abandon)
+        replica.loop.call_soon(cancellation.abandon)
         deliver(pending, None)
 
     async def converse(self, message, rounds, decide):

@@ -6,7 +6,8 @@ from functools import lru_cache
 
 from nonstick import Context, Handle, Limits, Server, ToolError
 from nonstick._protocol.errors import ProtocolError, error_object
-from nonstick._protocol.messages import REVISION, Caller, Channel, Request, ignore
+from nonstick._protocol.messages import REVISION, Caller, Request
+from nonstick._protocol.request_extensions import Cancellation
 
 from . import surroundings
 from .loop import Loop, deliver
@@ -65,18 +66,18 @@ class Replica:
         self._end("stopped")
 
     def send(self, id, caller, method, params, meta, capabilities):
-        """Gives the request's channel, and a future of its reply, which is None if the connection breaks."""
-        channel, reply = Channel(ignore), self.world.loop.create_future()
-        request = Request(method, params, id, meta, capabilities, REVISION, Caller(caller), None, channel)
+        """Gives the request's cancellation, and a future of its reply, which is None if the connection breaks."""
+        reply = self.world.loop.create_future()
+        request = Request(method, params, id, meta, capabilities, REVISION, Caller(caller))
         self.serving[id] = reply, self.loop.create_task(self._serve(request, reply))
-        return channel, reply
+        return request.extensions[Cancellation], reply
 
     async def _serve(self, request, reply):
         message = None
         try:
             service = await asyncio.shield(self._service)
-            if not request._channel.abandoned:
-                result = await request._channel.serve(service.call(request))
+            if not request.extensions[Cancellation].abandoned:
+                result = await request.extensions[Cancellation].serve(service.call(request))
                 message = result and {"result": result}
         except ProtocolError as error:
             message = {"error": error_object(error)}

@@ -6,7 +6,8 @@ from collections.abc import Awaitable, Callable
 from .._outbound.connection import ServerConnection
 from .._outbound.link import Target, member
 from .._protocol.errors import INTERNAL_ERROR, ProtocolError
-from .._protocol.messages import ANONYMOUS, LOG_LEVEL_KEY, LOG_LEVELS, REVISION, Channel, Json, Request
+from .._protocol.messages import ANONYMOUS, LOG_LEVEL_KEY, LOG_LEVELS, REVISION, Json, Request
+from .._protocol.request_extensions import Extensions
 from .cache import ResultCache
 from .callbacks import CallbackFailed, Callbacks, OnLog, OnProgress, tell
 from .clocks import Clock, stopped
@@ -16,18 +17,17 @@ from .tracing import span
 Heard = Callable[[str, Json], Awaitable[None]]
 
 
-class _Open(Channel):
+class _OpenRequest:
     """A request that awaits its reply."""
 
     def __init__(self, exchange: "Requester", heard: Heard | None, clock: Clock) -> None:
-        super().__init__(self._hear)
         self.clock = clock
         # What a callback raised while it answered an old server's question.
         self.failure: Exception | None = None
         self._exchange = exchange
         self._heard = heard
 
-    async def _hear(self, message: Json) -> None:
+    async def hear(self, message: Json) -> None:
         method, params = message["method"], member(message, "params")
         await self._exchange.notified(method, params)
         if self._heard:
@@ -74,18 +74,28 @@ class Requester:
 
     async def send(self, method: str, params: Json, meta: Json, seconds: float | None, heard: Heard | None) -> Json:
         meta = self._meta | meta
-        channel = _Open(self, heard, self.clock(seconds))
-        request = Request(method, params, next(self._ids), meta, self._capabilities, REVISION, ANONYMOUS, None, channel)
+        pending = _OpenRequest(self, heard, self.clock(seconds))
+        request = Request(
+            method,
+            params,
+            next(self._ids),
+            meta,
+            self._capabilities,
+            REVISION,
+            ANONYMOUS,
+            send=pending.hear,
+            extensions=Extensions(pending),
+        )
         with span(method, params, meta):
             try:
-                async with channel.clock:
+                async with pending.clock:
                     result = await self.connection(request)
             except ProtocolError:
-                if channel.failure is None:
+                if pending.failure is None:
                     raise
-                raise CallbackFailed(channel.failure) from None
-            if channel.failure and result.get("isError"):
-                raise CallbackFailed(channel.failure)
+                raise CallbackFailed(pending.failure) from None
+            if pending.failure and result.get("isError"):
+                raise CallbackFailed(pending.failure)
             return result
 
     async def notified(self, method: str, params: Json) -> None:
@@ -94,16 +104,16 @@ class Requester:
             await tell(self._on_log, params)
 
     async def _answer(self, method: str, params: Json, request: Request | None) -> Json:
-        channel = request._channel if request else None
-        if not isinstance(channel, _Open):
+        pending = request.extensions.get(_OpenRequest) if request else None
+        if pending is None:
             with stopped(*self._clocks):
                 return await self.callbacks.answer(method, params)
         try:
-            with stopped(channel.clock):
+            with stopped(pending.clock):
                 return await self.callbacks.answer(method, params)
         except Exception as error:
             # Raised from the call that the question belongs to, as it would be with a new server.
-            channel.failure = error
+            pending.failure = error
             raise ProtocolError(INTERNAL_ERROR, "The client could not answer.") from None
 
 

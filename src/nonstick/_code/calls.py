@@ -14,7 +14,8 @@ from .._operations.round import Round
 from .._outbound.link import member
 from .._protocol.envelope import encode
 from .._protocol.errors import ERROR_KEY, INVALID_PARAMS, ProtocolError, ToolError, error_result
-from .._protocol.messages import CAPABILITIES_KEY, IDEMPOTENCY_KEY, TASKS, Channel, Handler, Json, Request
+from .._protocol.messages import CAPABILITIES_KEY, IDEMPOTENCY_KEY, TASKS, Handler, Json, Request
+from .._protocol.request_extensions import Cancellation, SpanTags
 from .._protocol.rounds import TooManyRoundsError, run_rounds
 from .._search.view import read_only
 from .._values.digest import digest
@@ -151,17 +152,17 @@ class Calls:
         request = self._request(
             "tools/call", params, {IDEMPOTENCY_KEY: digest(operation.id, self._round.held.opening.nonce, number)}
         )
-        work = self._round.runtime.spawn(request._channel.serve(self._exchange(request)))
+        work = self._round.runtime.spawn(request.extensions[Cancellation].serve(self._exchange(request)))
         await asyncio.wait([work], timeout=self._deadline - asyncio.get_running_loop().time())
         if not work.done():
             self.late = True
             if not read_only(tool):  # it is left to finish, and the step is in doubt
                 raise TimeoutError(f"{tool['name']} outlasted its script's wall time.")
-            request._channel.abandon()
+            request.extensions[Cancellation].abandon()
             return error_result(str(self._bounds.out_of_wall_time()))
         result = work.result()
         # After a question it does not matter: the same script would ask the user again.
-        crashed_or_foreign = request._channel.tags.keys() & {"error.type", "nonstick.upstream"}
+        crashed_or_foreign = request.extensions[SpanTags].keys() & {"error.type", "nonstick.upstream"}
         unsure = {_UNSURE: bool(crashed_or_foreign) and "inputResponses" not in params}
         if isinstance(result, ProtocolError):
             if result.status in _TRY_AGAIN:
@@ -196,9 +197,15 @@ class Calls:
         capabilities = outer.capabilities | {"extensions": extensions}
         meta = {name: value for name, value in outer.meta.items() if name not in ("progressToken", IDEMPOTENCY_KEY)}
         meta |= extra | {CAPABILITIES_KEY: capabilities}
-        channel = Channel(outer._channel.send)
         params = params | {"_meta": meta}
-        return replace(outer, method=method, params=params, meta=meta, capabilities=capabilities, _channel=channel)
+        return replace(
+            outer,
+            method=method,
+            params=params,
+            meta=meta,
+            capabilities=capabilities,
+            extensions=outer.extensions.inherited(),
+        )
 
     async def _ask(self, prefix: str, questions: Json) -> Json:
         """The tool has checked that the client can answer, and it will check the answers."""

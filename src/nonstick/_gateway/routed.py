@@ -7,7 +7,7 @@ from functools import lru_cache
 from typing import TYPE_CHECKING
 
 from .._protocol.headers import Mirror
-from .._protocol.messages import Caller, Channel, Json, Request, ignore
+from .._protocol.messages import Caller, Json, Request
 from .config.schema import RateLimit
 
 if TYPE_CHECKING:
@@ -57,13 +57,25 @@ Layer = Callable[[Routed, Forward], Awaitable[Json]]
 
 def routed(request: Request, params: Json, tool: UpstreamTool | None = None) -> Routed:
     r = request
-    return Routed(r.method, params, r.id, r.meta, r.capabilities, r.revision, r.caller, r._headers, r._channel, tool)
+    return Routed(
+        r.method,
+        params,
+        r.id,
+        r.meta,
+        r.capabilities,
+        r.revision,
+        r.caller,
+        r._headers,
+        tool,
+        send=r.send,
+        extensions=r.extensions,
+    )
 
 
 def errand(request: Request, method: str, params: Json) -> Routed:
     """A request that the gateway makes for a caller, who hears nothing of it."""
     r = request
-    return Routed(method, params, r.id, {}, r.capabilities, r.revision, r.caller, r._headers, Channel(ignore))
+    return Routed(method, params, r.id, {}, r.capabilities, r.revision, r.caller, r._headers)
 
 
 def identity(caller: Caller) -> str:

@@ -8,6 +8,7 @@ from .._protocol.eras import BATCHES, old_error
 from .._protocol.errors import INVALID_REQUEST, ProtocolError, internal_error
 from .._protocol.headers import check_mirrors, check_route, check_version
 from .._protocol.messages import OLD_REVISIONS, REVISION, VERSION_KEY, Json, Request, RequestId
+from .._protocol.request_extensions import Extensions
 from .._store.base import StoreError
 from . import old_calls
 from .service import Peer, Service, revisions
@@ -73,7 +74,8 @@ def _request(service: Service, peer: Peer, id: RequestId, method: str, params: J
         name = params.get("name")
         if method == "tools/call" and type(name) is str and (mirrors := service.mirrors(name, peer.caller)):
             check_mirrors(headers, mirrors, params.get("arguments"), required=new)
-    return Request(method, params, id, meta, capabilities, revision, peer.caller, headers, peer)
+    extensions = Extensions(peer.cancellation)
+    return Request(method, params, id, meta, capabilities, revision, peer.caller, headers, peer.send, extensions)
 
 
 def _other_revision(service: Service, peer: Peer, method: str, params: Json, meta: Json) -> str:
@@ -93,8 +95,8 @@ def _other_revision(service: Service, peer: Peer, method: str, params: Json, met
 
 
 def _cancel(service: Service, peer: Peer, id: object) -> None:
-    if type(id) in (int, str) and (channel := service.cancellable.get(old_calls.cancel_key(peer, id))):
-        channel.abandon()
+    if type(id) in (int, str) and (cancellation := service.cancellable.get(old_calls.cancel_key(peer, id))):
+        cancellation.abandon()
 
 
 async def _batch(service: Service, peer: Peer, messages: list[Any]) -> Reply:
@@ -107,8 +109,7 @@ async def _batch(service: Service, peer: Peer, messages: list[Any]) -> Reply:
         raise ProtocolError(INVALID_REQUEST, "Send initialize on its own, not in a batch.")
     replies = []
     for message in messages:
-        if not peer.abandoned:
-            peer.progress, peer.tags = float("-inf"), {}
+        if not peer.cancellation.abandoned:
             replies.append((await answer(service, peer, message))[0])
     joined = b",".join(filter(None, replies))
     return b"[%b]" % joined if joined else b"", None

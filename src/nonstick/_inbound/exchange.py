@@ -8,6 +8,7 @@ from .._limits import Limits
 from .._protocol.envelope import check_breadth, too_large
 from .._protocol.errors import INVALID_REQUEST, ProtocolError
 from .._protocol.messages import ANONYMOUS, Headers
+from .._protocol.request_extensions import Cancellation
 from .guard import Pairs
 from .service import Peer, overloaded
 
@@ -104,7 +105,7 @@ class HttpExchange(Peer):
 
     def __init__(self, traffic: Traffic, headers: Headers, receive: Receive, emit: Emit) -> None:
         self.caller = ANONYMOUS
-        self.tags = {}
+        self.cancellation = Cancellation()
         self.headers = headers
         self.extra: Pairs = []
         self.receive = receive
@@ -144,18 +145,18 @@ class HttpExchange(Peer):
         else:
             self.displaced = self._traffic.crowded and now > self._first_seen + _CROWDED_UPLOAD
             if self.displaced or now > self._first_seen + self._traffic.limits.upload:
-                self.abandon()
-        return self._watcher is not None or self.abandoned
+                self.cancellation.abandon()
+        return self._watcher is not None or self.cancellation.abandoned
 
     async def _watch(self) -> None:
         """Notice the client leaving, and keep proxies from timing out."""
         limits = self._traffic.limits
-        while not self.abandoned:
+        while not self.cancellation.abandoned:
             try:
                 async with asyncio.timeout(limits.stream_keep_alive if self.subscribed else limits.keep_alive):
                     while (await self.receive())["type"] != "http.disconnect":
                         await asyncio.sleep(_TICK)  # middleware that replays the body may do so for ever, at once
-                    self.abandon()
+                    self.cancellation.abandon()
             except TimeoutError:
                 if self.can_stream:
                     await self._stream(b":\n\n")
@@ -178,7 +179,7 @@ class HttpExchange(Peer):
                     await self.emit({"type": "http.response.start", "status": 200, "headers": _STREAM + self.extra})
                 await self.emit({"type": "http.response.body", "body": chunk, "more_body": more})
         except OSError:  # which a timeout is too: the client has left, or has stopped reading
-            self.abandon()
+            self.cancellation.abandon()
 
     async def finish(self, status: int, body: bytes) -> None:
         """Send the response, or the last event of the stream."""

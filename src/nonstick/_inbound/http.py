@@ -56,7 +56,7 @@ class HTTPApp:
         exchange = HttpExchange(traffic, headers if len(headers) == len(pairs) else _joined(pairs), receive, emit)
         try:
             try:
-                reply = await exchange.serve(self._route(service, traffic, scope, exchange))
+                reply = await exchange.cancellation.serve(self._route(service, traffic, scope, exchange))
             except Exception as failure:
                 reply = encode_error(None, refusal := public_error(service, failure)), refusal
             if reply is None and exchange.reading:

@@ -45,7 +45,7 @@ def cancel_key(peer: Peer, id: object) -> tuple[object, ...]:
 async def call(service: Service, peer: Peer, request: Request) -> Json:
     key = cancel_key(peer, request.id)
     if peer.session:
-        service.cancellable[key] = peer
+        service.cancellable[key] = peer.cancellation
     try:
         if request.method in _SESSION_METHODS:
             return await _SESSION_METHODS[request.method](service, peer, request)
@@ -64,7 +64,7 @@ async def call(service: Service, peer: Peer, request: Request) -> Json:
     except StoreError as error:
         raise eras.old_error(service.runtime.outage(error)) from None
     finally:
-        if service.cancellable.get(key) is peer:
+        if service.cancellable.get(key) is peer.cancellation:
             del service.cancellable[key]
 
 
@@ -97,7 +97,7 @@ async def _rounds(service: Service, peer: Peer, request: Request) -> Json:
 
 
 async def _ask(runtime: Runtime, peer: Peer, question: Json, revision: str) -> Json:
-    if peer.abandoned:
+    if peer.cancellation.abandoned:
         raise _UnansweredError("The client left.")
     peer.can_stream = True
     withdrawal: Json = {}

@@ -6,8 +6,9 @@ from contextlib import suppress
 from dataclasses import replace
 
 from .._protocol.errors import INVALID_REQUEST, ProtocolError
-from .._protocol.messages import SUBSCRIPTION_KEY, Channel, Json, Request
+from .._protocol.messages import SUBSCRIPTION_KEY, Json, Request
 from .._protocol.methods import ACKNOWLEDGED, LIST_KINDS, UPDATED
+from .._protocol.request_extensions import Extensions, ResumeAfter
 from .._runtime.notifications import Feed
 from .._values.digest import random_id
 from . import old_calls, old_sessions
@@ -20,7 +21,7 @@ async def serve(service: Service, peer: Peer, *, subscribed: bool = True) -> Non
     Without `subscribed`, the stream is wanted only if a list can change.
     """
     revision, declared = old_calls.session(peer)
-    request = Request("subscriptions/listen", {}, 0, {}, declared, revision, peer.caller, peer.headers, peer)
+    request = Request("subscriptions/listen", {}, 0, {}, declared, revision, peer.caller, peer.headers, peer.send)
     offered = (await old_calls.discover(service, request))["capabilities"]
     lists = [kind for kind in LIST_KINDS if offered.get(kind, {}).get("listChanged")]
     if not lists and not (subscribed and offered.get("resources", {}).get("subscribe")):
@@ -78,11 +79,10 @@ class _Stream:
 
     async def _listen(self, uri: str | None, since: int, feed: Feed) -> None:
         lists: Json = {f"{kind}ListChanged": True for kind in self._lists}
-        channel = Channel(self._forward)
-        channel.since = since
+        extensions = Extensions(ResumeAfter(since))
         params = {"notifications": lists if uri is None else {"resourceSubscriptions": [uri]}}
         try:
-            await self._service.call(replace(self._request, params=params, _channel=channel))
+            await self._service.call(replace(self._request, params=params, send=self._forward, extensions=extensions))
         except ProtocolError as error:
             if error.status < 500:  # the resource is gone, which leaves the other subscriptions as they are
                 return

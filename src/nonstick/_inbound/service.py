@@ -8,7 +8,8 @@ from typing import Any
 from .._protocol.envelope import encode
 from .._protocol.errors import INVALID_PARAMS, ProtocolError, unavailable
 from .._protocol.headers import Mirror
-from .._protocol.messages import OLD_REVISIONS, REVISION, Caller, Channel, Handler, Headers, Json, Request, ignore
+from .._protocol.messages import OLD_REVISIONS, REVISION, Caller, Handler, Headers, Json, Request, ignore
+from .._protocol.request_extensions import Cancellation
 from .._runtime.runtime import Runtime
 
 
@@ -22,7 +23,15 @@ def overloaded() -> ProtocolError:
 
 async def check_followable(call: Handler, request: Request, uri: str) -> None:
     """A caller may follow a resource only if reading it succeeds."""
-    read = await call(replace(request, method="resources/read", params={"uri": uri}, _channel=Channel(ignore)))
+    read = await call(
+        replace(
+            request,
+            method="resources/read",
+            params={"uri": uri},
+            send=ignore,
+            extensions=request.extensions.inherited(),
+        )
+    )
     if read.get("resultType") == "input_required":
         raise ProtocolError(INVALID_PARAMS, "A resource that asks a question when read cannot be followed.")
 
@@ -37,7 +46,7 @@ class Service:
     old_clients: bool
     streams: int = 0
     # What `notifications/cancelled` can reach, by session, issuer, subject and request id.
-    cancellable: dict[tuple[object, ...], Channel] = field(default_factory=dict)
+    cancellable: dict[tuple[object, ...], Cancellation] = field(default_factory=dict)
     # Over HTTP: further endpoints by path, and what may answer a POST before its body is read and decoded.
     beside: dict[str, "Service"] = field(default_factory=dict)
     shortcut: Callable[[Any], Awaitable[tuple[bytes, ProtocolError | None] | None]] | None = None
@@ -55,8 +64,8 @@ class Service:
             self.streams -= 1
 
 
-class Peer(Channel):
-    """The client of one incoming message, and the channel of the request that it holds."""
+class Peer:
+    """The client of one incoming message."""
 
     caller: Caller
     headers: Headers | None = None
@@ -67,10 +76,10 @@ class Peer(Channel):
 
     def __init__(self, caller: Caller) -> None:
         self.caller = caller
-        self.tags = {}
+        self.cancellation = Cancellation()
 
     async def send(self, message: Json) -> None:
-        if self.can_stream and not self.abandoned and (self.admit is None or await self.admit(message)):
+        if self.can_stream and not self.cancellation.abandoned and (self.admit is None or await self.admit(message)):
             await self.write(encode(message))
 
     async def write(self, message: bytes) -> None:

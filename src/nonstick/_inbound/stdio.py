@@ -95,17 +95,17 @@ class StdioConnection:
         peer = _Line(self)
         id, method = (message.get("id"), message.get("method")) if type(message) is dict else (None, None)
         key = cancel_key(peer, id if method and type(id) in (int, str) else None)
-        self._service.cancellable[key] = peer
+        self._service.cancellable[key] = peer.cancellation
         try:
-            body, _ = await peer.serve(answer(self._service, peer, message)) or (b"", None)
+            body, _ = await peer.cancellation.serve(answer(self._service, peer, message)) or (b"", None)
             if method == "initialize":
                 self.session = peer.session
             # A reply to a response, such as a late answer, would be taken for the reply to a request with that id.
-            if body and not peer.abandoned and not is_response(message):
+            if body and not peer.cancellation.abandoned and not is_response(message):
                 await self.write(body)
         finally:
             self._room.release()
-            if self._service.cancellable.get(key) is peer:
+            if self._service.cancellable.get(key) is peer.cancellation:
                 del self._service.cancellable[key]
         wanted = self.session and method in ("notifications/initialized", "resources/subscribe")
         if wanted and (self._stream is None or self._stream.done()):

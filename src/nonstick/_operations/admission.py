@@ -55,10 +55,10 @@ async def enter(round: "Round", needs: Sequence[Need], *, valid: bool) -> Json |
         body = _body_is_step(round, record)
         if body and round.options.blocking:
             round.thread = round.thread or await round.runtime.threads.reserve()
-        round.channel.shielded = True
+        round.cancellation.shielded = True
         claimed = await _claim(round, record, body=body)
-        round.channel.shielded = claimed and (body or round.held.acted)
-        if round.channel.abandoned and not round.channel.shielded:
+        round.cancellation.shielded = claimed and (body or round.held.acted)
+        if round.cancellation.abandoned and not round.cancellation.shielded:
             round.halter.stop(endings.Interrupted())
             return None
         if claimed:

@@ -20,7 +20,7 @@ from .endings import Ending
 from .errors import HandleGoneError, OwnError, Refusal
 from .operation import Decision
 from .record import BODY, Record, step_name
-from .round import Round, TaskChannel
+from .round import Round
 from .steps import NotAwaitedError
 
 Body = Callable[[], Awaitable[Json]]
@@ -34,7 +34,7 @@ async def execute(round: Round, body: Body, needs: Sequence[Need] = ()) -> Json:
     """Run `body` after `needs`, which load the handles among its arguments. Gives or raises the round's reply."""
     try:
         if (settled := await _prepare(round, needs)) is not None:
-            round.channel.tags["nonstick.operation.repeat"] = "true"
+            round.tags["nonstick.operation.repeat"] = "true"
             return settled
         outcome = _ungrouped(await round.halter.run(partial(_start, round, body)))
     finally:
@@ -47,7 +47,7 @@ async def execute(round: Round, body: Body, needs: Sequence[Need] = ()) -> Json:
         finishing = round.runtime.spawn(_finish(round, outcome, unawaited))
         if halter.interrupted or not isinstance(outcome, asyncio.CancelledError):
             outcome = await asyncio.shield(finishing)
-    round.channel.shielded = False
+    round.cancellation.shielded = False
     if isinstance(outcome, BaseException):
         raise outcome
     return outcome
@@ -56,8 +56,8 @@ async def execute(round: Round, body: Body, needs: Sequence[Need] = ()) -> Json:
 async def _prepare(round: Round, needs: Sequence[Need]) -> Json | None:
     """Give the reply if it is already settled."""
     try:
-        if isinstance(round.channel, TaskChannel):
-            round.channel.round = round
+        if round.task_run is not None:
+            round.task_run.round = round
             return await admission.enter_task(round, needs)
         valid, ticket = await _read_ticket(round), round.ticket
         if round.identity is not None or (ticket is not None and (ticket.recorded or round.options.stepped)):
@@ -122,8 +122,8 @@ async def _finish(round: Round, outcome: Json | BaseException, unawaited: list[s
     try:
         await round.halter.settle()
         ending = await _record(round, _ending(round, outcome, _skipped(round, unawaited)))
-        if isinstance(round.channel, TaskChannel):
-            round.channel.ending = ending
+        if round.task_run is not None:
+            round.task_run.ending = ending
         reply = await _reply(round, ending)
     except StoreError as error:
         return _outage(round, error)
@@ -333,7 +333,7 @@ def _failure(round: Round, record: Record | None, error: Exception) -> Exception
         return round.replies(record).stuck("a handle that it needs is gone")
     if not isinstance(error, ToolError | ProtocolError):
         log.error("Tool %r failed.", round.options.name, exc_info=error)
-        round.channel.tags["error.type"] = type(error).__name__
+        round.tags["error.type"] = type(error).__name__
     return round.replies(record).failure(error)
 
 

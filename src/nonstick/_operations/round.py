@@ -12,7 +12,8 @@ import msgspec
 from .._protocol.envelope import mapping
 from .._protocol.errors import ToolError, missing_capability
 from .._protocol.headers import NAMED_BY
-from .._protocol.messages import TASKS, Channel, Json, Request, Send, declares
+from .._protocol.messages import TASKS, Json, Request, declares
+from .._protocol.request_extensions import Cancellation, NotInherited, SpanTags
 from .._runtime.runtime import Runtime
 from .._runtime.threads import Thread
 from .._store.base import StoreError
@@ -33,14 +34,13 @@ from .steps import Steps
 T = TypeVar("T")
 
 
-class TaskChannel(Channel):
-    """The channel of a call that a worker runs as a task, in an operation that it holds."""
+@dataclass(slots=True)
+class TaskRun(NotInherited):
+    """The request extension of a call that a worker runs as a task, in an operation that it holds."""
 
-    def __init__(self, send: Send, operation: Operation) -> None:
-        super().__init__(send)
-        self.operation = operation
-        self.round: Round | None = None
-        self.ending: endings.Ending | None = None
+    operation: Operation
+    round: "Round | None" = None
+    ending: endings.Ending | None = None
 
 
 @dataclass(slots=True)
@@ -66,8 +66,10 @@ class Round:
         self.options = options
         self.identity = options.identity
         self.halter = Halter(runtime)
-        self.channel = request._channel
-        self.in_task = isinstance(self.channel, TaskChannel)
+        self.cancellation = request.extensions[Cancellation]
+        self.tags = request.extensions[SpanTags]
+        self.task_run = request.extensions.get(TaskRun)
+        self.in_task = self.task_run is not None
         self.ticket: Ticket | None = None
         self.thread: Thread | None = None  # reserved for a handler that blocks
 
@@ -101,15 +103,15 @@ class Round:
 
     @cached_property
     def operation(self) -> Operation:
-        if isinstance(self.channel, TaskChannel):
-            operation = self.channel.operation
+        if self.task_run is not None:
+            operation = self.task_run.operation
         elif self.identity is None:
             operation = Operation(self.runtime, self.ticket.operation if self.ticket else secrets.token_hex(16))
         else:
             if self.ticket is not None and self.ticket.operation != self.identity.id:
                 self.identity = self._continued(self.identity, self.ticket)
             operation = Operation(self.runtime, self.identity.id)
-        self.channel.tags["nonstick.operation.id"] = operation.id
+        self.tags["nonstick.operation.id"] = operation.id
         return operation
 
     @cached_property

@@ -177,7 +177,7 @@ class Steps:
                 if (step := record.settled.get(slot)) is not None:
                     return await self._recorded(running, step)
                 await self._make_way(running, record)
-                round.channel.shielded = True
+                round.cancellation.shielded = True
                 running.performing = round.halter.start(self._perform(running))
                 outcome = await self._outcome(running, running.performing)
                 if isinstance(outcome, _Value):

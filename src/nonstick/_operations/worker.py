@@ -14,6 +14,7 @@ import msgspec
 from .._protocol.envelope import encode
 from .._protocol.errors import ERROR_KEY, INTERNAL_ERROR, ProtocolError, error_object
 from .._protocol.messages import REVISION, Caller, Handler, Json, Request
+from .._protocol.request_extensions import Extensions
 from .._runtime.backoff import OUTAGE_SECONDS, retry_store
 from .._runtime.runtime import Runtime
 from .._store.base import StoreError
@@ -24,7 +25,7 @@ from .events import Event
 from .operation import Operation
 from .record import Record, Stored
 from .replies import Repeat, Replies
-from .round import TaskChannel
+from .round import TaskRun
 
 _SCAN_EVERY = 0.5
 _CHECK_EVERY = 0.2
@@ -108,7 +109,7 @@ class _Job:
         self._operation = operation
         self._progress: str | None = None
         self._progress_due = 0.0
-        self._channel = TaskChannel(self._hear, operation)
+        self._task_run = TaskRun(operation)
 
     async def run(self, call: Handler) -> None:
         operation = self._operation
@@ -116,8 +117,8 @@ class _Job:
         while not (await asyncio.wait([job], timeout=_CHECK_EVERY))[0]:
             with suppress(StoreError):
                 await self._watch()
-            if self._runtime.draining.is_set() and self._channel.round is not None:
-                self._channel.round.interrupt(endings.Interrupted())
+            if self._runtime.draining.is_set() and self._task_run.round is not None:
+                self._task_run.round.interrupt(endings.Interrupted())
 
         def let_go(record: Record) -> list[Event]:
             return machine.end_task_round(record, operation.token, self._outcome(record, job.result()))
@@ -142,7 +143,15 @@ class _Job:
             caller = msgspec.json.decode(await operation.require(Stored(task.claims[-1], None)), type=Caller)
         meta = call.meta | {"progressToken": task.id}
         return Request(
-            "tools/call", call.params, task.id, meta, call.capabilities, REVISION, caller, None, self._channel
+            "tools/call",
+            call.params,
+            task.id,
+            meta,
+            call.capabilities,
+            REVISION,
+            caller,
+            send=self._hear,
+            extensions=Extensions(self._task_run),
         )
 
     async def _hear(self, message: Json) -> None:
@@ -153,7 +162,7 @@ class _Job:
 
     async def _watch(self) -> None:
         """Pass on a cancellation or an expiry to the handler, and its progress to the store."""
-        operation, round = self._operation, self._channel.round
+        operation, round = self._operation, self._task_run.round
         row = await self._runtime.store.operation(operation.id)
         task = layout.task_of(row) if row else None
         if round is None or row is None or task is None:
@@ -167,7 +176,7 @@ class _Job:
 
     def _outcome(self, record: Record, reply: Json | ProtocolError) -> Event:
         """What the reply, as the middleware has left it, makes of the task."""
-        round, ending = self._channel.round, self._channel.ending
+        round, ending = self._task_run.round, self._task_run.ending
         told = round.replies(record) if round else Replies(self._operation.id, record, Repeat.NONE)
         if isinstance(reply, ProtocolError):
             if reply.status == 503:

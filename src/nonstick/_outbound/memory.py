@@ -6,7 +6,8 @@ from typing import Protocol
 
 from .._protocol.envelope import declared_capabilities, decode, encode, encode_error, encode_result, parts
 from .._protocol.errors import ProtocolError, internal_error
-from .._protocol.messages import REVISION, Caller, Channel, Handler, Json, Request, RequestId
+from .._protocol.messages import REVISION, Caller, Handler, Json, Request, RequestId
+from .._protocol.request_extensions import Cancellation
 from .errors import Unauthorized
 from .link import Extra, Link, Receive, SharedLink, log
 
@@ -40,13 +41,13 @@ class _Direct(SharedLink):
         self._handler = handler
         self._caller = caller
         self._stack = stack
-        self._channels: dict[RequestId, Channel] = {}
+        self._cancellations: dict[RequestId, Cancellation] = {}
 
     async def send(self, message: Json, headers: Extra) -> None:
         method, params, meta = parts(decode(encode(message)))
         if method == "notifications/cancelled":
-            if channel := self._channels.get(params["requestId"]):
-                channel.abandon()
+            if cancellation := self._cancellations.get(params["requestId"]):
+                cancellation.abandon()
             return
         id = message["id"]
 
@@ -54,13 +55,13 @@ class _Direct(SharedLink):
             self.deliver(id, decode(encode(notification)))
             await asyncio.sleep(0)
 
-        channel = self._channels[id] = Channel(notify)
-        capabilities = declared_capabilities(meta)
-        self.spawn(self._serve(Request(method, params, id, meta, capabilities, REVISION, self._caller, None, channel)))
+        request = Request(method, params, id, meta, declared_capabilities(meta), REVISION, self._caller, send=notify)
+        self._cancellations[id] = request.extensions[Cancellation]
+        self.spawn(self._serve(request))
 
     async def close(self) -> None:
-        for channel in self._channels.values():
-            channel.abandon()
+        for cancellation in self._cancellations.values():
+            cancellation.abandon()
         # A call that has begun a step runs to its end, as it would after a disconnect.
         if self._tasks:
             await asyncio.wait(self._tasks, timeout=25)
@@ -69,7 +70,7 @@ class _Direct(SharedLink):
 
     async def _serve(self, request: Request) -> None:
         try:
-            result = await request._channel.serve(self._handle(request))
+            result = await request.extensions[Cancellation].serve(self._handle(request))
             reply = encode_result(request.id, result or {})
         except ProtocolError as error:
             reply = encode_error(request.id, error)
@@ -77,8 +78,8 @@ class _Direct(SharedLink):
             log.exception("%s could not answer %s", self.name, request.method)
             reply = encode_error(request.id, internal_error())
         finally:
-            del self._channels[request.id]
+            del self._cancellations[request.id]
         self.deliver(request.id, decode(reply) if len(reply) <= self.limit else self.too_large())
 
     async def _handle(self, request: Request) -> Json:
-        return {} if request._channel.abandoned else await self._handler(request)
+        return {} if request.extensions[Cancellation].abandoned else await self._handler(request)

@@ -1,13 +1,12 @@
 """The one calling shape: a server, an upstream and a middleware all map a `Request` to a result."""
 
-import asyncio
-from collections.abc import Awaitable, Callable, Coroutine, Mapping
-from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Any
 
 import msgspec
 
-T = TypeVar("T")
+from .request_extensions import Extensions
 
 REVISION = "2026-07-28"
 OLD_REVISIONS = ("2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05")
@@ -50,48 +49,24 @@ async def ignore(message: Json) -> None:
     """A `Send` for a request whose notifications nobody hears."""
 
 
-class Channel:
-    """A request's way back to its client, and the rule for what happens when that client leaves.
-
-    Leaving cancels the request unless it is shielded, which it is from its first side effect on.
-    """
-
-    shielded = False
-    abandoned = False
-    progress = float("-inf")
-    # For a listen request: also deliver the events that came after this position in the store's log.
-    since: int | None = None
-    # For a list that is searched: it collects the names for which the caller lacks a scope.
-    locked: set[str] | None = None
-    _task: asyncio.Task[Any] | None = None
-
-    def __init__(self, send: Send) -> None:
-        self.send = send
-        # Low-cardinality facts that the request's span and log line should carry.
-        self.tags: dict[str, str] = {}
-
-    async def serve(self, work: Coroutine[Any, Any, T]) -> T | None:
-        """Await `work` in the current task. None means that the client left and the work was cancelled."""
-        task = self._task = asyncio.current_task()
-        try:
-            return await work
-        except asyncio.CancelledError:
-            if task is not None and self._task is None and task.uncancel() == 0:
-                return None
-            raise
-        finally:
-            self._task = None
-
-    def abandon(self) -> None:
-        self.abandoned = True
-        if self._task is not None and not self.shielded:
-            self._task.cancel()
-            self._task = None
-
-
 @dataclass(slots=True, repr=False, eq=False)
 class Request:
-    """One call, in the terms of revision 2026-07-28 whichever revision the client speaks."""
+    """One call, in the terms of revision 2026-07-28 whichever revision the client speaks.
+
+    Middleware may pass on a changed copy, made with `dataclasses.replace`.
+
+    Attributes:
+        method: The JSON-RPC method, such as `"tools/call"`.
+        params: Its parameters, as the client sent them.
+        id: The JSON-RPC id.
+        meta: `params["_meta"]`, or an empty dict.
+        capabilities: What the client declared that it can do.
+        revision: The revision that the client speaks.
+        caller: Who sent it.
+        send: Sends one JSON-RPC message on this request's stream. Replace it to see what a handler sends.
+        extensions: Values that travel with the request, one of each type: `extensions.add(Tenant(...))` in a
+            middleware, and `extensions.get(Tenant)` in a handler. A task runs the middleware again.
+    """
 
     method: str
     params: Json
@@ -100,8 +75,10 @@ class Request:
     capabilities: Json
     revision: str
     caller: Caller
-    _headers: Headers | None
-    _channel: Channel
+    _headers: Headers | None = None
+    _: KW_ONLY
+    send: Send = ignore
+    extensions: Extensions = field(default_factory=Extensions)
 
     def header(self, name: str) -> str | None:
         """An HTTP header of the request. None when it is absent, and always on stdio."""
@@ -110,7 +87,7 @@ class Request:
 
     async def notify(self, method: str, params: Json) -> None:
         """Send a notification on this request's stream."""
-        await self._channel.send({"jsonrpc": "2.0", "method": method, "params": params})
+        await self.send({"jsonrpc": "2.0", "method": method, "params": params})
 
 
 Handler = Callable[[Request], Awaitable[Json]]

@@ -7,10 +7,11 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from pydantic import Field
 
-from .._operations.round import TaskChannel
+from .._operations.round import TaskRun
 from .._protocol.envelope import encode, mapping
 from .._protocol.errors import INVALID_PARAMS, ProtocolError, ToolError, error_result
 from .._protocol.messages import Handler, Json, Middleware, Request, structured_result
+from .._protocol.request_extensions import SpanTags
 from .._runtime.runtime import Runtime
 from .._server.pipeline import Builtin
 from .._server.signature import Signature
@@ -77,9 +78,9 @@ class SearchFacade(Builtin):
             return {"tools": [*(tool.listing for tool in self._own.values()), *kept]} | hints
         name = request.params.get("name") if request.method == "tools/call" else None
         # A task holds the call that reached its tool, even if that tool has the name of one of ours.
-        if type(name) is not str or name not in self._own or isinstance(request._channel, TaskChannel):
+        if type(name) is not str or name not in self._own or request.extensions.get(TaskRun) is not None:
             return await call_next(request)
-        request._channel.tags["gen_ai.tool.name"] = name
+        request.extensions[SpanTags]["gen_ai.tool.name"] = name
         try:
             arguments = self._own[name].arguments(request)
         except ToolError as error:

@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING
 from .._outbound.link import member
 from .._outbound.listing import pages
 from .._protocol.errors import quoted
-from .._protocol.messages import Channel, Handler, Json, Request
+from .._protocol.messages import Handler, Json, Request
+from .._protocol.request_extensions import LockedTools
 from .._runtime.runtime import Runtime
 from .index import Index
 
@@ -85,11 +86,11 @@ class Views:
 
     async def of(self, request: Request, call_next: Handler) -> tuple[View, Json]:
         """The caller's view, and the cache hints that hold for it."""
-        channel = Channel(request._channel.send)
-        locked = channel.locked = set[str]()
+        locked = LockedTools()
+        extensions = request.extensions.inherited(locked)
 
         async def fetch(params: Json) -> Json:
-            return await call_next(replace(request, method="tools/list", params=params, _channel=channel))
+            return await call_next(replace(request, method="tools/list", params=params, extensions=extensions))
 
         found = [page async for page in pages("The server", fetch, own=True)]
         listed = [page["tools"] for page in found]

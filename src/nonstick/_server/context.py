@@ -14,6 +14,7 @@ from .._operations.round import Round
 from .._operations.sites import call_site
 from .._protocol.envelope import log_level
 from .._protocol.messages import LOG_LEVEL_KEY, LOG_LEVELS, Caller, Json, Request, declares
+from .._protocol.request_extensions import NotInherited
 from .._store.base import StoreError
 from . import content, questions
 
@@ -51,6 +52,12 @@ class _Consent(Coroutine[Any, Any, bool]):
 
     def close(self) -> None:
         self._asking.close()
+
+
+class _ReportedProgress(NotInherited):
+    """Progress must rise, also when an old client's request replays its handler."""
+
+    highest = float("-inf")
 
 
 class Context:
@@ -152,9 +159,9 @@ class Context:
 
     async def progress(self, progress: float, total: float | None = None, message: str | None = None) -> None:
         """Report progress, if the client asked for it. A value that is not above the last one is dropped."""
-        token, channel = self.request.meta.get("progressToken"), self._round.channel
-        if type(token) in (str, int) and progress > channel.progress:
-            channel.progress = progress
+        token, reported = self.request.meta.get("progressToken"), self.request.extensions[_ReportedProgress]
+        if type(token) in (str, int) and progress > reported.highest:
+            reported.highest = progress
             params: Json = {"progressToken": token, "progress": progress, "total": total, "message": message}
             await self.request.notify("notifications/progress", {k: v for k, v in params.items() if v is not None})
 

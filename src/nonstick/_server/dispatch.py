@@ -14,6 +14,7 @@ from .._protocol.errors import INVALID_PARAMS, NotFoundError, ProtocolError, unk
 from .._protocol.headers import Mirror
 from .._protocol.messages import Caller, Handler, Json, Request
 from .._protocol.methods import LIST_KINDS
+from .._protocol.request_extensions import LockedTools, SpanTags
 from .._runtime.runtime import Runtime, Settings
 from .catalogue import Catalogue
 from .completion import Completing
@@ -88,7 +89,7 @@ class _Dispatcher:
     async def _list(self, catalogue: Catalogue[Any], family: Sequence[Catalogue[Any]], request: Request) -> Json:
         if not catalogue.entries and not any(each.entries for each in family):
             return await _unknown(request)
-        if (locked := request._channel.locked) is not None and "cursor" not in request.params:
+        if (locked := request.extensions.get(LockedTools)) is not None and "cursor" not in request.params:
             locked.update(catalogue.locked(request.caller))
         return catalogue.page(request.params.get("cursor"), request.caller, self._completed)
 
@@ -97,7 +98,7 @@ class _Dispatcher:
 
     async def _call_tool(self, request: Request) -> Json:
         tool = self._registry.tools.find(string(request.params, "name"), request.caller)
-        request._channel.tags["gen_ai.tool.name"] = tool.name
+        request.extensions[SpanTags]["gen_ai.tool.name"] = tool.name
         result = await tool.call(self._environment, request)
         if "taskId" in result:
             self.worker.wake()
@@ -105,13 +106,15 @@ class _Dispatcher:
 
     async def _get_prompt(self, request: Request) -> Json:
         prompt = self._registry.prompts.find(string(request.params, "name"), request.caller)
-        request._channel.tags["gen_ai.prompt.name"] = prompt.name
+        request.extensions[SpanTags]["gen_ai.prompt.name"] = prompt.name
         return await prompt.get(self._environment, request)
 
     async def _read(self, request: Request) -> Json:
         resource, variables = self._match(string(request.params, "uri"), request.caller)
         resource.authorize(request.caller)
-        request._channel.tags["mcp.resource.uri"] = resource.key  # never the values in a template, which are arguments
+        request.extensions[SpanTags]["mcp.resource.uri"] = (
+            resource.key
+        )  # never the values in a template, which are arguments
         return await resource.read(self._environment, request, variables)
 
     def _match(self, uri: str, caller: Caller) -> tuple[Resource, Json]:

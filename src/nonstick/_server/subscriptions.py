@@ -12,6 +12,7 @@ from .._protocol.envelope import mapping
 from .._protocol.errors import INVALID_PARAMS, ProtocolError
 from .._protocol.messages import SUBSCRIPTION_KEY, Handler, Json, Request
 from .._protocol.methods import ACKNOWLEDGED, UPDATED
+from .._protocol.request_extensions import ResumeAfter
 from .._runtime.runtime import Runtime
 from .._store.base import StoreError
 from .context import resource_topic
@@ -48,8 +49,9 @@ async def listen(runtime: Runtime, request: Request, call: Handler, changing: Co
         await tell(ACKNOWLEDGED, {"notifications": agreed})
         return mark
     expires = request.caller.expires_at
+    resumed = request.extensions.get(ResumeAfter)
     with (
-        await runtime.notifications.subscribe(notices, request._channel.since) as feed,
+        await runtime.notifications.subscribe(notices, resumed.position if resumed else None) as feed,
         suppress(TimeoutError, StoreError),
     ):
         async with asyncio.timeout(expires and expires - time.time()):

@@ -8,6 +8,7 @@ import time
 from .._protocol.envelope import encode
 from .._protocol.errors import INVALID_PARAMS, INVALID_REQUEST, METHOD_NOT_FOUND, PARSE_ERROR, ProtocolError
 from .._protocol.messages import Handler, Json, Middleware, Request
+from .._protocol.request_extensions import SpanTags
 
 _CALLERS_FAULT = (PARSE_ERROR, INVALID_REQUEST, METHOD_NOT_FOUND, INVALID_PARAMS)
 _TRACE_FIELDS = ("traceparent", "tracestate", "baggage")
@@ -55,7 +56,7 @@ async def _measure(request: Request, call: Handler, facts: dict[str, str]) -> Js
             facts["error.type"] = "cancelled"
         raise
     finally:
-        facts |= request._channel.tags
+        facts |= request.extensions[SpanTags]
         if request.method == "tools/call":
             facts["gen_ai.operation.name"] = "execute_tool"
 

@@ -10,10 +10,11 @@ from typing import Any, Literal, get_args, get_origin
 from .._handles.handles import Handle, Kind
 from .._operations.errors import Refusal
 from .._operations.identity import Identity, given, identify
-from .._operations.round import RunOptions, TaskChannel
+from .._operations.round import RunOptions, TaskRun
 from .._protocol.envelope import mapping
 from .._protocol.errors import ERROR_KEY, INTERNAL_ERROR, ProtocolError, ToolError, error_result, missing_capability
 from .._protocol.messages import RETRY_SAFE_KEY, TASKS, Json, Request, declares
+from .._protocol.request_extensions import SpanTags
 from .._runtime.runtime import Runtime
 from .._store.base import StoreError
 from .._values.codec import components
@@ -121,7 +122,7 @@ class Tool(CatalogueEntry):
 
 def failure(request: Request, error: Exception) -> Json:
     """The result of a call that raised. In a task, an unexpected exception makes the task fail instead."""
-    in_task = isinstance(request._channel, TaskChannel)
+    in_task = request.extensions.get(TaskRun) is not None
     if isinstance(error, ExceptionGroup) and all(type(each) is ToolError for each in error.exceptions):
         error = error.exceptions[0]  # from a task group
     if isinstance(error, Refusal):
@@ -131,7 +132,7 @@ def failure(request: Request, error: Exception) -> Json:
     if isinstance(error, ToolError):
         return error_result(str(error))
     log.error("Tool %r failed.", request.params.get("name"), exc_info=error)
-    request._channel.tags["error.type"] = type(error).__name__
+    request.extensions[SpanTags]["error.type"] = type(error).__name__
     masked = "The tool failed with an internal error. The server's log has the details."
     if in_task:
         raise ProtocolError(INTERNAL_ERROR, masked)

@@ -7,7 +7,7 @@ from typing import Any
 from ..._outbound.errors import TransportError
 from ..._protocol.errors import ERROR_KEY, INVALID_PARAMS, ProtocolError, error_result
 from ..._protocol.headers import header_text
-from ..._protocol.messages import Channel, Json
+from ..._protocol.messages import Json
 from ..._protocol.mirroring import mirrored
 from ..config import schema
 from ..config.document import ConfigError
@@ -68,10 +68,10 @@ class Scanner:
     async def results(self, request: Routed, call_next: Forward) -> Json:
         async def send(message: Json) -> None:
             if (cleaned := self._clean(message)) == message or self.settings.results == "redact":
-                await request._channel.send(cleaned)
+                await request.send(cleaned)
 
         try:
-            result = await call_next(replace(request, _channel=Channel(send)))
+            result = await call_next(replace(request, send=send, extensions=request.extensions.inherited()))
         except ProtocolError as error:
             error.message, error.data = self._clean([error.message, error.data])
             raise

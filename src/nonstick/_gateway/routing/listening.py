@@ -9,8 +9,9 @@ from typing import Any
 from ..._outbound.link import member
 from ..._protocol.envelope import mapping
 from ..._protocol.errors import INVALID_PARAMS, NotFoundError, ProtocolError
-from ..._protocol.messages import SUBSCRIPTION_KEY, Channel, Json, Request
+from ..._protocol.messages import SUBSCRIPTION_KEY, Json, Request
 from ..._protocol.methods import ACKNOWLEDGED, CHANGES, LIST_KINDS, UPDATED
+from ..._protocol.request_extensions import ResumeAfter
 from ..._runtime.runtime import Runtime
 from ..._server.subscriptions import strings
 from ..routed import Routed, errand, routed
@@ -33,7 +34,12 @@ class _Source:
         self.upstream = upstream
         self._request = request
         self._gate = gate
-        own = replace(routed(request, {"notifications": wanted}), _channel=Channel(self._hear), group=group)
+        own = replace(
+            routed(request, {"notifications": wanted}),
+            send=self._hear,
+            extensions=request.extensions.inherited(),
+            group=group,
+        )
         self.task = asyncio.create_task(self._run(replace(own, meta=dict(own.meta))))
 
     async def _run(self, request: Routed) -> None:
@@ -52,7 +58,7 @@ class _Source:
         await self._gate.wait()
         if message["method"] in CHANGES and self.upstream.spec.cache:
             await self.upstream.cache.changed()
-        await self._request._channel.send(message)
+        await self._request.send(message)
 
 
 async def listen(runtime: Runtime, table: Table, request: Request) -> Json:
@@ -75,11 +81,12 @@ async def listen(runtime: Runtime, table: Table, request: Request) -> Json:
         agreed: Json = {f"{kind}ListChanged": True for kind in _kinds(request) if absent}
         for name, value in (pair for source in live for pair in source.agreed.items()):
             agreed[name] = [*agreed.get(name, ()), *value] if type(value) is list else value
-        if request._channel.since is not None and not agreed:  # an old client's stream, which must not end over this
+        old_client = request.extensions.get(ResumeAfter) is not None
+        if old_client and not agreed:  # its stream must not end over this
             raise ProtocolError(INVALID_PARAMS, "No upstream announces such changes.")
         await request.notify(ACKNOWLEDGED, {"notifications": agreed} | mark)
         # An old client subscribed a moment ago, and no upstream can replay what has happened since.
-        for uri in agreed.get(_URIS, ()) if request._channel.since is not None else ():
+        for uri in agreed.get(_URIS, ()) if old_client else ():
             await request.notify(UPDATED, {"uri": uri} | mark)
         gate.set()
         if agreed:

@@ -7,6 +7,7 @@ from ..._outbound.link import member
 from ..._protocol.errors import quoted, unknown_cursor, unknown_method
 from ..._protocol.messages import Json, Request
 from ..._protocol.methods import LIST_KINDS
+from ..._protocol.request_extensions import LockedTools
 from ..config import schema
 from ..policies import access
 from ..routed import warn
@@ -82,8 +83,10 @@ class Merger:
                 elif tool is None:
                     yield listing.items[own] | {key: name}
                 elif shows(tool):
-                    if request._channel.locked is not None and not tool.scopes <= request.caller.scopes:
-                        request._channel.locked.add(name)
+                    if (
+                        locked := request.extensions.get(LockedTools)
+                    ) is not None and not tool.scopes <= request.caller.scopes:
+                        locked.add(name)
                     yield tool.prefixed if prefix else tool.listing
 
 

@@ -18,6 +18,7 @@ from ..._protocol.errors import (
 )
 from ..._protocol.headers import check_mirrors
 from ..._protocol.messages import REVISION, TASKS, Handler, Json, Middleware, Request, declares
+from ..._protocol.request_extensions import Extensions, SpanTags
 from ..._server.pipeline import pipeline
 from ..policies import access
 from ..routed import LISTEN, Routed, UpstreamTool, Verbatim, routed
@@ -97,7 +98,18 @@ class Router:
         if headers.get(b"mcp-method") != b"tools/call" or headers.get(b"mcp-protocol-version") != _VERSION:
             return None
         name = headers.get(b"mcp-name", b"").decode("latin-1")
-        request = Routed("tools/call", {"name": name}, 0, {}, {}, REVISION, exchange.caller, headers, exchange)
+        request = Routed(
+            "tools/call",
+            {"name": name},
+            0,
+            {},
+            {},
+            REVISION,
+            exchange.caller,
+            headers,
+            exchange.send,
+            Extensions(exchange.cancellation),
+        )
         length = headers.get(b"content-length", b"")
         large = length.isdigit() and _STREAMED < float(length) <= self._body_bytes
         # A small body is read first, so that the time an upstream takes to start is not held against the client.
@@ -135,7 +147,7 @@ class Router:
     async def _get_prompt(self, request: Request) -> Json:
         name = string(request.params, "name")
         upstream, own = await self._table.prompt(request, name)
-        request._channel.tags["gen_ai.prompt.name"] = name
+        request.extensions[SpanTags]["gen_ai.prompt.name"] = name
         return await upstream(routed(request, request.params | {"name": own}))
 
     async def _read(self, request: Request) -> Json:

@@ -25,7 +25,7 @@ from ..._protocol.errors import (
     foreign_state,
 )
 from ..._protocol.headers import NAMED_BY
-from ..._protocol.messages import REVISION, Channel, Json, Request, declares
+from ..._protocol.messages import REVISION, Json, Request, declares
 from ..._protocol.methods import ASKING
 from ..._runtime.runtime import Runtime
 from ..._store.base import StoreError
@@ -72,7 +72,7 @@ class _BridgedCall:
                 return
             message = message | {"params": message["params"] | {"progressToken": token}}
         if self.waiters:
-            await self.round._channel.send(message)
+            await self.round.send(message)
 
     async def ask(self, method: str, params: Json) -> Json:
         key, answer = random_id(), asyncio.get_running_loop().create_future()
@@ -220,7 +220,7 @@ class Bridge:
             if request.params.get("requestState"):  # an old server would ignore it, and start the call again
                 raise foreign_state()
             call = _BridgedCall(request)
-            inner = replace(request, _channel=Channel(call.forward))
+            inner = replace(request, send=call.forward, extensions=request.extensions.inherited())
             self._calls[inner] = call
             call.task = self._parking.runtime.spawn(self._run(call, inner, headers), daemon=True)
             call.task.add_done_callback(call.ended)

@@ -16,7 +16,7 @@ from ..._outbound.http import Endpoint
 from ..._outbound.link import Target
 from ..._outbound.stdio import Command
 from ..._protocol.errors import FORBIDDEN, ProtocolError
-from ..._protocol.messages import ANONYMOUS, REVISION, Channel, Json, Request, ignore
+from ..._protocol.messages import ANONYMOUS, REVISION, Json, Request
 from ..._protocol.mirroring import mirrored
 from ..._runtime.runtime import Runtime
 from ..._values.digest import digest
@@ -175,7 +175,7 @@ class ReplicaPool:
                 async with asyncio.timeout(_CHECK_EVERY):
                     self.revision = (await replica.bridge.open({})).revision
                     method = "server/discover" if self.revision == REVISION else "ping"
-                    await replica.bridge(Request(method, {}, 0, {}, {}, REVISION, ANONYMOUS, None, Channel(ignore)), {})
+                    await replica.bridge(Request(method, {}, 0, {}, {}, REVISION, ANONYMOUS), {})
                 self._mark(replica, None)
             except ProtocolError as error:
                 self._mark(replica, error if error.status == 503 else None)

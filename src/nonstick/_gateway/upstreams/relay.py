@@ -16,7 +16,7 @@ import msgspec
 
 from ..._outbound.errors import ConnectError, ConnectionLost, RemoteError, TransportError
 from ..._protocol.errors import ProtocolError, error_object
-from ..._protocol.messages import REVISION, Caller, Channel, Json, Request
+from ..._protocol.messages import REVISION, Caller, Json, Request
 from ..._runtime.backoff import retry_store
 from ..._runtime.notifications import Feed
 from ..._runtime.runtime import Runtime
@@ -127,7 +127,7 @@ class Relay:
                     self._runtime.spawn(store.write(Write(key, row.version, None)))
                     if "method" not in message:
                         return _outcome(message, name)
-                    await request._channel.send(message)
+                    await request.send(message)
                     key = f"relay/{id}/{next(numbers)}"
                 elif gone:
                     if await store.write(Write(letter.key, letter.version, None)):
@@ -214,9 +214,7 @@ class Relay:
             await retry_store(lambda: self._post(write, letter.id), _KEEP)
 
         method, params, id, meta, capabilities, issuer, subject = letter.request
-        request = Request(
-            method, params, id, meta, capabilities, REVISION, Caller(subject, issuer=issuer), None, Channel(send)
-        )
+        request = Request(method, params, id, meta, capabilities, REVISION, Caller(subject, issuer=issuer), send=send)
         try:
             outcome: Json = {"result": await self._serve(letter.job, request)}
         except RemoteError as error:

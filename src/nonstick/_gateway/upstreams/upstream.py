@@ -17,6 +17,7 @@ from ..._protocol.errors import ERROR_KEY, INTERNAL_ERROR, ProtocolError, ScopeE
 from ..._protocol.headers import header_text
 from ..._protocol.messages import ANONYMOUS, IDEMPOTENCY_KEY, Json, Request
 from ..._protocol.mirroring import mirrored
+from ..._protocol.request_extensions import SpanTags
 from ..._runtime.backoff import retry_store
 from ..._runtime.runtime import Runtime
 from ..._store.base import StoreError
@@ -77,7 +78,7 @@ class Upstream:
 
     async def __call__(self, request: Routed) -> Json:
         """Raises `ProtocolError`, or for a tool the `ToolError` of an operation."""
-        tool, tags, outcome, began = request.tool, request._channel.tags, "error", time.perf_counter()
+        tool, tags, outcome, began = request.tool, request.extensions[SpanTags], "error", time.perf_counter()
         tags["nonstick.upstream"] = self.name
         try:
             if (self.scopes or (tool and tool.scopes)) and not (needed := self._needed(tool)) <= request.caller.scopes:
@@ -123,7 +124,7 @@ class Upstream:
             if (sent := request.header(header) if request.verbatim else made.get(header)) is not None:
                 name, value = header.lower().removeprefix("mcp-param-"), header_text(header, sent.encode("latin-1"))
                 if name in logged:
-                    request._channel.tags[f"mcp.param.{name}"] = value[:100]
+                    request.extensions[SpanTags][f"mcp.param.{name}"] = value[:100]
                 if route and name == route.param.lower() and value in route.urls:
                     request.group = value
 

@@ -1,0 +1,89 @@
+"""What travels with a request besides its message. Each extension is found by its type.
+
+The types here are shared by several layers. A layer defines its own beside its code, as the worker does `TaskRun`.
+"""
+
+import asyncio
+from collections.abc import Coroutine
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+
+class NotInherited:
+    """Marks an extension that belongs to one request, and not to those that are made on its behalf."""
+
+    __slots__ = ()
+
+
+class Extensions:
+    """At most one value of each type. A copy of a request shares them."""
+
+    __slots__ = ("_values",)
+
+    def __init__(self, *values: object) -> None:
+        self._values: dict[type, Any] = {type(value): value for value in values}
+
+    def __getitem__(self, kind: type[T]) -> T:
+        """The value of this type. If there is none yet, `kind()` makes it."""
+        if kind not in self._values:
+            self._values[kind] = kind()
+        value: T = self._values[kind]
+        return value
+
+    def get(self, kind: type[T]) -> T | None:
+        """The value of this type, or None."""
+        return self._values.get(kind)
+
+    def add(self, value: object) -> None:
+        """Attach a value, in place of any other of its type."""
+        self._values[type(value)] = value
+
+    def inherited(self, *values: object) -> "Extensions":
+        """Those of a request that is made on this one's behalf, with `values` added."""
+        return Extensions(*(each for each in self._values.values() if not isinstance(each, NotInherited)), *values)
+
+
+class SpanTags(dict[str, str], NotInherited):
+    """Low-cardinality facts that the request's span and log line should carry."""
+
+
+class LockedTools(set[str], NotInherited):
+    """On a `tools/list` that is searched: it collects the names for which the caller lacks a scope."""
+
+
+@dataclass(frozen=True, slots=True)
+class ResumeAfter(NotInherited):
+    """On a `subscriptions/listen`: also deliver the notifications that came after this position in the store's log."""
+
+    position: int
+
+
+class Cancellation(NotInherited):
+    """What happens to a request when its client leaves.
+
+    Leaving cancels the request unless it is shielded, which it is from its first side effect on.
+    """
+
+    shielded = False
+    abandoned = False
+    _task: asyncio.Task[Any] | None = None
+
+    async def serve(self, work: Coroutine[Any, Any, T]) -> T | None:
+        """Await `work` in the current task. None means that the client left and the work was cancelled."""
+        task = self._task = asyncio.current_task()
+        try:
+            return await work
+        except asyncio.CancelledError:
+            if task is not None and self._task is None and task.uncancel() == 0:
+                return None
+            raise
+        finally:
+            self._task = None
+
+    def abandon(self) -> None:
+        self.abandoned = True
+        if self._task is not None and not self.shielded:
+            self._task.cancel()
+            self._task = None
