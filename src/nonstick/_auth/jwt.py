@@ -8,9 +8,9 @@ from typing import Any, NamedTuple, Unpack
 
 from .._protocol.errors import quoted
 from .._protocol.messages import Caller
+from .._values.single_flight import SingleFlight
 from .claims import ClaimRules, refuse
 from .provider import Document, ProviderError, check_secure, discover, fetch
-from .sharing import SingleFlight
 from .verifier import PATIENCE, Auth, ScopeOptions
 
 _ALGORITHMS = {

@@ -11,9 +11,10 @@ from typing import TypedDict, Unpack
 
 from .._protocol.errors import UNAUTHORIZED, ProtocolError, ScopeError, unavailable
 from .._protocol.messages import Caller
+from .._values.cache import BoundedCache
+from .._values.single_flight import SingleFlight
 from .claims import names, refuse
 from .provider import ProviderError
-from .sharing import Expiring, SingleFlight
 
 # A request waits this long for each answer of the identity provider.
 PATIENCE = 3
@@ -64,7 +65,7 @@ class Auth:
         self._scope_prefix = scope_prefix
         self._implies = {broad: scope_set(narrow) for broad, narrow in (implies or {}).items()}
         self._lifetime = cache
-        self._accepted = Expiring[Caller]()
+        self._accepted = BoundedCache[str, Caller]()
         self._checks = SingleFlight[Caller]()
 
     async def _authenticate(self, token: str) -> Caller:
@@ -83,7 +84,7 @@ class Auth:
         if not self._scopes <= caller.scopes:
             raise ScopeError(self._scopes)
         if self._lifetime:
-            self._accepted.put(token, caller, min(now + self._lifetime, caller.expires_at or float("inf")))
+            self._accepted.put(token, caller, until=min(now + self._lifetime, caller.expires_at or float("inf")))
         return caller
 
     async def _ask(self, token: str) -> Caller | None:

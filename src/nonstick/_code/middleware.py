@@ -10,7 +10,7 @@ from weakref import WeakKeyDictionary
 
 from pydantic import Field
 
-from .._protocol.messages import RETRY_SAFE_KEY, Handler, Json, Request
+from .._protocol.messages import RETRY_SAFE_KEY, Handler, Json, Needs, Request
 from .._runtime.runtime import Runtime
 from .._search.facade import DEFAULT_MODEL, OwnTool, SearchFacade, search_tool
 from .._search.view import View
@@ -47,7 +47,7 @@ class CodeMode(SearchFacade):
     Add it first, so that other middleware sees each call that a script makes.
     """
 
-    _keeps_state = True
+    needs = SearchFacade.needs | Needs.STORE
 
     def __init__(
         self,
@@ -69,7 +69,6 @@ class CodeMode(SearchFacade):
         run = OwnTool("run_code", description, _run_parameters, annotations=hints, _meta={RETRY_SAFE_KEY: True})
         super().__init__([search_tool("Then call them from a script, with run_code."), run], pinned, semantic, model)
         self._names: WeakKeyDictionary[View, _Names] = WeakKeyDictionary()
-        self._slots: WeakKeyDictionary[Runtime, asyncio.Semaphore] = WeakKeyDictionary()
 
     def _named(self, view: View) -> _Names:
         if view not in self._names:
@@ -86,7 +85,7 @@ class CodeMode(SearchFacade):
     async def _act(self, runtime: Runtime, view: View, request: Request, arguments: Json, call_next: Handler) -> Json:
         from .running import Runner, sandbox
 
-        slots = self._slots.setdefault(runtime, asyncio.Semaphore(self._bounds.scripts))
+        slots = runtime.local((self, "slots"), lambda: asyncio.Semaphore(self._bounds.scripts))
         async with sandbox(runtime, slots, self._bounds) as opened:
             names = self._named(view)
             runner = Runner(opened, self._bounds, _unwrapped(arguments["code"]), names.tools, names.offered)

@@ -75,7 +75,9 @@ def _request(service: Service, peer: Peer, id: RequestId, method: str, params: J
         if method == "tools/call" and type(name) is str and (mirrors := service.mirrors(name, peer.caller)):
             check_mirrors(headers, mirrors, params.get("arguments"), required=new)
     extensions = Extensions(peer.cancellation)
-    return Request(method, params, id, meta, capabilities, revision, peer.caller, headers, peer.send, extensions)
+    return Request(
+        method, params, id, meta, capabilities, revision, peer.caller, headers, send=peer.send, extensions=extensions
+    )
 
 
 def _other_revision(service: Service, peer: Peer, method: str, params: Json, meta: Json) -> str:

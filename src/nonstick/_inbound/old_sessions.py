@@ -13,7 +13,7 @@ from .._protocol.messages import Caller, Json
 from .._runtime.backoff import Backoff
 from .._runtime.runtime import Runtime
 from .._store.base import StoreError
-from .._store.rows import ABSENT, Write
+from .._store.rows import ABSENT, NewValue, Row, Write
 from .._values.digest import random_id
 
 _RECHECK = 2
@@ -33,18 +33,21 @@ def preferences_key(runtime: Runtime, caller: Caller, session: str) -> str:
 
 
 async def preferences(runtime: Runtime, key: str) -> Preferences:
-    row = await runtime.store.get(key)
-    return Preferences() if row is None else msgspec.json.decode(row.value, type=Preferences)
+    return _preferences_in(await runtime.store.get(key))
 
 
 async def prefer(runtime: Runtime, key: str, change: Callable[[Preferences], None]) -> None:
-    while True:
-        row = await runtime.store.get(key)
-        chosen = Preferences() if row is None else msgspec.json.decode(row.value, type=Preferences)
+    def changed(row: Row | None) -> NewValue:
+        chosen = _preferences_in(row)
         change(chosen)
-        write = Write(key, row.version if row else ABSENT, msgspec.json.encode(chosen), runtime.limits.retention)
-        if await runtime.store.write(write):
-            return await runtime.notifications.publish(key)
+        return NewValue(msgspec.json.encode(chosen), runtime.limits.retention)
+
+    await runtime.store.update(key, changed)
+    await runtime.notifications.publish(key)
+
+
+def _preferences_in(row: Row | None) -> Preferences:
+    return Preferences() if row is None else msgspec.json.decode(row.value, type=Preferences)
 
 
 async def ask(runtime: Runtime, caller: Caller, send: Callable[[str], Awaitable[None]], *, grace: float) -> Json | None:

@@ -21,7 +21,7 @@ async def serve(service: Service, peer: Peer, *, subscribed: bool = True) -> Non
     Without `subscribed`, the stream is wanted only if a list can change.
     """
     revision, declared = old_calls.session(peer)
-    request = Request("subscriptions/listen", {}, 0, {}, declared, revision, peer.caller, peer.headers, peer.send)
+    request = Request("subscriptions/listen", {}, 0, {}, declared, revision, peer.caller, peer.headers, send=peer.send)
     offered = (await old_calls.discover(service, request))["capabilities"]
     lists = [kind for kind in LIST_KINDS if offered.get(kind, {}).get("listChanged")]
     if not lists and not (subscribed and offered.get("resources", {}).get("subscribe")):

@@ -4,8 +4,9 @@ import time
 from collections.abc import Iterable
 
 from .._auth.provider import ProviderError, check_secure, discover
-from .._auth.sharing import Expiring, SingleFlight
 from .._auth.verifier import scope_set
+from .._values.cache import BoundedCache
+from .._values.single_flight import SingleFlight
 from .credentials import AuthError
 from .grant import TOKEN_EXCHANGE, TOKEN_TYPE, Registration, TokenEndpoint, scope_text
 
@@ -43,7 +44,7 @@ class TokenExchange:
             "scope": scope_text(scope_set(scopes)),
         }
         self._endpoint: TokenEndpoint | None = None
-        self._tokens = Expiring[str]()
+        self._tokens = BoundedCache[str, str]()
         self._exchanges = SingleFlight[str]()
 
     async def token(self, subject_token: str) -> str:
@@ -63,5 +64,5 @@ class TokenExchange:
             token = await self._endpoint.request(self._client, self._form | {"subject_token": subject_token})
         except ProviderError as error:
             raise (ExchangeRefused if error.final else AuthError)(f"The token exchange failed: {error}.") from None
-        self._tokens.put(subject_token, token.value, min(time.time() + _REUSE, token.renew_at or float("inf")))
+        self._tokens.put(subject_token, token.value, until=min(time.time() + _REUSE, token.renew_at or float("inf")))
         return token.value

@@ -8,8 +8,8 @@ from collections.abc import Iterable
 
 from .._auth.claims import names
 from .._auth.provider import ProviderError, check_secure
-from .._auth.sharing import SingleFlight
 from .._auth.verifier import scope_set
+from .._values.single_flight import SingleFlight
 from .challenge import bearer_challenge
 from .credentials import AuthError, Credentials
 from .discovery import Authority, find_authority

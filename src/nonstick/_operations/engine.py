@@ -11,8 +11,7 @@ from .._protocol.envelope import encode
 from .._protocol.errors import ProtocolError, ToolError, foreign_state, unavailable
 from .._protocol.messages import Json
 from .._runtime.backoff import OUTAGE_SECONDS, retry_store
-from .._store.base import Store, StoreError, StoreFullError
-from .._store.rows import Write
+from .._store.base import StoreError, StoreFullError
 from . import admission, declines, endings, events, machine, replies, tasks
 from .admission import Need
 from .answers import Ticket
@@ -269,15 +268,9 @@ async def _queue(round: Round) -> Ending:
 async def _close_handles(round: Round) -> None:
     for key in sorted(round.closing.union(round.record.closing if round.record else ())):
         try:
-            await _delete(round.runtime.store, key)
+            await round.runtime.store.delete(key)
         except StoreError:
-            round.runtime.spawn(retry_store(partial(_delete, round.runtime.store, key), OUTAGE_SECONDS))
-
-
-async def _delete(store: Store, key: str) -> None:
-    while row := await store.get(key):
-        if await store.write(Write(key, row.version, None)):
-            return
+            round.runtime.spawn(retry_store(partial(round.runtime.store.delete, key), OUTAGE_SECONDS))
 
 
 # ---- The reply ----

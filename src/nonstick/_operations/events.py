@@ -11,7 +11,7 @@ import msgspec
 
 from .._store.rows import HistoryEntry
 
-Kind = Literal["tool", "prompt", "resource", "script", "upstream"]
+Kind = Literal["tool", "prompt", "resource", "script", "upstream", "middleware"]
 TaskEnd = Literal["completed", "failed", "cancelled"]
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import KW_ONLY, dataclass, field
+from enum import Flag, auto
 from typing import Any
 
 import msgspec
@@ -92,6 +93,26 @@ class Request:
 
 Handler = Callable[[Request], Awaitable[Json]]
 Middleware = Callable[[Request, Handler], Awaitable[Json]]
+
+
+class Needs(Flag):
+    """What a middleware needs of a call. It may say so in an attribute `needs`; one that does not gets `DEFAULT`.
+
+    What no layer needs is not done: a list is not copied, and the gateway passes a body on without decoding it.
+    """
+
+    NOTHING = 0
+    NAME = auto()  # it decides by the tool's name, so the `Mcp-Name` header must first be checked against the body
+    PARAMS = auto()  # it reads the params, or changes the request
+    RESULT = auto()  # it reads the result, or gives another
+    OWN_RESULT = auto()  # it may change the result in place, so it must not be given one that requests share
+    STORE = auto()  # it runs operations, so the replicas must share a store
+    DEFAULT = NAME | PARAMS | RESULT | OWN_RESULT
+
+
+def needs_of(middleware: object) -> Needs:
+    needs = getattr(middleware, "needs", None)
+    return needs if isinstance(needs, Needs) else Needs.DEFAULT
 
 
 class Prebuilt(Json):

@@ -18,7 +18,7 @@ from .._limits import Limits
 from .._protocol.errors import ProtocolError, unavailable
 from .._store.base import SWEEP_ROWS, Store, StoreError
 from .._store.location import default_url, open_store
-from .._store.rows import ABSENT, Write
+from .._store.rows import NewValue
 from .._values.digest import digest
 from .backoff import OUTAGE_SECONDS, retry_store
 from .incidents import Incidents
@@ -55,6 +55,7 @@ class Runtime:
         self.store_wanted = asyncio.Event()
         self.closed = False
         self.incidents = Incidents()
+        self._locals: dict[object, Any] = {}
         self._deadline = 0.0
         self._sealer: Sealer | None = None
         self._work: set[asyncio.Task[Any]] = set()
@@ -89,6 +90,13 @@ class Runtime:
         """Whether half of the time for a shutdown has gone."""
         return self.draining.is_set() and time.monotonic() > self._deadline - self.limits.shutdown / 2
 
+    def local(self, owner: object, make: Callable[[], T]) -> T:
+        """What `owner` keeps for this run of the server, made on first use. A server may run on several loops."""
+        if owner not in self._locals:
+            self._locals[owner] = make()
+        value: T = self._locals[owner]
+        return value
+
     def key(self, kind: str, *parts: object) -> str:
         """A store key. It is a digest, so that the store never holds a usable id or a client's text as a key."""
         return f"{kind}/{digest(self.settings.name, *parts)}"
@@ -101,9 +109,12 @@ class Runtime:
         return self._sealer
 
     async def _stored_secret(self) -> str:
-        while (row := await self.store.get(self.key("secret"))) is None:
-            await self.store.write(Write(self.key("secret"), ABSENT, msgspec.json.encode(secrets.token_urlsafe(32))))
-        return msgspec.json.decode(row.value, type=str)
+        """The first replica to ask makes it."""
+        ours = secrets.token_urlsafe(32)
+        stored = await self.store.update(
+            self.key("secret"), lambda row: None if row else NewValue(msgspec.json.encode(ours))
+        )
+        return msgspec.json.decode(stored.value, type=str) if stored else ours
 
     def outage(self, error: StoreError) -> ProtocolError:
         """Log a failure of the store, and give what a client is told of it."""

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Iterable, Sequence
-from functools import partial
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from pydantic import Field
@@ -10,10 +9,9 @@ from pydantic import Field
 from .._operations.round import TaskRun
 from .._protocol.envelope import encode, mapping
 from .._protocol.errors import INVALID_PARAMS, ProtocolError, ToolError, error_result
-from .._protocol.messages import Handler, Json, Middleware, Request, structured_result
+from .._protocol.messages import Handler, Json, Needs, Request, structured_result
 from .._protocol.request_extensions import SpanTags
 from .._runtime.runtime import Runtime
-from .._server.pipeline import Builtin
 from .._server.signature import Signature
 from .text import first_sentence, prose
 from .view import View, Views, read_only
@@ -52,7 +50,11 @@ def search_tool(then: str) -> OwnTool:
     return OwnTool(SEARCH, description, _search_parameters, annotations={"readOnlyHint": True, "openWorldHint": False})
 
 
-class SearchFacade(Builtin):
+class SearchFacade:
+    """Middleware that lists a few tools of its own in place of the catalogue."""
+
+    needs = Needs.NAME | Needs.PARAMS | Needs.RESULT
+
     def __init__(
         self, own: Sequence[OwnTool], pinned: str | Iterable[str], semantic: bool, model: str | os.PathLike[str]
     ) -> None:
@@ -64,10 +66,10 @@ class SearchFacade(Builtin):
             raise ValueError("A model is used only by semantic search. Turn that on too, or leave the model out.")
         self._model = _load(model) if semantic else None
 
-    def _bound(self, runtime: Runtime) -> Middleware:
-        return partial(self._serve, runtime, Views(self._pinned, self._model, runtime))
-
-    async def _serve(self, runtime: Runtime, views: Views, request: Request, call_next: Handler) -> Json:
+    async def __call__(self, request: Request, call_next: Handler) -> Json:
+        if (runtime := request.extensions.get(Runtime)) is None:
+            raise TypeError(f"{type(self).__name__} works only inside a server: server.middleware(...).")
+        views = runtime.local(self, lambda: Views(self._pinned, self._model, runtime))
         if request.method == "tools/list":
             if request.params.get("cursor") not in (None, ""):
                 raise ProtocolError(INVALID_PARAMS, "This list has one page. List again without a cursor.")

@@ -1,22 +1,21 @@
 """Lists that are the same on every replica, and encoded once."""
 
-import base64
-import bisect
 from collections.abc import Callable, Iterator
 from typing import Generic, TypeVar
 
-from .._protocol.errors import unknown_cursor, unknown_name
+from .._protocol.errors import unknown_name
 from .._protocol.messages import Caller, Json, Prebuilt
+from .._protocol.paging import page_after, read_cursor
+from .._values.cache import BoundedCache
 from .entries import CatalogueEntry
 
 E = TypeVar("E", bound=CatalogueEntry)
 
 _CACHED_PAGES = 256
-_CURSOR = b"after "
 
 
 class Catalogue(Generic[E]):
-    """Entries of one kind, sorted by key. A cursor holds the last key, so it survives a deployment that adds some."""
+    """Entries of one kind, sorted by key."""
 
     def __init__(self, noun: str, member: str, page_size: int) -> None:
         self.entries: dict[str, E] = {}
@@ -26,7 +25,7 @@ class Catalogue(Generic[E]):
         self._page_size = page_size
         self._guarded: list[E] = []
         self._scoped: list[E] = []
-        self._pages: dict[tuple[str, frozenset[str]], Prebuilt] = {}
+        self._pages = BoundedCache[tuple[str, frozenset[str]], Prebuilt](_CACHED_PAGES)
 
     def add(self, entry: E) -> None:
         if entry.key in self.entries:
@@ -59,31 +58,14 @@ class Catalogue(Generic[E]):
         return entry
 
     def page(self, cursor: object, caller: Caller, complete: Callable[[Json, bool], Json]) -> Prebuilt:
-        view = _after(cursor), frozenset(entry.key for entry in self._guarded if not entry.shown_to(caller))
-        if view[0] and view[0] not in self.entries:  # a client's own text, of any length, is not worth keeping
-            return Prebuilt(complete(self._build(*view), self.varies))
-        if view not in self._pages:
-            if len(self._pages) >= _CACHED_PAGES:
-                del self._pages[next(iter(self._pages))]
-            self._pages[view] = Prebuilt(complete(self._build(*view), self.varies))
-        return self._pages[view]
-
-    def _build(self, after: str, hidden: frozenset[str]) -> Json:
-        keys = sorted(self.entries.keys() - hidden)
-        start = bisect.bisect_right(keys, after)
-        listed = keys[start : start + self._page_size]
-        page: Json = {self._member: [self.entries[key].listing() for key in listed]}
-        if start + len(listed) < len(keys):
-            page["nextCursor"] = base64.urlsafe_b64encode(_CURSOR + listed[-1].encode()).decode()
+        after = read_cursor(cursor)
+        hidden = frozenset(entry.key for entry in self._guarded if not entry.shown_to(caller))
+        if (page := self._pages.get((after, hidden))) is None:
+            page = Prebuilt(complete(self._build(after, hidden), self.varies))
+            if not after or after in self.entries:  # a client's own text, of any length, is not worth keeping
+                self._pages.put((after, hidden), page)
         return page
 
-
-def _after(cursor: object) -> str:
-    if cursor is None or cursor == "":
-        return ""
-    try:
-        if isinstance(cursor, str) and (raw := base64.urlsafe_b64decode(cursor)).startswith(_CURSOR):
-            return raw.removeprefix(_CURSOR).decode()
-    except ValueError:
-        pass
-    raise unknown_cursor()
+    def _build(self, after: str, hidden: frozenset[str]) -> Json:
+        keys, further = page_after(after, sorted(self.entries.keys() - hidden), str, self._page_size)
+        return {self._member: [self.entries[key].listing() for key in keys]} | further

@@ -1,7 +1,7 @@
 """A server while it runs on one event loop: each method of the protocol, and what it is routed to."""
 
 import inspect
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Awaitable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from functools import partial
 from typing import Any
@@ -75,13 +75,15 @@ class _Dispatcher:
             "tasks/update": partial(self._task, tasks.update),
             "tasks/cancel": partial(self._task, tasks.cancel),
         }
-        methods = self._methods
-        self.call = pipeline(self._runtime, info, registry.middleware, lambda r: methods.get(r.method, _unknown)(r))
+        self.call = pipeline(self._runtime, info, registry.middleware, self._route, environment)
         self.worker = Worker(self._runtime, self.call, registry.tools.entries)
 
     def mirrors(self, name: str, caller: Caller) -> Sequence[Mirror]:
         tool = self._registry.tools.entries.get(name)
         return tool.signature.mirrors if tool and tool.signature.mirrors and tool.shown_to(caller) else ()
+
+    def _route(self, request: Request) -> Awaitable[Json]:
+        return self._methods.get(request.method, _unknown)(request)
 
     async def _discover(self, request: Request) -> Json:
         return self._about | {"capabilities": self._registry.capabilities()} | self._registry.hints(False)

@@ -2,10 +2,10 @@
 
 import asyncio
 import logging
-from collections.abc import Sequence
+from collections.abc import Awaitable, Sequence
 
 from .._protocol.errors import INVALID_PARAMS, ProtocolError, ToolError, internal_error
-from .._protocol.messages import SERVER_INFO_KEY, Handler, Json, Middleware, Prebuilt, Request
+from .._protocol.messages import SERVER_INFO_KEY, Handler, Json, Middleware, Needs, Prebuilt, Request, needs_of
 from .._runtime.runtime import Runtime
 from .._store.base import StoreError
 from .entries import unexpected
@@ -15,29 +15,28 @@ from .tools import failure
 log = logging.getLogger("nonstick")
 
 
-class Builtin:
-    """Our own middleware. Its `call_next` may give a shared `Prebuilt` result, which it must not change."""
-
-    _keeps_state = False
-
-    async def __call__(self, request: Request, call_next: Handler) -> Json:
-        raise TypeError(f"{type(self).__name__} works only inside a server: server.middleware(...).")
-
-    def _bound(self, runtime: Runtime) -> Middleware:
-        """The middleware for one run of a server."""
-        return self
-
-
 def stamp(result: Json, info: Json) -> Json:
     meta = {SERVER_INFO_KEY: info}
     return {"resultType": "complete", **result, "_meta": result["_meta"] | meta if "_meta" in result else meta}
 
 
-def pipeline(runtime: Runtime, info: Json, middleware: Sequence[Middleware], core: Handler) -> Handler:
-    """The first middleware is the outermost. The handler that this gives raises nothing but `ProtocolError`."""
-    inner = core
-    for layer in reversed(middleware):
-        inner = _chain([layer._bound(runtime)], inner) if isinstance(layer, Builtin) else _chain([layer, _thaw], inner)
+def pipeline(runtime: Runtime, info: Json, middleware: Sequence[Middleware], core: Handler, *lent: object) -> Handler:
+    """The first middleware is the outermost. The handler that this gives raises nothing but `ProtocolError`.
+
+    Middleware finds `runtime`, and whatever else is `lent`, among the extensions of each request.
+    """
+
+    def lend(request: Request, call_next: Handler) -> Awaitable[Json]:
+        for value in (runtime, *lent):
+            request.extensions.add(value)
+        return call_next(request)
+
+    layers: list[Middleware] = [lend] if middleware else []
+    for layer in middleware:
+        layers.append(layer)
+        if Needs.OWN_RESULT in needs_of(layer):
+            layers.append(_thaw)
+    inner = _chain(layers, core)
 
     async def call(request: Request) -> Json:
         try:

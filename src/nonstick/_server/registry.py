@@ -5,11 +5,10 @@ from datetime import timedelta
 from typing import Any
 
 from .._handles.handles import Kind
-from .._protocol.messages import APPS, TASKS, Json, Middleware
+from .._protocol.messages import APPS, TASKS, Json, Middleware, Needs, needs_of
 from . import apps
 from .catalogue import Catalogue
 from .entries import CatalogueEntry
-from .pipeline import Builtin
 from .prompts import Prompt
 from .resources import CacheScope, Resource, cache_hints
 from .settings import SettingError
@@ -73,5 +72,7 @@ class Registry:
         """Why replicas of this server need a shared store, if that can be known before it runs."""
         reasons = [f"the handle type {kind.name}" for kind in self.kinds.values()]
         reasons += [f"the tool {tool.name}" for tool in self.tools.entries.values() if tool.once or tool.task]
-        reasons += [type(each).__name__ for each in self.middleware if isinstance(each, Builtin) and each._keeps_state]
+        reasons += [
+            getattr(each, "__name__", type(each).__name__) for each in self.middleware if Needs.STORE in needs_of(each)
+        ]
         return reasons[0] if reasons else None

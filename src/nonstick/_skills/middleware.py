@@ -1,15 +1,14 @@
 """Skills on a server. What is not in the folder is left to the handler behind, which may have skills of its own."""
 
-import bisect
 import os
 from dataclasses import replace
 from operator import itemgetter
 from pathlib import Path
 
 from .._protocol.envelope import string
-from .._protocol.errors import METHOD_NOT_FOUND, NotFoundError, ProtocolError, unknown_cursor
-from .._protocol.messages import Handler, Json, Prebuilt, Request
-from .._server.pipeline import Builtin
+from .._protocol.errors import METHOD_NOT_FOUND, NotFoundError, ProtocolError
+from .._protocol.messages import Handler, Json, Needs, Prebuilt, Request
+from .._protocol.paging import page_after, read_cursor
 from .._server.settings import SettingError
 from .folder import Folder, canonical
 from .manifest import EXTENSION
@@ -18,13 +17,15 @@ _PAGE = 100
 _CACHED = {"ttlMs": 60_000, "cacheScope": "private"}
 # A host keeps a file by its digest. A copy kept by time would fail verification after a deployment.
 _UNCACHED = {"ttlMs": 0, "cacheScope": "private"}
-# A cursor says whose pages it continues.
-_OURS, _BEHIND = "after:", "behind:"
+# Marks a cursor that continues the pages of the handler behind.
+_BEHIND = "behind:"
 _uri = itemgetter("uri")
 
 
-class Skills(Builtin):
+class Skills:
     """Middleware that serves every `SKILL.md` directory under a folder. The files are read once, here."""
+
+    needs = Needs.NAME | Needs.PARAMS | Needs.RESULT
 
     def __init__(self, folder: str | os.PathLike[str]) -> None:
         try:
@@ -85,12 +86,7 @@ async def _list(request: Request, call_next: Handler, member: str, items: list[J
 
 
 def _page(member: str, items: list[Json], cursor: object) -> Json:
-    """A cursor holds the last URI, so it is good on any replica, and after a deployment that adds files."""
-    if cursor and not (isinstance(cursor, str) and cursor.startswith(_OURS)):
-        raise unknown_cursor()
-    start = bisect.bisect_right(items, str(cursor or "").removeprefix(_OURS), key=_uri)
-    listed = items[start : start + _PAGE]
-    further = {"nextCursor": _OURS + _uri(listed[-1])} if start + _PAGE < len(items) else {}
+    listed, further = page_after(read_cursor(cursor), items, _uri, _PAGE)
     return _copy({member: listed}) | further | _CACHED
 
 

@@ -6,14 +6,14 @@ sizes travel in different lanes, so two that are in flight together may be carri
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from .batch import Batcher, Reader
 from .errors import RejectedError
 from .errors import StoreError as StoreError
 from .errors import StoreFullError as StoreFullError
 from .groups import FULL, WRITTEN, Group, is_json, is_simple, repeats_a_row, size_of
-from .rows import HistoryEntry, OperationRow, OperationWrite, Renewal, Row, Selection, Write
+from .rows import ABSENT, HistoryEntry, NewValue, OperationRow, OperationWrite, Renewal, Row, Selection, Write
 
 FORMAT = 2
 EVENT_TTL = 60
@@ -62,6 +62,20 @@ class Store(ABC):
         if outcome == FULL:
             raise StoreFullError
         return outcome == WRITTEN
+
+    async def update(self, key: str, change: Callable[[Row | None], NewValue | None]) -> Row | None:
+        """Read a row, and write what `change` makes of it, unless that is None. Gives the row as it was before.
+
+        If somebody else wrote first, `change` is called again with their row.
+        """
+        while True:
+            row = await self.get(key)
+            new = change(row)
+            if new is None or await self.write(Write(key, row.version if row else ABSENT, new.value, new.ttl)):
+                return row
+
+    async def delete(self, key: str) -> None:
+        await self.update(key, lambda row: NewValue(None) if row else None)
 
     async def renew(self, renewal: Renewal) -> bool:
         """False if the token no longer holds the row. A lease that has run out, but that nobody took, is renewed."""

@@ -44,6 +44,13 @@ class Write(msgspec.Struct):
     version: int = field(default_factory=new_version)
 
 
+class NewValue(NamedTuple):
+    """What `Store.update` is to make of a row. The fields are those of a `Write`."""
+
+    value: bytes | None
+    ttl: float | None = None
+
+
 class OperationRow(NamedTuple):
     """What can be asked about an operation without reading its history."""
 

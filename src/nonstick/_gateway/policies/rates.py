@@ -5,11 +5,11 @@ import math
 import time
 from weakref import WeakValueDictionary
 
-from ..._auth.sharing import Expiring
 from ..._protocol.errors import ERROR_KEY, ProtocolError
 from ..._protocol.messages import Caller
 from ..._runtime.runtime import Runtime
 from ..._store.rows import ABSENT, KEEP, Write
+from ..._values.cache import BoundedCache
 from ..config.schema import RateLimit
 from ..routed import UpstreamTool, identity
 
@@ -19,7 +19,7 @@ RATE_LIMITED = -31429
 class Rates:
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
-        self._spent = Expiring[float]()  # until when, so that a flood of refusals costs the store nothing
+        self._spent = BoundedCache[str, float]()  # until when, so that a flood of refusals costs the store nothing
         self._turns: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
     async def charge(self, tool: UpstreamTool, caller: Caller) -> None:
@@ -39,7 +39,7 @@ class Rates:
         while True:
             row = await self._runtime.store.get(key)
             if row is not None and int(row.value) >= rate.calls:
-                self._spent.put(key, until := time.time() + (row.ttl or 0), until)
+                self._spent.put(key, until := time.time() + (row.ttl or 0), until=until)
                 return until
             count = b"%d" % (int(row.value) + 1 if row else 1)
             if await self._runtime.store.write(

@@ -107,8 +107,8 @@ class Router:
             REVISION,
             exchange.caller,
             headers,
-            exchange.send,
-            Extensions(exchange.cancellation),
+            send=exchange.send,
+            extensions=Extensions(exchange.cancellation),
         )
         length = headers.get(b"content-length", b"")
         large = length.isdigit() and _STREAMED < float(length) <= self._body_bytes

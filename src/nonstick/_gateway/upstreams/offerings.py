@@ -5,12 +5,13 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
-from ..._auth.sharing import Expiring, SingleFlight
 from ..._outbound.errors import InvalidReply
 from ..._outbound.link import member
 from ..._outbound.listing import objects, pages
 from ..._protocol.errors import INTERNAL_ERROR, METHOD_NOT_FOUND, ProtocolError, unavailable
 from ..._protocol.messages import Json, Request
+from ..._values.cache import BoundedCache
+from ..._values.single_flight import SingleFlight
 from ..routed import Forward, UpstreamTool, errand, identity
 
 DISCOVER = "server/discover"
@@ -48,8 +49,8 @@ class Offerings:
         self._admit = admit
         self._personal = personal
         self._wait = wait
-        self._latest = Expiring[Listing]()
-        self._failed_slowly = Expiring[bool]()
+        self._latest = BoundedCache[str, Listing]()
+        self._failed_slowly = BoundedCache[str, bool]()
         self._deadlines: dict[str, float] = {}
         self._fetches = SingleFlight[Listing]()
 
@@ -91,7 +92,7 @@ class Offerings:
             await self._fill(listing, method, request, fresh)
         except (ProtocolError, InvalidReply) as error:
             if time.monotonic() > began + _SECOND_CHANCE:
-                self._failed_slowly.put(key, True, time.time() + _REMEMBERED)
+                self._failed_slowly.put(key, True, until=time.time() + _REMEMBERED)
             if isinstance(error, InvalidReply):
                 raise ProtocolError(INTERNAL_ERROR, f"{self._name} failed: {error.cause}", status=502) from None
             if error.code != METHOD_NOT_FOUND or method == DISCOVER:
@@ -110,7 +111,7 @@ class Offerings:
                 listing.tools = former.tools
             else:
                 listing.tools = self._admit(listing.items)
-        self._latest.put(key, listing, time.time() + _REMEMBERED)
+        self._latest.put(key, listing, until=time.time() + _REMEMBERED)
         return listing
 
     async def _may_have(self, method: str, request: Request) -> bool:

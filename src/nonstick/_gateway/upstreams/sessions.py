@@ -10,7 +10,6 @@ from dataclasses import dataclass
 
 import msgspec
 
-from ..._auth.sharing import SingleFlight
 from ..._cluster.lease import Lease
 from ..._outbound.errors import ConnectError
 from ..._outbound.link import Target
@@ -21,6 +20,7 @@ from ..._runtime.runtime import Runtime
 from ..._store.base import StoreError, StoreFullError
 from ..._store.rows import ABSENT, Write
 from ..._values.digest import digest
+from ..._values.single_flight import SingleFlight
 from ..config import schema
 from ..routed import Routed, identity
 from .bridge import Bridge, ParkedCalls

@@ -1,15 +1,11 @@
-"""Asking a provider once for what many requests need."""
+"""Doing once what many concurrent requests need, such as fetching a token."""
 
 import asyncio
 import threading
-import time
-from collections import OrderedDict
 from collections.abc import Callable, Coroutine
 from typing import Any, Generic, TypeVar
 
 T = TypeVar("T")
-
-_MOST_ENTRIES = 10_000
 
 
 class SingleFlight(Generic[T]):
@@ -20,7 +16,7 @@ class SingleFlight(Generic[T]):
         self._mutex = threading.Lock()
 
     async def join(self, key: str, work: Callable[[], Coroutine[Any, Any, T]]) -> T:
-        while (task := self._board(key, work)).get_loop() is not asyncio.get_running_loop():
+        while (task := self._running_task(key, work)).get_loop() is not asyncio.get_running_loop():
             # Blocking clients share credentials, and each has an event loop of its own.
             while not task.done() and task.get_loop().is_running():
                 await asyncio.sleep(0.02)
@@ -28,37 +24,17 @@ class SingleFlight(Generic[T]):
                 return task.result()
         return await asyncio.shield(task)
 
-    def _board(self, key: str, work: Callable[[], Coroutine[Any, Any, T]]) -> asyncio.Task[T]:
+    def _running_task(self, key: str, work: Callable[[], Coroutine[Any, Any, T]]) -> asyncio.Task[T]:
         with self._mutex:
             task = self._running.get(key)
             if task is None or task.done() or not task.get_loop().is_running():
                 task = self._running[key] = asyncio.create_task(work())
-                task.add_done_callback(lambda done: self._land(key, done))
+                task.add_done_callback(lambda done: self._forget(key, done))
             return task
 
-    def _land(self, key: str, task: asyncio.Task[T]) -> None:
+    def _forget(self, key: str, task: asyncio.Task[T]) -> None:
         with self._mutex:
             if self._running.get(key) is task:
                 del self._running[key]
         if not task.cancelled():
             task.exception()  # Every caller may have left, and asyncio logs a failure that nobody read.
-
-
-class Expiring(Generic[T]):
-    """A bounded cache whose oldest entry makes room for a new one."""
-
-    def __init__(self) -> None:
-        self._entries: OrderedDict[str, tuple[float, T]] = OrderedDict()
-
-    def get(self, key: str) -> T | None:
-        entry = self._entries.get(key)
-        return entry[1] if entry is not None and time.time() < entry[0] else None
-
-    def put(self, key: str, value: T, until: float) -> None:
-        self.drop(key)
-        self._entries[key] = until, value
-        if len(self._entries) > _MOST_ENTRIES:
-            self._entries.popitem(last=False)
-
-    def drop(self, key: str) -> None:
-        self._entries.pop(key, None)
