@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-pytest_plugins = ["tests.harness.stores"]
+pytest_plugins = ["tests.harness.fixtures", "tests.harness.stores"]
 
 
 @pytest.fixture(autouse=True, scope="session")

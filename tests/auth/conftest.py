@@ -2,9 +2,9 @@ from contextlib import ExitStack
 
 import pytest
 
-from tests.auth.guarded import Guarded
-from tests.auth.notes import notes, serving
+from tests.harness.guarded import Guarded
 from tests.harness.identity import Provider
+from tests.harness.notes import notes, serving
 
 
 @pytest.fixture

@@ -3,8 +3,8 @@ from fastapi import FastAPI
 
 from nonstick import Auth, Caller, Client, JWTAuth, Server, StaticTokens
 from nonstick.client import ClientCredentials, OAuth, TransportError
-from tests.auth.notes import AUDIENCE, notes, serving
 from tests.harness.identity import Site, browse
+from tests.harness.notes import AUDIENCE, notes, serving
 from tests.harness.wire import Wire
 
 WELL_KNOWN = "/.well-known/oauth-protected-resource"

@@ -3,8 +3,8 @@ import asyncio
 import pytest
 
 from nonstick import IntrospectionAuth
-from tests.auth.notes import AUDIENCE
 from tests.auth.test_jwt import becomes, whoami
+from tests.harness.notes import AUDIENCE
 
 
 @pytest.fixture

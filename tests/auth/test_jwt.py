@@ -7,8 +7,8 @@ import jwt
 import pytest
 
 from nonstick import JWTAuth
-from tests.auth.notes import AUDIENCE
 from tests.harness.identity import Provider, new_key
+from tests.harness.notes import AUDIENCE
 from tests.harness.processes import eventually
 from tests.harness.wire import YES, Wire
 

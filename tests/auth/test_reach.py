@@ -6,7 +6,7 @@ from nonstick._auth import reach
 from nonstick._auth.provider import ProviderError, check_secure, fetch
 from nonstick._auth.reach import Reach, reach_of
 from nonstick.client import AuthError, ClientCredentials, OAuth
-from tests.auth.guarded import METADATA, Guarded
+from tests.harness.guarded import METADATA, Guarded
 from tests.harness.identity import Provider, Site, browse
 
 OUTSIDE = "127.0.0.2"

@@ -9,9 +9,9 @@ import pytest_asyncio
 
 from nonstick import BlockingClient, Client, OutcomeUnknown, Server, StaticTokens
 from nonstick.client import AuthError, Change, Progress, RemoteError, TimedOut, ToolFailed
-from tests.client.conftest import DESK_ON_STDIO
-from tests.client.servers.desk import Guest, server
 from tests.harness.processes import PATIENCE, eventually
+from tests.harness.servers import DESK_ON_STDIO
+from tests.harness.servers.desk import Guest, server
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")
 

@@ -3,7 +3,7 @@
 import pytest
 
 from nonstick import Client
-from tests.client.doubles import text, tool
+from tests.harness.doubles import text, tool
 
 RECEIPT = {
     "$id": "https://example.com/receipt",

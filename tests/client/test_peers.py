@@ -8,10 +8,10 @@ import pytest
 
 from nonstick import Client, OutcomeUnknown
 from nonstick.client import Change
-from tests.client.conftest import SERVERS
-from tests.client.doubles import Cutter
+from tests.harness.doubles import Cutter
 from tests.harness.processes import PATIENCE, Process
 from tests.harness.programs import PEERS, node, old_python
+from tests.harness.servers import SERVERS
 
 EVERYTHING = PEERS / "node_modules/@modelcontextprotocol/server-everything/dist/index.js"
 # The server takes only a port, and would listen on every interface.

@@ -10,7 +10,7 @@ import pytest
 
 from nonstick import Client, OutcomeUnknown
 from nonstick.client import ConnectError, ConnectionLost, InvalidReply, RemoteError, StatusError, TimedOut
-from tests.client.doubles import CUT, Cutter, Scripted, error, events, http, text, tool
+from tests.harness.doubles import CUT, Cutter, Scripted, error, events, http, text, tool
 from tests.harness.processes import PATIENCE, free_port, serve
 from tests.harness.programs import ROOT
 

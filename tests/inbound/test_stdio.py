@@ -2,14 +2,13 @@ import asyncio
 import json
 import sys
 from asyncio.subprocess import PIPE
-from pathlib import Path
 
 import pytest
 
 from tests.harness.old_wire import OldWire
+from tests.harness.servers import PLAIN
 from tests.harness.wire import Wire
 
-APP = Path(__file__).with_name("app.py")
 NEW, OLD = Wire(""), OldWire("")
 
 
@@ -37,7 +36,7 @@ class Child:
 
 @pytest.fixture
 async def child():
-    command = [sys.executable, "-m", "nonstick", "serve", str(APP), "--stdio"]
+    command = [sys.executable, "-m", "nonstick", "serve", str(PLAIN), "--stdio"]
     process = await asyncio.create_subprocess_exec(*command, stdin=PIPE, stdout=PIPE, stderr=PIPE)
     yield Child(process)
     if process.returncode is None:

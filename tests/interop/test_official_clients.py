@@ -11,8 +11,7 @@ import pytest
 from tests.harness.balancer import balanced
 from tests.harness.processes import serve
 from tests.harness.programs import PEERS, ROOT, node, old_python
-
-APP = ROOT / "tests" / "transport" / "app.py"
+from tests.harness.servers import PLAIN
 
 
 def drive(language, era, job, *target):
@@ -27,7 +26,7 @@ def drive(language, era, job, *target):
 
 @pytest.fixture(scope="module")
 def url():
-    with serve(APP) as process:
+    with serve(PLAIN) as process:
         yield process.url
 
 
@@ -35,7 +34,7 @@ def url():
 @pytest.mark.parametrize("era", ["new", "old"])
 @pytest.mark.parametrize("language", ["python", "typescript"])
 def test_list_call_and_answer(url, language, era, transport):
-    target = [url] if transport == "http" else [sys.executable, "-m", "nonstick", "serve", APP, "--stdio"]
+    target = [url] if transport == "http" else [sys.executable, "-m", "nonstick", "serve", PLAIN, "--stdio"]
     tools, added, greeting = drive(language, era, "greet", *target)
     assert (tools[:2], added, greeting) == (["add", "greet"], "3", "Hello, Ada!")
 

@@ -2,7 +2,7 @@ import pytest
 
 from nonstick import Client, Server
 from nonstick.extensions import SkillError, Skills, get_skill, list_skills
-from tests.client.doubles import CUT, DISCOVERY, Scripted
+from tests.harness.doubles import CUT, DISCOVERY, Scripted
 from tests.skills.conftest import PIXEL, serving, skill_text, write
 
 FORMS = "skill://forms/SKILL.md"

@@ -5,7 +5,7 @@ from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption,
 
 from nonstick._oauth.exchange import ExchangeRefused, TokenExchange
 from nonstick.client import AuthError, ClientCredentials, EnterpriseAuth
-from tests.auth.guarded import Guarded
+from tests.harness.guarded import Guarded
 from tests.harness.identity import Provider, Site, new_key
 from tests.harness.processes import eventually
 

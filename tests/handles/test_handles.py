@@ -12,9 +12,8 @@ from typing_extensions import TypeAliasType, TypedDict
 
 from nonstick import Context, Handle, Server, ToolError
 from tests.harness.processes import eventually
+from tests.harness.replicas import Basket, agreed, hosted, new_server
 from tests.harness.wire import Wire
-
-from ..harness.replicas import Basket, agreed, hosted, new_server
 
 
 class Note(BaseModel):

@@ -1,8 +1,12 @@
+"""Fixtures that the tests of several packages use."""
+
 import pytest
 
 from nonstick import Context, Handle, Limits
-
-from ..harness.replicas import Basket, Pair, Provider, hosted, new_server
+from tests.harness.doubles import Scripted
+from tests.harness.processes import serve
+from tests.harness.replicas import Basket, Pair, Provider, hosted, new_server
+from tests.harness.servers import DESK
 
 
 @pytest.fixture
@@ -45,3 +49,15 @@ async def basket(pair):
         return sum(basket.value.cents)
 
     return {"basket": (await pair.a.call("create")).text}
+
+
+@pytest.fixture
+async def scripted():
+    async with Scripted() as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def desk(private_data_folder):
+    with serve(DESK) as process:
+        yield process

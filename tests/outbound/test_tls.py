@@ -9,8 +9,8 @@ import pytest
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 
-from tests.client.doubles import Scripted, text
-from tests.client.test_commands import nonstick
+from tests.cli.test_client_commands import nonstick
+from tests.harness.doubles import Scripted, text
 from tests.harness.identity import new_key
 
 

@@ -13,11 +13,11 @@ from functools import partial
 import pytest
 
 from nonstick import JWTAuth
-from tests.auth.notes import notes, serving
-from tests.client.conftest import DESK_ON_STDIO
-from tests.client.doubles import CUT, http, text, tool
+from tests.harness.doubles import CUT, http, text, tool
 from tests.harness.identity import Provider, browse
+from tests.harness.notes import notes, serving
 from tests.harness.processes import PATIENCE, free_port
+from tests.harness.servers import DESK_ON_STDIO
 
 COMMAND = [sys.executable, "-m", "nonstick"]
 

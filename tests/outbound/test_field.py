@@ -19,9 +19,9 @@ from nonstick.client import (
     StatusError,
     TransportError,
 )
-from tests.client.conftest import SERVERS
-from tests.client.doubles import CUT, DISCOVERY, Scripted, error, events, http, text, tool
+from tests.harness.doubles import CUT, DISCOVERY, Scripted, error, events, http, text, tool
 from tests.harness.processes import PATIENCE, eventually
+from tests.harness.servers import SERVERS
 
 
 def odd(manner):

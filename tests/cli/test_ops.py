@@ -6,9 +6,8 @@ import pytest
 
 from nonstick import Context
 from tests.harness.processes import free_port
+from tests.harness.replicas import hosted, new_server, operation, ops, reason
 from tests.harness.wire import Wire
-
-from ..harness.replicas import hosted, new_server, operation, ops, reason
 
 ORDER = {"order": "1"}
 NOBODY = "0" * 32

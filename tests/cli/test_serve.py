@@ -5,20 +5,18 @@ import signal
 import socket
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
 from tests.harness.balancer import nginx
 from tests.harness.processes import eventually, free_port, serve
+from tests.harness.servers import PLAIN
 from tests.harness.wire import Wire, messages
-
-APP = Path(__file__).with_name("app.py")
 
 
 @pytest.mark.parametrize("workers", ["1", "2"])
 async def test_sigterm_finishes_calls_and_ends_streams(workers):
-    with serve(APP, "--workers", workers) as process:
+    with serve(PLAIN, "--workers", workers) as process:
         wire = Wire(process.url)
         slow = wire.build("tools/call", {"name": "wait", "arguments": {"seconds": 2}}, {"progressToken": 1})
         async with wire.listen(toolsListChanged=True) as heard, wire.open(*slow) as response:
@@ -32,7 +30,7 @@ async def test_sigterm_finishes_calls_and_ends_streams(workers):
 
 @pytest.mark.parametrize("workers", ["1", "2"])
 async def test_a_stuck_handler_cannot_hold_the_process(workers):
-    with serve(APP, "--workers", workers) as process:
+    with serve(PLAIN, "--workers", workers) as process:
         call = asyncio.create_task(Wire(process.url).call("hang"))
         await eventually(lambda: "hanging" in process.log())
         process.signal(signal.SIGTERM)
@@ -41,7 +39,7 @@ async def test_a_stuck_handler_cannot_hold_the_process(workers):
 
 
 async def test_while_draining_it_is_not_ready_but_still_serves():
-    with serve(APP, "--drain", "30") as process:
+    with serve(PLAIN, "--drain", "30") as process:
 
         async def ready():
             return (await Wire(process.url.replace("/mcp", "/readyz")).send(None, method="GET")).status == 200
@@ -56,7 +54,7 @@ async def test_while_draining_it_is_not_ready_but_still_serves():
 
 
 async def test_a_silent_tool_outlasts_the_read_timeout_of_nginx(tmp_path):
-    with serve(APP) as process:
+    with serve(PLAIN) as process:
         port = free_port()
         proxy = f"proxy_read_timeout 2s; proxy_http_version 1.1; proxy_pass http://127.0.0.1:{process.port};"
         await Wire(process.url).request("server/discover")

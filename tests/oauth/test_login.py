@@ -6,7 +6,7 @@ import aiohttp
 import pytest
 
 from nonstick.client import AuthError, OAuth
-from tests.auth.guarded import METADATA, Guarded
+from tests.harness.guarded import METADATA, Guarded
 from tests.harness.identity import Provider, browse
 from tests.harness.processes import eventually, free_port
 

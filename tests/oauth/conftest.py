@@ -1,0 +1,3 @@
+from tests.auth.conftest import provider, serve, site
+
+__all__ = ["provider", "serve", "site"]

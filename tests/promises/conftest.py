@@ -1,3 +1,0 @@
-from tests.operations.conftest import basket, limits, pair, provider
-
-__all__ = ["basket", "limits", "pair", "provider"]
