@@ -1,1 +1,10 @@
-"""Operations: calls whose effects are recorded, so that none is silently repeated. Start with `machine`."""
+"""Operations: calls whose effects are recorded, so that none is silently repeated. Start with `machine`.
+
+the rules, without I/O    machine, with its events, record and endings
+the store                 operation, layout
+running one round         engine, admission, round, halting, interpreting, responding, replies, errors
+inside a handler          steps, answers, identity
+checking a replay         replay, fingerprints, sites; after a No: declines, activity
+tasks                     tasks, worker
+operators                 operators
+"""

@@ -42,28 +42,38 @@ async def enter(round: "Round", needs: Sequence[Need], *, valid: bool) -> Json |
         if admission not in (Admission.OPEN, Admission.TAKE):
             return await _settled(round, admission)
         record = operation.record if admission is Admission.TAKE else None
-        lost = record is None and round.identity is None and round.ticket is not None and round.ticket.recorded
         round.recorded_changes = record.changes if record else {}
         try:
-            if lost or not valid:
+            if not valid or (record is None and _continues_a_record(round)):
                 raise foreign_state()
             await load(needs)
         except (ToolError, ProtocolError) as error:
             if await operation.load():
                 continue
             return await _unable(round, record, error)
-        body = _body_is_step(round, record)
-        if body and round.options.blocking:
-            round.thread = round.thread or await round.runtime.threads.reserve()
-        round.cancellation.shielded = True
-        claimed = await _claim(round, record, body=body)
-        round.cancellation.shielded = claimed and (body or round.held.acted)
+        claimed = await _claim_before_handler(round, record)
         if round.cancellation.abandoned and not round.cancellation.shielded:
             round.halter.stop(endings.Interrupted())
             return None
         if claimed:
             await _recall_answers(round)
             return None
+
+
+def _continues_a_record(round: "Round") -> bool:
+    """Whether the request makes sense only with the record of its earlier rounds. A `once` call can start afresh."""
+    return round.identity is None and round.ticket is not None and round.ticket.recorded
+
+
+async def _claim_before_handler(round: "Round", record: Record | None) -> bool:
+    """A disconnect cannot cancel the claim, nor the handler after it if effects may then be under way or stand."""
+    body = _body_is_step(round, record)
+    if body and round.options.blocking and round.thread is None:
+        round.thread = await round.runtime.threads.reserve()
+    round.cancellation.shielded = True
+    claimed = await _claim(round, record, body=body)
+    round.cancellation.shielded = claimed and (body or round.held.acted)
+    return claimed
 
 
 async def enter_task(round: "Round", needs: Sequence[Need]) -> Json | None:
@@ -212,7 +222,8 @@ async def _unable(round: "Round", record: Record | None, error: Exception) -> Js
 def _body_is_step(round: "Round", record: Record | None) -> bool:
     """A `once` tool or a task counts as one step, until it shows that it has steps of its own."""
     options = round.options
-    if options.kind != "tool" or not options.effects or (options.detach and round.wants_task):
+    becomes_task = options.detach and round.wants_task
+    if options.kind != "tool" or not options.effects or becomes_task:
         return False
     has_steps = record is not None and (record.begun or any(not step.optional for step in record.settled.values()))
     return (round.in_task or round.identity is not None) and not has_steps
@@ -223,6 +234,7 @@ async def _claim(round: "Round", record: Record | None, *, body: bool) -> bool:
     operation, caller, settings = round.operation, round.request.caller, round.runtime.settings
     arguments = round.identity.arguments if round.identity else ""
     shown = round.options.arguments is not None and settings.history_values
+    new_arguments = record is None or record.arguments != arguments
     called = events.Called(
         holder=operation.token,
         caller=caller.subject,
@@ -231,7 +243,7 @@ async def _claim(round: "Round", record: Record | None, *, body: bool) -> bool:
         keep=round.keep,
         body=body,
         opens=None if record else _opening(round),
-        value=preview(round.options.arguments) if shown and (record is None or record.arguments != arguments) else None,
+        value=preview(round.options.arguments) if shown and new_arguments else None,
     )
 
     def with_answers(after: Record) -> list[events.Event]:

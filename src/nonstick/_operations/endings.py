@@ -1,6 +1,7 @@
-"""The ways in which a round can end. `machine.conclude` says what each makes of the record, and `replies` the reply."""
+"""The ways in which a round can end. `machine.conclude` says what each makes of the record."""
 
 from dataclasses import dataclass
+from enum import IntEnum, auto
 
 from .._protocol.errors import ToolError
 from .._protocol.messages import Json
@@ -108,10 +109,17 @@ Ending = (
 )
 
 
-def gravity(ending: Ending) -> int:
-    """Of several reasons to stop a handler, the gravest counts, and of equals the first."""
+class Severity(IntEnum):
+    """Of several reasons to stop a handler, the most severe counts, and of equals the first."""
+
+    QUESTION = auto()
+    PAUSE = auto()
+    FAILURE = auto()  # it counts even if the handler ends by itself before it is stopped
+
+
+def severity(ending: Ending) -> Severity:
     if isinstance(ending, NeedsInput):
-        return 0
+        return Severity.QUESTION
     if isinstance(ending, Detached | Repeated | Cancelled | Interrupted):
-        return 1
-    return 2
+        return Severity.PAUSE
+    return Severity.FAILURE

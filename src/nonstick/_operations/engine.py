@@ -1,32 +1,29 @@
-"""Running a handler as a round of an operation. Tools, the gateway's `once` and scripts all come through here."""
+"""Running a handler as a round of an operation. Tools, the gateway's `once` and scripts all come through here.
+
+A round has four parts: `admission` claims the operation, the handler runs, `interpreting` makes an ending of what it
+did, which is recorded here, and `responding` makes the reply.
+"""
 
 import asyncio
-import logging
 from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 
-import msgspec
-
 from .._protocol.envelope import encode
-from .._protocol.errors import ProtocolError, ToolError, foreign_state, unavailable
+from .._protocol.errors import ToolError, foreign_state, unavailable
 from .._protocol.messages import Json
 from .._runtime.backoff import OUTAGE_SECONDS, retry_store
 from .._store.base import StoreError, StoreFullError
-from . import admission, declines, endings, events, machine, replies, tasks
+from . import admission, endings, events, machine, tasks
 from .admission import Need
 from .answers import Ticket
 from .endings import Ending
-from .errors import HandleGoneError, OwnError, Refusal
+from .interpreting import NotStartedError, ending_of, ungrouped
 from .operation import Decision
-from .record import BODY, Record, step_name
+from .record import BODY, Record
+from .responding import outage_reply, reply_to
 from .round import Round
-from .steps import NotAwaitedError
 
 Body = Callable[[], Awaitable[Json]]
-
-_STORE_FAILED = "The server's store failed."
-
-log = logging.getLogger("nonstick")
 
 
 async def execute(round: Round, body: Body, needs: Sequence[Need] = ()) -> Json:
@@ -35,14 +32,16 @@ async def execute(round: Round, body: Body, needs: Sequence[Need] = ()) -> Json:
         if (settled := await _prepare(round, needs)) is not None:
             round.tags["nonstick.operation.repeat"] = "true"
             return settled
-        outcome = _ungrouped(await round.halter.run(partial(_start, round, body)))
+        outcome = ungrouped(await round.halter.run(partial(_start, round, body)))
     finally:
         round.activity.stop()
         if round.thread is not None:
             round.thread.release()
     halter = round.halter
     unawaited = round.steps.unawaited() if "steps" in vars(round) else []
-    if round.joined or halter.verdict or halter.busy or round.closing or unawaited:
+    was_stopped = halter.verdict is not None
+    left_work = halter.busy or round.closing or unawaited
+    if round.joined or was_stopped or left_work:
         finishing = round.runtime.spawn(_finish(round, outcome, unawaited))
         if halter.interrupted or not isinstance(outcome, asyncio.CancelledError):
             outcome = await asyncio.shield(finishing)
@@ -58,15 +57,15 @@ async def _prepare(round: Round, needs: Sequence[Need]) -> Json | None:
         if round.task_run is not None:
             round.task_run.round = round
             return await admission.enter_task(round, needs)
-        valid, ticket = await _read_ticket(round), round.ticket
-        if round.identity is not None or (ticket is not None and (ticket.recorded or round.options.stepped)):
+        valid = await _read_ticket(round)
+        if _may_have_record(round):
             return await admission.enter(round, needs, valid=valid)
         if not valid:
             raise foreign_state()
         try:
             await admission.load(needs)
         except ToolError:
-            if ticket is None:
+            if round.ticket is None:
                 raise
             # An earlier copy of this round may have succeeded, and closed the handle.
             return await admission.enter(round, needs, valid=valid)
@@ -78,6 +77,13 @@ async def _prepare(round: Round, needs: Sequence[Need]) -> Json | None:
         if isinstance(error, StoreError):
             raise round.runtime.outage(error) from None
         raise
+
+
+def _may_have_record(round: Round) -> bool:
+    """Whether an earlier request, or a copy of this one, may have written to the operation. If not, none is read."""
+    if round.identity is not None:
+        return True
+    return round.ticket is not None and (round.ticket.recorded or round.options.stepped)
 
 
 async def _read_ticket(round: Round) -> bool:
@@ -97,99 +103,28 @@ async def _start(round: Round, body: Body) -> Json:
         await round.detach(required=False)
     if round.halter.verdict is not None:
         round.replayable = True
-        raise _NotStartedError
+        raise NotStartedError
     if round.body_is_step:
         round.activity.watch()
     return await body()
-
-
-class _NotStartedError(Exception):
-    """The round had its ending before its handler was called."""
-
-
-def _ungrouped(outcome: Json | BaseException) -> Json | BaseException:
-    """A task group wraps what its tasks raise. If all that is `ToolError`, it means what the first one does."""
-    if isinstance(outcome, ExceptionGroup):
-        errors = [_ungrouped(each) for each in outcome.exceptions]
-        if all(isinstance(each, ToolError) for each in errors):
-            return next((each for each in errors if isinstance(each, OwnError)), errors[0])
-    return outcome
 
 
 async def _finish(round: Round, outcome: Json | BaseException, unawaited: list[str]) -> Json | BaseException:
     """Record how the round ended, and give the reply, or the exception to raise."""
     try:
         await round.halter.settle()
-        ending = await _record(round, _ending(round, outcome, _skipped(round, unawaited)))
+        ending = await _record(round, ending_of(round, outcome, unawaited))
         if round.task_run is not None:
             round.task_run.ending = ending
-        reply = await _reply(round, ending)
+        reply = await reply_to(round, ending)
     except StoreError as error:
-        return _outage(round, error)
+        return outage_reply(round, error)
     finally:
         if round.joined and not round.in_task:
             round.operation.stop_renewing()
     if isinstance(ending, endings.Returned) and isinstance(reply, dict):
         await _close_handles(round)
     return reply
-
-
-# ---- What the handler's outcome means ----
-
-
-def _skipped(round: Round, unawaited: list[str]) -> NotAwaitedError | None:
-    """A step that the handler did not wait for is no mistake if it has been carried out all the same."""
-    for slot in unawaited:
-        step = round.record.settled.get(slot) if round.record else None
-        if step is None or step.failed:
-            return NotAwaitedError(slot)
-        round.replay.reached(slot)
-    return None
-
-
-def _ending(round: Round, outcome: Json | BaseException, skipped: NotAwaitedError | None) -> Ending:
-    verdict = round.halter.verdict
-    stopped = round.halter.interrupted or isinstance(outcome, _NotStartedError)
-    if isinstance(verdict, endings.Outage) or isinstance(outcome, OwnError):
-        # A handler that has steps, and has not yet waited for anything else, was only on its way to the first.
-        round.replayable = round.replayable or (round.options.stepped and not round.activity.waited)
-    if verdict is not None and (stopped or endings.gravity(verdict) > 1):
-        return verdict
-    if isinstance(outcome, dict):
-        return endings.Crashed(skipped) if skipped else _returned(round, outcome)
-    if not isinstance(outcome, Exception):
-        return endings.Interrupted()
-    if not isinstance(outcome, ToolError) or isinstance(outcome, OwnError):
-        if skipped:  # its absence may be what the handler tripped over
-            outcome.add_note(str(skipped))
-        return endings.Crashed(outcome)
-    no = round.answers.last_no()
-    # An error explains itself if it comes of a No or of a failed step. Any other may deny what has happened.
-    return (None if no or round.failures else _astray(round)) or endings.Raised(outcome, no)
-
-
-def _returned(round: Round, result: Json) -> Ending:
-    no = round.answers.last_no()
-    if astray := _astray(round):
-        return endings.Raised(ToolError(replies.text_of(result)), no) if no and round.replay.unreached else astray
-    if no is not None and declines.went_on(round, no, result):
-        no = None
-    if result.get("isError") and round.options.kind == "tool" and round.record is not None and round.record.acted:
-        result = round.replies(round.held).with_finished_steps(result)
-    try:
-        encoded = encode(result)
-    except (TypeError, ValueError) as error:
-        return endings.Crashed(error)
-    return endings.Returned(result, encoded, round.keep, round.revisions if round.identity else {}, no)
-
-
-def _astray(round: Round) -> endings.Diverged | None:
-    if unreached := round.replay.unreached:
-        return endings.Diverged(f"it now ends without passing step {step_name(unreached[0])!r}")
-    return round.steps.unseen()
-
-
-# ---- Recording it ----
 
 
 async def _record(round: Round, ending: Ending) -> Ending:
@@ -271,92 +206,3 @@ async def _close_handles(round: Round) -> None:
             await round.runtime.store.delete(key)
         except StoreError:
             round.runtime.spawn(retry_store(partial(round.runtime.store.delete, key), OUTAGE_SECONDS))
-
-
-# ---- The reply ----
-
-
-async def _reply(round: Round, ending: Ending) -> Json | Exception:
-    record = round.after or round.record
-    if isinstance(ending, endings.Outage):
-        return _outage(round, ending.error)
-    if isinstance(ending, endings.Superseded):
-        return _superseded(round, record)
-    if record is not None and _leaves_doubt(round, record, ending):
-        return round.replies(record).unknown(_doubt(round, ending))
-    match ending:
-        case endings.Returned(result) | endings.Repeated(result):
-            return result
-        case endings.NeedsInput():
-            return await _input_required(round)
-        case endings.Detached():
-            return tasks.created(round.held, repeat=False)
-        case endings.Diverged(cause):
-            return round.replies(round.held).stuck(cause)
-        case endings.Raised(error) | endings.Crashed(error):
-            return _failure(round, record, error)
-    return {"resultType": "cancelled" if isinstance(ending, endings.Cancelled) else "paused"}
-
-
-def _leaves_doubt(round: Round, record: Record, ending: Ending) -> bool:
-    if isinstance(ending, endings.Doubted):
-        return True
-    if isinstance(ending, endings.Interrupted | endings.Detached) or not record.doubts:
-        return False
-    # A task whose body was cancelled is reported as cancelled, with a message that tells of the doubt.
-    return not (record.doubts == [BODY] and isinstance(ending, endings.Cancelled | endings.Returned))
-
-
-def _doubt(round: Round, ending: Ending) -> endings.Doubted:
-    if isinstance(ending, endings.Doubted):
-        return ending
-    if not isinstance(ending, endings.Crashed):
-        # It went another way before it reached the step in doubt, and would go that way again.
-        return endings.Doubted(crashed=False, hopeful=False)
-    if isinstance(ending.error, OwnError):
-        return endings.Doubted(f"It ended with: {ending.error.cause}", crashed=False, hopeful=False)
-    log.error("Operation %s of %r is in doubt.", round.operation.id, round.options.name, exc_info=ending.error)
-    return endings.Doubted(hopeful=False)
-
-
-def _failure(round: Round, record: Record | None, error: Exception) -> Exception:
-    if record is None or not record.acted:
-        return error
-    if isinstance(error, HandleGoneError):
-        return round.replies(record).stuck("a handle that it needs is gone")
-    if not isinstance(error, ToolError | ProtocolError):
-        log.error("Tool %r failed.", round.options.name, exc_info=error)
-        round.tags["error.type"] = type(error).__name__
-    return round.replies(record).failure(error)
-
-
-def _superseded(round: Round, record: Record | None) -> Refusal:
-    if record is None or round.identity is None:  # a call made afresh would not be known as a repeat
-        return replies.unsettled(round.operation.id, round.options.name, record, "Its replica lost hold of it.")
-    return round.replies(record).in_progress()
-
-
-def _outage(round: Round, error: StoreError) -> Exception:
-    refusal, record = round.runtime.outage(error), round.after or round.record
-    if round.in_task:  # a worker will take it up again
-        return refusal
-    if round.identity is None and (round.acted or (record is not None and record.acted)):
-        return replies.unsettled(round.operation.id, round.options.name, record, _STORE_FAILED)
-    if record is not None and record.doubts:
-        return round.replies(record).unknown(endings.Doubted(_STORE_FAILED, crashed=False))
-    return refusal if record is None else round.replies(record).failure(refusal)
-
-
-async def _input_required(round: Round) -> Json:
-    result: Json = {"resultType": "input_required", "inputRequests": round.answers.requests}
-    if round.in_task:
-        return result
-    operation, answers = round.operation, round.answers
-    ticket = Ticket(operation.id, operation.id, answers=answers.carried(), asked=answers.asked)
-    if (record := round.record) is not None:
-        nonce = record.opening.nonce
-        ticket = msgspec.structs.replace(ticket, nonce=nonce, attempt=record.attempt, recorded=True, seen=round.since)
-    elif operation.record is not None:  # it has to start again, from a record that it had not read
-        ticket.recorded = True
-    sealer = await round.runtime.sealer()
-    return result | {"requestState": sealer.seal(ticket, round.binding(), round.runtime.limits.question_ttl)}

@@ -9,7 +9,7 @@ from collections.abc import Awaitable, Callable, Coroutine
 from typing import Any, NoReturn, TypeVar
 
 from .._runtime.runtime import Runtime
-from .endings import Ending, gravity
+from .endings import Ending, severity
 
 T = TypeVar("T")
 
@@ -59,7 +59,7 @@ class Halter:
 
     def stop(self, verdict: Ending | None = None) -> None:
         """Cancel the handler, once its begun effects have finished."""
-        if verdict is not None and (self.verdict is None or gravity(verdict) > gravity(self.verdict)):
+        if verdict is not None and (self.verdict is None or severity(verdict) > severity(self.verdict)):
             self.verdict = verdict
         self.stopping = True
         if self._stopper is None and self._task is not None:

@@ -111,7 +111,8 @@ def values_spent(record: Record) -> bool:
         return False
     if record.abandoned or record.final is not None:
         return True
-    return status(record) is Status.FAILED and not (record.settled or record.changes or record.answers)
+    replays_something = record.settled or record.changes or record.answers
+    return status(record) is Status.FAILED and not replays_something
 
 
 def _remembered_until(record: Record) -> float:
@@ -206,9 +207,12 @@ def _task_speaks_for(record: Record, now: float) -> bool:
     task = record.task
     if task is None or task.outdated or now >= task.until:
         return False
+    if task.active:
+        return True
     if record.final is not None:
-        return task.active or task.succeeded
-    return task.active or (task.in_doubt and task.status != "cancelled" and not record.resumable)
+        return task.succeeded
+    reported_doubt = task.in_doubt and task.status != "cancelled"
+    return reported_doubt and not record.resumable
 
 
 def _repeats_the_no(record: Record, call: Arrival) -> bool:
@@ -244,7 +248,9 @@ def hear(record: Record, call: Arrival) -> list[Event]:
     if (result := record.final) is None:
         return [*unrecorded(record, call.refusals)]
     starts_afresh = call.watched is None and call.answering is None
-    return [events.WantedAgain()] if result.declined and starts_afresh and not result.wanted_again else []
+    if result.declined and starts_afresh and not result.wanted_again:
+        return [events.WantedAgain()]
+    return []
 
 
 def unrecorded(record: Record, answers: Iterable[events.Answered]) -> list[events.Answered]:
@@ -329,19 +335,27 @@ def report(record: Record, token: str, reports: Iterable[Report]) -> list[Event]
 def _awaits_report(record: Record, token: str, report: Report) -> bool:
     finished = isinstance(report, events.StepFinished)
     step = record.begun.get(report.step) or (record.cleared.get(report.step) if finished else None)
+    if step is None or step.holder != token:
+        return False
     # That a later try had no effect says nothing about the first.
-    return step is not None and step.holder == token and (finished or step.tries == 1 or not step.effect)
+    return finished or step.tries == 1 or not step.effect
 
 
 def conclude(record: Record, token: str, ending: Ending, pause: Event | None) -> list[Event]:
     """The end of a round. `pause` is the question or the task in which it is to go on, if it has one."""
     if record.abandoned or record.final is not None:
         return []
-    body = record.begun.get(BODY) or record.cleared.get(BODY)
-    reports_late = body is not None and body.holder == token and not record.held and not record.active_task
-    if record.holder != token and not (reports_late and isinstance(ending, endings.Returned)):
+    if record.holder != token and not _is_late_result(record, token, ending):
         return []
     return [*regain(record, token), _outcome(record, ending, pause)]
+
+
+def _is_late_result(record: Record, token: str, ending: Ending) -> bool:
+    """Whether a handler that counts as one step has returned after it lost its lease, and nobody is running it now."""
+    body = record.begun.get(BODY) or record.cleared.get(BODY)
+    if body is None or body.holder != token:
+        return False
+    return isinstance(ending, endings.Returned) and not (record.held or record.active_task)
 
 
 def _outcome(record: Record, ending: Ending, pause: Event | None) -> Event:
@@ -660,12 +674,7 @@ def _end_attempt(record: Record, no: str | None) -> None:
         record.settled[slot] = replace(step, optional=True)
     if not record.acted and not record.doubts:
         record.begun, record.settled = {}, {}
-    firm = [step for step in (*record.settled.values(), *record.begun.values()) if not (step.failed or step.optional)]
-    inside_edits = [change for change in record.changes.values() if change.made.path is None]
-    marks = [(step.position, step.failures) for step in firm]
-    marks += [(change.value.position, change.made.failures) for change in inside_edits]
-    horizon, failures = max((at for at, _ in marks), default=-1), max((seen for _, seen in marks), default=-1)
-
+    horizon, failures = _last_effect(record)
     record.settled = {slot: step for slot, step in record.settled.items() if _failed_at(step) <= failures}
     relied = {key: answer.relied_at for key, answer in record.answers.items() if answer.relied_at is not None}
     record.answers = {key: record.answers[key] for key, at in relied.items() if at <= horizon}
@@ -673,6 +682,15 @@ def _end_attempt(record: Record, no: str | None) -> None:
     _set_aside(record, min((at for at in relied.values() if at > horizon), default=None), failures)
     record.attempt += 1
     record.error = None
+
+
+def _last_effect(record: Record) -> tuple[int, int]:
+    """The position of the last effect that a replay must pass, and of the last failure that led to any. -1 for none."""
+    steps = [step for step in (*record.settled.values(), *record.begun.values()) if not (step.failed or step.optional)]
+    edits_in_steps = [change for change in record.changes.values() if change.made.path is None]
+    positions = [step.position for step in steps] + [change.value.position for change in edits_in_steps]
+    failures = [step.failures for step in steps] + [change.made.failures for change in edits_in_steps]
+    return max(positions, default=-1), max(failures, default=-1)
 
 
 def _failed_at(step: Step) -> int:

@@ -73,7 +73,8 @@ class Replies:
         said = [f"The outcome of {names} is unknown: it was interrupted and may have happened.", doubt.remark]
         if record.acted:
             said.append(f"Already carried out: {self._finished}.")
-        retry = doubt.hopeful and bool(record.doubts) and record.resumable and self.repeat is not Repeat.NONE
+        steps_may_rerun = bool(record.doubts) and record.resumable
+        retry = steps_may_rerun and doubt.hopeful and self.repeat is not Repeat.NONE
         if retry:
             said.append(f"{_SAFE[self.repeat]}, and may settle it. Do not try to get it done another way.")
         else:

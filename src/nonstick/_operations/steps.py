@@ -329,7 +329,8 @@ class Steps:
         except Exception as error:
             authors = isinstance(error, ToolError) and not isinstance(error, OwnError)
             # On a later try, a ToolError speaks only for that try. The first may still have gone through.
-            if isinstance(error, ToolError) and ((authors and tries == 1) or running.effect is False):
+            nothing_happened = (authors and tries == 1) or running.effect is False
+            if isinstance(error, ToolError) and nothing_happened:
                 self.unreported[slot] = events.StepFailed(step=slot, value=events.text_value(str(error)))
                 return error
             round.halter.stop(self._unsettled(running, error, refused=authors))

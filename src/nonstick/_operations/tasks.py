@@ -92,8 +92,8 @@ async def detailed(runtime: Runtime, found: Found, caller: Caller) -> Json:
     shown: Json = {} if value is None else msgspec.json.decode(value)
     if task.status == "input_required":
         return details | {"inputRequests": {_wire_key(task, key): shown[key] for key in task.questions}}
-    foreign = not machine.same_caller(task, caller.subject, caller.issuer)
-    if "result" in shown and (task.repeated or (foreign and task.succeeded)):
+    anothers_success = task.succeeded and not machine.same_caller(task, caller.subject, caller.issuer)
+    if "result" in shown and (task.repeated or anothers_success):
         shown["result"] = replies.repeated(shown["result"], task, caller, _REPEAT_NOTE)
     return details | shown
 

@@ -1,4 +1,4 @@
-"""Events between replicas. One reader a process follows the store's log and fans it out.
+"""Notifications between replicas. In each process, one reader follows the store's log and fans it out.
 
 A feed delivers every event published after `subscribe` returned, or it ends: none is skipped in silence.
 """

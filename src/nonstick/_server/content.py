@@ -96,9 +96,11 @@ class ToolOutput:
             raise TypeError("A tool cannot return bytes. Use ImageContent, AudioContent or EmbeddedResource.")
         if _official(type(value)) == "CallToolResult":
             return _whole_result(value)
-        items = [] if value is None else value if isinstance(value, list | tuple) else [value]
+        if value is None:
+            return {"content": []}
+        items = value if isinstance(value, list | tuple) else [value]
         blocks = any(isinstance(item, BaseModel) and _official(type(item)) in _BLOCKS for item in items)
-        if blocks or value is None or (self._content and not items):
+        if blocks or (self._content and not items):
             return {"content": [block(item) for item in items]}
         return structured_result(_json(value))
 

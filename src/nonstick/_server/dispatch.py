@@ -80,7 +80,9 @@ class _Dispatcher:
 
     def mirrors(self, name: str, caller: Caller) -> Sequence[Mirror]:
         tool = self._registry.tools.entries.get(name)
-        return tool.signature.mirrors if tool and tool.signature.mirrors and tool.shown_to(caller) else ()
+        if tool is None or not tool.signature.mirrors or not tool.shown_to(caller):
+            return ()
+        return tool.signature.mirrors
 
     def _route(self, request: Request) -> Awaitable[Json]:
         return self._methods.get(request.method, _unknown)(request)

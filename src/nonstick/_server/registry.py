@@ -49,8 +49,10 @@ class Registry:
 
     def hints(self, varies: bool) -> Json:
         """A list may go in a shared cache only if nothing could make it differ between callers."""
-        unknown = self._guarded or self.middleware
-        return cache_hints(self._ttl, "private" if varies else self._scope or ("private" if unknown else "public"))
+        if varies:
+            return cache_hints(self._ttl, "private")
+        may_vary = self._guarded or self.middleware
+        return cache_hints(self._ttl, self._scope or ("private" if may_vary else "public"))
 
     def capabilities(self) -> Json:
         changes = {"listChanged": True} if self.changing_lists else {}

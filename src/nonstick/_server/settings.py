@@ -39,8 +39,9 @@ def setting(name: str, given: str | None) -> str | None:
 
 def listed(name: str, given: str | Iterable[str] | None) -> tuple[str, ...]:
     """Several values, or one text with commas between them."""
-    values = (setting(name, given) or "").split(",") if given is None or isinstance(given, str) else given
-    return tuple(value.strip() for value in values if value.strip())
+    if given is None or isinstance(given, str):
+        given = (setting(name, given) or "").split(",")
+    return tuple(value.strip() for value in given if value.strip())
 
 
 def state_settings(

@@ -1,7 +1,7 @@
 """A typed function's parameters: their schema, and a client's JSON as their values."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import cached_property, partial
 from types import SimpleNamespace
@@ -24,6 +24,7 @@ from .schemas import Header, RawSchema, schema_of
 
 _CONFIG = ConfigDict(extra="forbid", allow_inf_nan=False)
 _SAFE_MODULES = ("builtins", "typing", "types", "collections.abc", "datetime", "decimal", "enum", "uuid", "pathlib")
+_NAMED = (inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONLY)
 _WRONG_TYPE = ("_type", "_parsing", "none_required", "literal_error", "enum")
 _COLLECTIONS = ("list", "tuple", "set", "frozenset", "dict", "deque")
 # Collecting every fault of a large input takes seconds and gigabytes, so only a small one gets the full report.
@@ -41,16 +42,9 @@ class Signature:
         self.context = next((name for name in parameters if hints[name] in (Context, Context | None)), None)
         if self.context is None and hints.get("ctx") is Any:
             raise TypeError("a client would have to send ctx; write `ctx: Context`, or give it another type")
-        self.fields: dict[str, Any] = {}
-        self._open = False
-        for name, parameter in parameters.items():
-            if parameter.kind is parameter.VAR_KEYWORD and raw is not None:
-                self._open = True
-            elif parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
-                fix = "use ordinary parameters, and functools.wraps in a decorator"
-                raise TypeError(f"parameter {name!r} has no name that a client could give; {fix}")
-            elif name != self.context:
-                self.fields[name] = _field(hints[name], parameter.default)
+        # With a schema of the author's own, `**arguments` takes whatever no parameter does.
+        self._open = raw is not None and any(each.kind is each.VAR_KEYWORD for each in parameters.values())
+        self.fields = self._fields(parameters, hints)
 
         parts = list(components(list(self.fields.values())))
         if any(part is Handle for part in parts):
@@ -68,6 +62,19 @@ class Signature:
             except PydanticUserError as error:
                 raise TypeError(_advice(error)) from None
 
+    def _fields(self, parameters: Mapping[str, inspect.Parameter], hints: Mapping[str, Any]) -> dict[str, Any]:
+        """The type, with its default, of each parameter that a client gives."""
+        fields = {}
+        for name, parameter in parameters.items():
+            if parameter.kind is parameter.VAR_KEYWORD and self._open:
+                continue
+            if parameter.kind not in _NAMED:
+                fix = "use ordinary parameters, and functools.wraps in a decorator"
+                raise TypeError(f"parameter {name!r} has no name that a client could give; {fix}")
+            if name != self.context:
+                fields[name] = _field(hints[name], parameter.default)
+        return fields
+
     @cached_property
     def made_anew(self) -> frozenset[str]:
         """The parameters whose default may be another value on each call."""
@@ -79,7 +86,7 @@ class Signature:
         return TypeAdapter(with_config(_CONFIG)(TypedDict("Arguments", self.fields)))  # type: ignore[operator]
 
     @cached_property
-    def _impatient(self) -> SchemaValidator:
+    def _fail_fast_validator(self) -> SchemaValidator:
         return SchemaValidator(_failing_fast(self._adapter.core_schema), _use_prebuilt=False)
 
     @cached_property
@@ -93,7 +100,7 @@ class Signature:
                 raise ToolError(f"Invalid arguments. {problem}. Correct this and call again.")
             return {name: value for name, value in arguments.items() if self._open or name in self.fields}
         text = encode(arguments)
-        validator = self._adapter.validator if len(text) < _SMALL else self._impatient
+        validator = self._adapter.validator if len(text) < _SMALL else self._fail_fast_validator
         try:
             values: Json = validator.validate_json(text, context=handles)
         except ValidationError as error:
@@ -161,8 +168,9 @@ def _may_fail(part: object) -> bool:
         return not part.__pydantic_complete__
     if isinstance(kind := get_origin(part) or part, type):
         return kind in (type, Callable) or kind.__module__ not in _SAFE_MODULES
-    alias = hasattr(kind, "__value__") or hasattr(kind, "__supertype__")
-    return alias or isinstance(part, Header) or (isinstance(part, FieldInfo) and part.json_schema_extra is not None)
+    is_alias = hasattr(kind, "__value__") or hasattr(kind, "__supertype__")
+    extends_schema = isinstance(part, FieldInfo) and part.json_schema_extra is not None
+    return is_alias or extends_schema or isinstance(part, Header)
 
 
 def _advice(error: PydanticUserError) -> str:

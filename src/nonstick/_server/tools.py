@@ -56,19 +56,9 @@ class Tool(CatalogueEntry):
         self.task = options.get("task", False)
         if self.task not in (True, False, "required"):
             raise ValueError('task must be True, False or "required"')
-        once = options.get("once", False)
-        self.once = once is not False
-        self._names = () if isinstance(once, bool) else (once,) if isinstance(once, str) else tuple(once)
-        known = options["input_schema"].get("properties", {}) if "input_schema" in options else self.signature.fields
-        if not isinstance(once, bool) and not (self._names and set(self._names) <= set(known)):
-            raise ValueError(
-                f"once={once!r} must name the parameters that identify an operation, out of: "
-                f"{', '.join(known) or '(it has none)'}; or use once=True to go by the client's key"
-            )
-        # Everyone who shares a handle shares the operation that it names, or each could check out the same basket.
-        named = components([self.signature.fields.get(name) for name in self._names])
-        rules = [kind.owner for part in named if get_origin(part) is Handle and (kind := kinds.get(get_args(part)[0]))]
-        self._owner = check_rule(options.get("owner") or narrowest(rules or ["caller"]))
+        self.once = options.get("once", False) is not False
+        self._names = self._identifying_names(options)
+        self._owner = check_rule(options.get("owner") or self._default_owner(kinds))
         self._plain = self._plain and not self.once and not self.task
         self._output = ToolOutput(self.signature.returns, options.get("output_schema"))
         chosen: Mapping[str, Any] = options
@@ -77,6 +67,26 @@ class Tool(CatalogueEntry):
         self.view = tool_view(self._listing["_meta"]) if "meta" in options else None
         if self.once:
             self._listing["_meta"][RETRY_SAFE_KEY] = True
+
+    def _identifying_names(self, options: ToolOptions) -> tuple[str, ...]:
+        """The parameters that `once` names."""
+        once = options.get("once", False)
+        if isinstance(once, bool):
+            return ()
+        names = (once,) if isinstance(once, str) else tuple(once)
+        known = options["input_schema"].get("properties", {}) if "input_schema" in options else self.signature.fields
+        if not names or not set(names) <= set(known):
+            raise ValueError(
+                f"once={once!r} must name the parameters that identify an operation, out of: "
+                f"{', '.join(known) or '(it has none)'}; or use once=True to go by the client's key"
+            )
+        return names
+
+    def _default_owner(self, kinds: Mapping[type, Kind]) -> str:
+        """Everyone who shares a handle shares the operation that it names, or each could check out the same basket."""
+        named = components([self.signature.fields.get(name) for name in self._names])
+        models = [get_args(part)[0] for part in named if get_origin(part) is Handle]
+        return narrowest([kinds[model].owner for model in models if model in kinds] or ["caller"])
 
     def listing(self) -> Json:
         output = {"outputSchema": self._output.schema} if self._output.schema else {}

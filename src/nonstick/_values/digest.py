@@ -61,8 +61,7 @@ def canonical(value: Any) -> Any:
     if isinstance(value, SECRET_TYPES):
         return canonical(value.get_secret_value())
     if isinstance(value, BaseModel):
-        made = {name for name, field in type(value).model_fields.items() if varies(field)} - value.model_fields_set
-        return {name: canonical(item) for name, item in value if name not in made}
+        return _canonical_model(value)
     if isinstance(value, Mapping):
         return {str(canonical(name)): canonical(item) for name, item in value.items()}
     if isinstance(value, list | tuple):
@@ -77,6 +76,11 @@ def canonical(value: Any) -> Any:
         return None if isinstance(value, Iterator) else to_jsonable_python(value, bytes_mode="hex")
     except PydanticSerializationError:
         return None
+
+
+def _canonical_model(model: BaseModel) -> dict[str, Any]:
+    generated = {name for name, field in type(model).model_fields.items() if varies(field)} - model.model_fields_set
+    return {name: canonical(item) for name, item in model if name not in generated}
 
 
 def varies(field: Any) -> bool:

@@ -1,0 +1,106 @@
+"""From the ending of a round to its reply. The wording is in `replies`."""
+
+import logging
+
+import msgspec
+
+from .._protocol.errors import ProtocolError, ToolError
+from .._protocol.messages import Json
+from .._store.base import StoreError
+from . import endings, replies, tasks
+from .answers import Ticket
+from .endings import Ending
+from .errors import HandleGoneError, OwnError, Refusal
+from .record import BODY, Record
+from .round import Round
+
+_STORE_FAILED = "The server's store failed."
+
+log = logging.getLogger("nonstick")
+
+
+async def reply_to(round: Round, ending: Ending) -> Json | Exception:
+    record = round.after or round.record
+    if isinstance(ending, endings.Outage):
+        return outage_reply(round, ending.error)
+    if isinstance(ending, endings.Superseded):
+        return _superseded(round, record)
+    if record is not None and _leaves_doubt(round, record, ending):
+        return round.replies(record).unknown(_doubt(round, ending))
+    match ending:
+        case endings.Returned(result) | endings.Repeated(result):
+            return result
+        case endings.NeedsInput():
+            return await _input_required(round)
+        case endings.Detached():
+            return tasks.created(round.held, repeat=False)
+        case endings.Diverged(cause):
+            return round.replies(round.held).stuck(cause)
+        case endings.Raised(error) | endings.Crashed(error):
+            return _failure(round, record, error)
+    return {"resultType": "cancelled" if isinstance(ending, endings.Cancelled) else "paused"}
+
+
+def _leaves_doubt(round: Round, record: Record, ending: Ending) -> bool:
+    if isinstance(ending, endings.Doubted):
+        return True
+    if isinstance(ending, endings.Interrupted | endings.Detached) or not record.doubts:
+        return False
+    # A task whose body was cancelled is reported as cancelled, with a message that tells of the doubt.
+    return not (record.doubts == [BODY] and isinstance(ending, endings.Cancelled | endings.Returned))
+
+
+def _doubt(round: Round, ending: Ending) -> endings.Doubted:
+    if isinstance(ending, endings.Doubted):
+        return ending
+    if not isinstance(ending, endings.Crashed):
+        # It went another way before it reached the step in doubt, and would go that way again.
+        return endings.Doubted(crashed=False, hopeful=False)
+    if isinstance(ending.error, OwnError):
+        return endings.Doubted(f"It ended with: {ending.error.cause}", crashed=False, hopeful=False)
+    log.error("Operation %s of %r is in doubt.", round.operation.id, round.options.name, exc_info=ending.error)
+    return endings.Doubted(hopeful=False)
+
+
+def _failure(round: Round, record: Record | None, error: Exception) -> Exception:
+    if record is None or not record.acted:
+        return error
+    if isinstance(error, HandleGoneError):
+        return round.replies(record).stuck("a handle that it needs is gone")
+    if not isinstance(error, ToolError | ProtocolError):
+        log.error("Tool %r failed.", round.options.name, exc_info=error)
+        round.tags["error.type"] = type(error).__name__
+    return round.replies(record).failure(error)
+
+
+def _superseded(round: Round, record: Record | None) -> Refusal:
+    if record is None or round.identity is None:  # a call made afresh would not be known as a repeat
+        return replies.unsettled(round.operation.id, round.options.name, record, "Its replica lost hold of it.")
+    return round.replies(record).in_progress()
+
+
+def outage_reply(round: Round, error: StoreError) -> Exception:
+    refusal, record = round.runtime.outage(error), round.after or round.record
+    if round.in_task:  # a worker will take it up again
+        return refusal
+    has_effects = round.acted or (record is not None and record.acted)
+    if has_effects and round.identity is None:  # a call made afresh would repeat them
+        return replies.unsettled(round.operation.id, round.options.name, record, _STORE_FAILED)
+    if record is not None and record.doubts:
+        return round.replies(record).unknown(endings.Doubted(_STORE_FAILED, crashed=False))
+    return refusal if record is None else round.replies(record).failure(refusal)
+
+
+async def _input_required(round: Round) -> Json:
+    result: Json = {"resultType": "input_required", "inputRequests": round.answers.requests}
+    if round.in_task:
+        return result
+    operation, answers = round.operation, round.answers
+    ticket = Ticket(operation.id, operation.id, answers=answers.carried(), asked=answers.asked)
+    if (record := round.record) is not None:
+        nonce = record.opening.nonce
+        ticket = msgspec.structs.replace(ticket, nonce=nonce, attempt=record.attempt, recorded=True, seen=round.since)
+    elif operation.record is not None:  # it has to start again, from a record that it had not read
+        ticket.recorded = True
+    sealer = await round.runtime.sealer()
+    return result | {"requestState": sealer.seal(ticket, round.binding(), round.runtime.limits.question_ttl)}
