@@ -8,12 +8,30 @@ from .results import Report
 
 
 def as_json(report: Report) -> str:
+    """Render a report as JSON.
+
+    Args:
+        report: What `run_checks` returned.
+
+    Returns:
+        The text of one object, with the report's fields and its `verdict`, `exit_code` and `counts`.
+    """
     summary = {"verdict": report.verdict, "exit_code": report.exit_code, "counts": report.counts}
     return json.dumps(summary | asdict(report), indent=2) + "\n"
 
 
 def as_junit(report: Report) -> str:
-    """JUnit has no warnings, so one passes with its text as output. A known failure is skipped."""
+    """Render a report as JUnit XML, for a CI system.
+
+    JUnit has no warnings, so a warning passes with its text as output. A known failure and a check that did not run
+    are skipped. A run that met an obstacle gets one more test case, with an error.
+
+    Args:
+        report: What `run_checks` returned.
+
+    Returns:
+        The text of one test suite, with a test case for each check.
+    """
     root = ElementTree.Element("testsuites")
     suite = ElementTree.SubElement(root, "testsuite", name="nonstick check", timestamp=report.started)
     for result in report.results:
@@ -22,7 +40,8 @@ def as_junit(report: Report) -> str:
         )
         text = "\n".join([f"{result.status}: {result.title}", *result.evidence, result.fix and f"Fix: {result.fix}"])
         if result.known or result.status == "not run":
-            ElementTree.SubElement(case, "skipped", message="Known failure. " * result.known + result.evidence[0])
+            prefix = "Known failure. " if result.known else ""
+            ElementTree.SubElement(case, "skipped", message=prefix + result.evidence[0])
         elif result.status == "failed":
             ElementTree.SubElement(case, "failure", message=result.evidence[0]).text = text
         ElementTree.SubElement(case, "system-out").text = text

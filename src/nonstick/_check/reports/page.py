@@ -14,6 +14,14 @@ _HINT = '<p class="hint">Open a check to see what was sent and answered, and an 
 
 
 def as_html(report: Report) -> str:
+    """Render a report as one HTML page, which loads nothing and runs no script.
+
+    Args:
+        report: What `run_checks` returned.
+
+    Returns:
+        The text of the page, with each check's evidence, advice and sequence diagram.
+    """
     headline, _, reason = report.verdict.partition(". ")
     tone = ("passed", "failed", "not-run")[report.exit_code]
     if tone == "passed" and (report.limits or report.counts["not run"] or report.counts["failed"]):

@@ -1,4 +1,4 @@
-"""What a run found. Every text in here has already been scrubbed."""
+"""The results of a run. Secrets have already been removed from every text in them."""
 
 from collections import Counter
 from dataclasses import dataclass, field
@@ -12,12 +12,12 @@ CLIENT = "client"
 
 
 class CheckError(Exception):
-    """The checks could not start: a bad file or setting, or a server that is not there."""
+    """The checks could not start. The message names the cause: a bad file or setting, or an unreachable server."""
 
 
 @dataclass(frozen=True, slots=True)
 class Arrow:
-    """An arrow from `source` to `target`, or a note on one lane when they are the same."""
+    """One event in a check's sequence diagram: a message from `source` to `target`, or a note if they are equal."""
 
     seconds: float
     kind: Kind
@@ -29,7 +29,20 @@ class Arrow:
 
 @dataclass(frozen=True, slots=True)
 class Result:
-    """One check. The first line of `evidence` is the finding; `known` marks a failure that the baseline lists."""
+    """The outcome of one check.
+
+    Attributes:
+        id: The check's id, such as `cut-retry`, as `--only` and a baseline file name it.
+        group: The heading under which reports show the check.
+        title: What the check shows when it passes, as a sentence.
+        status: `passed`, `failed`, `warned`, or `not run` if the check could not tell.
+        evidence: What the check observed, one sentence each. The first is the main finding.
+        fix: Advice on what to change. Empty if there is none.
+        known: True for a failure that the baseline lists. It does not fail the run.
+        seconds: How long the check took.
+        events: The messages and notes of the check's sequence diagram, in order. Each has `seconds`, `kind`,
+            `source`, `target`, `label` and `detail`.
+    """
 
     id: str
     group: str
@@ -44,7 +57,17 @@ class Result:
 
 @dataclass(frozen=True, slots=True)
 class Report:
-    """A whole run. `obstacle` says why it could not do what was asked, and `limits` what it cannot prove."""
+    """The outcome of a whole run. `report["cut-retry"]` gives one check's `Result`.
+
+    Attributes:
+        server: The server's name and version, as it reports them. Empty if it reports neither.
+        replicas: The URL of each replica, without its query, by the replica's letter: `A`, `B` and so on.
+        results: The result of each check, in the order in which they ran.
+        limits: What this run cannot prove, for instance because it had one URL or no workflow.
+        obstacle: Why the run could not do what was asked, such as a refused token. Empty if it could.
+        started: When the run began, in UTC, as ISO 8601 text.
+        seconds: How long the run took.
+    """
 
     server: str
     replicas: dict[str, str]
@@ -55,23 +78,30 @@ class Report:
     seconds: float
 
     def __getitem__(self, id: str) -> Result:
+        """The result of the check with this `id`. Raises KeyError if the check was not part of the run."""
         return {result.id: result for result in self.results}[id]
 
     @property
     def failures(self) -> list[Result]:
+        """The results that failed, except for those that the baseline lists."""
         return [result for result in self.results if result.status == "failed" and not result.known]
 
     @property
     def counts(self) -> dict[str, int]:
+        """The number of results with each status. Known failures count as `failed`."""
         counted = Counter(result.status for result in self.results)
         return {status: counted[status] for status in STATUSES}
 
     @property
     def exit_code(self) -> int:
-        return 1 if self.failures else 2 if self.obstacle else 0
+        """The command's exit status: 1 if there are `failures`, else 2 if there is an `obstacle`, else 0."""
+        if self.failures:
+            return 1
+        return 2 if self.obstacle else 0
 
     @property
     def verdict(self) -> str:
+        """The conclusion in a sentence or two, as the command prints it last."""
         if self.failures:
             return f"Not ready: {plural(len(self.failures), 'check')} failed. {self.obstacle}".strip()
         if self.obstacle:
