@@ -1,4 +1,4 @@
-"""Every Python example in the docs runs, and every link between pages leads somewhere."""
+"""Every Python example in the docs runs, and every relative link and anchor leads somewhere."""
 
 import re
 import subprocess
@@ -12,6 +12,7 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 EXAMPLES = {
     f"{page.stem}-{number}": code
     for page in PAGES
+    if page.name != "tutorial.md"  # its blocks need each other: test_tutorial.py runs them
     for number, code in enumerate(re.findall(r"^```python\n(.*?)^```", page.read_text("utf-8"), re.M | re.S), 1)
 }
 
@@ -25,15 +26,37 @@ def test_example(name, tmp_path, monkeypatch):
     assert done.returncode == 0, done.stderr
 
 
+def prose(page):
+    return re.sub(r"^```.*?^```", "", page.read_text("utf-8"), flags=re.M | re.S)
+
+
+def anchors(page):
+    """The anchor that GitHub gives each heading. A comment in a block of code is not a heading."""
+    headings = re.findall(r"^#+ (.*)", prose(page), re.M)
+    return {re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings}
+
+
+def broken_links(page):
+    broken = []
+    for link in re.findall(r"\]\((?!https?:)([^)]*)\)", prose(page)):
+        path, _, anchor = link.partition("#")
+        target = page.parent / path if path else page
+        if not target.exists() or (anchor and anchor not in anchors(target)):
+            broken.append(link)
+    return broken
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links(page):
-    prose = re.sub(r"^```.*?^```", "", page.read_text("utf-8"), flags=re.M | re.S)
-    for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose):
-        target = page.parent / path if path else page
-        assert target.exists(), path
-        if anchor:
-            headings = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.M)
-            assert anchor in [re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings]
+    assert broken_links(page) == []
+
+
+def test_a_broken_link_is_found(tmp_path):
+    (tmp_path / "other.md").write_text("## The `_meta` keys\n```sh\n# comment\n```\n")
+    (page := tmp_path / "page.md").write_text(
+        "# Top\n[a](#top) [b](other.md#the-_meta-keys) [c](#gone) [d](other.md#comment) ![e](gone.png)"
+    )
+    assert broken_links(page) == ["#gone", "other.md#comment", "gone.png"]
 
 
 def test_the_readme_lists_every_page():
