@@ -36,7 +36,7 @@ def run_checks(
     The options are those of the command. It blocks: from async code, use `asyncio.to_thread`.
     Raises CheckError if the checks cannot start.
     """
-    setting = Setup(
+    setup = Setup(
         urls, start, token, headers or {}, Path(workflow) if workflow else None, otlp_port, path, timeout, wait
     )
-    return asyncio.run(runner.run(setting, only, Path(baseline) if baseline else None, conformance, progress))
+    return asyncio.run(runner.run(setup, only, Path(baseline) if baseline else None, conformance, progress))

@@ -1,4 +1,7 @@
-"""Running the checks, one at a time: they all read the same count of effects."""
+"""Runs the checks and collects their results. They run one at a time, since they share one count of side effects.
+
+checks/__init__.py shows how to add a check. Only a new group of checks needs a change here, in `_GROUPS`.
+"""
 
 import time
 from collections.abc import Callable, Collection, Sequence
@@ -7,15 +10,18 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from .._protocol.messages import REVISION
-from .checks import access, leaks, lists, moves, protocol, refusals, repeats, traces
+from .checks import access, leaks, lists, portability, protocol, refusals, retries, traces
 from .checks.conformance import run_suite
-from .deployment.setup import Setup, deployed
+from .checks.group import Check
+from .context import CheckContext, Deployment, Failed, Finding, NotRun
+from .deployment.setup import Setup, open_deployment
 from .reports import baseline
 from .reports.results import CheckError, Report, Result, Status
-from .scene import Check, Deployment, Failed, Finding, NotRun, Scene
 from .workflow.schema import suggestion
 
-_GROUPS = (protocol, access, lists, moves, refusals, repeats, leaks, traces)
+# The modules that define checks, in the order in which they run. A check may need only those before it.
+_GROUPS = (protocol, access, lists, portability, refusals, retries, leaks, traces)
+_MAX_FINDINGS = 20
 _ONE_URL = "With one URL, nothing shows that two requests reached different replicas."
 _ALL_URLS = "Give the URL of each replica, or use --start."
 
@@ -23,29 +29,32 @@ CHECKS = {check.id: check for group in _GROUPS for check in group.checks}
 
 
 async def run(
-    setting: Setup,
+    setup: Setup,
     only: Sequence[str],
-    known_failures: Path | None,
+    baseline_path: Path | None,
     conformance: bool,
     progress: Callable[[Result], None],
 ) -> Report:
-    started, began = datetime.now(UTC), time.monotonic()
+    """Run every check, or those in `only` and what they need. `progress` gets each result as soon as it is known."""
+    started = datetime.now(UTC)
+    began = time.monotonic()
     chosen = _with_needs(only) if only else CHECKS.keys()
-    known = baseline.load(known_failures, CHECKS) if known_failures else set()
+    known = baseline.load(baseline_path, CHECKS) if baseline_path else set()
     results: dict[str, Result] = {}
 
     def record(result: Result) -> None:
         results[result.id] = replace(result, known=result.status == "failed" and result.id in known)
         progress(results[result.id])
 
-    async with deployed(setting) as deployment:
+    async with open_deployment(setup) as deployment:
         for check in CHECKS.values():
             if check.id in chosen:
-                record(await _attempt(check, deployment, results))
-        for result in await run_suite(deployment) if conformance else ():
-            record(result)
-    if known_failures:
-        record(baseline.judge(known, results.values()))
+                record(await _run_check(check, deployment, results))
+        if conformance:
+            for result in await run_suite(deployment):
+                record(result)
+    if baseline_path:
+        record(baseline.check_stale_entries(known, results.values()))
     return Report(
         server=deployment.scrub.line(deployment.name, 80),
         replicas={replica.name: deployment.scrub.line(replica.address) for replica in deployment.replicas},
@@ -58,42 +67,53 @@ async def run(
 
 
 def _with_needs(ids: Sequence[str]) -> set[str]:
+    """These ids, and those of every check that they need, directly or not."""
     for id in ids:
         if id not in CHECKS:
             raise CheckError(f"There is no check {id!r}.{suggestion(id, CHECKS) or ' Use: ' + ', '.join(CHECKS)}")
     return set(ids).union(*(_with_needs(CHECKS[id].needs) for id in ids))
 
 
-async def _attempt(check: Check, deployment: Deployment, earlier: dict[str, Result]) -> Result:
-    scene = Scene(deployment)
-    status: Status
-    findings: list[Finding]
+async def _run_check(check: Check, deployment: Deployment, earlier: dict[str, Result]) -> Result:
+    """Run one check, and turn the way in which it ended into a result."""
+    ctx = CheckContext(deployment)
     try:
-        _admit(check, scene, earlier)
-        async with scene.cleanup:
-            await check.run(scene)
-        if check.across and len(deployment.replicas) == 1:
-            raise NotRun(f"Nothing went wrong. {_ONE_URL}", _ALL_URLS)
-        status, findings = "warned" if scene.warnings else "passed", scene.warnings
+        _require_preconditions(check, ctx, earlier)
+        async with ctx.cleanup:
+            await check.run(ctx)
     except Failed as failure:
-        status, findings = "failed", [failure]
-    except (NotRun, CheckError) as reason:
-        status, findings = "not run", [reason if isinstance(reason, NotRun) else NotRun(str(reason))]
-    fix = (findings[0].fix or ("" if status == "not run" else check.fix)) if findings else ""
-    evidence = tuple(deployment.scrub.line(str(each)) for each in (*findings[:20], *scene.evidence))
-    fix, events = deployment.scrub.line(fix), tuple(scene.events)
-    return Result(check.id, check.group, check.title, status, evidence, fix, seconds=scene.seconds, events=events)
+        return _result(check, ctx, "failed", [failure])
+    except NotRun as reason:
+        return _result(check, ctx, "not run", [reason])
+    except CheckError as error:
+        return _result(check, ctx, "not run", [NotRun(str(error))])
+    if check.cross_replica and len(deployment.replicas) == 1:
+        return _result(check, ctx, "not run", [NotRun(f"Nothing went wrong. {_ONE_URL}", _ALL_URLS)])
+    return _result(check, ctx, "warned" if ctx.warnings else "passed", ctx.warnings)
 
 
-def _admit(check: Check, scene: Scene, earlier: dict[str, Result]) -> None:
-    deployment = scene.deployment
-    if deployment.locked:
-        if check.id != access.AUTH:
-            raise NotRun(deployment.locked)
+def _result(check: Check, ctx: CheckContext, status: Status, findings: list[Finding]) -> Result:
+    scrub = ctx.deployment.scrub
+    fix = findings[0].fix if findings else ""
+    if not fix and status in ("failed", "warned"):
+        fix = check.fix
+    evidence = tuple(scrub.line(str(each)) for each in (*findings[:_MAX_FINDINGS], *ctx.evidence))
+    events = tuple(ctx.events)
+    return Result(
+        check.id, check.group, check.title, status, evidence, scrub.line(fix), seconds=ctx.seconds, events=events
+    )
+
+
+def _require_preconditions(check: Check, ctx: CheckContext, earlier: dict[str, Result]) -> None:
+    """Raise NotRun if the check cannot prove anything about this deployment."""
+    deployment = ctx.deployment
+    if deployment.auth_failure:
+        if check.id != access.AUTH_CHECK:
+            raise NotRun(deployment.auth_failure)
         return
-    if moves.CONTROL in (check.id, *check.needs):
-        _ = scene.workflow
-    if moves.CONTROL in check.needs and earlier[moves.CONTROL].status != "passed":
+    if portability.WORKFLOW_CHECK in (check.id, *check.needs):
+        _ = ctx.workflow  # raises NotRun if the user gave none
+    if portability.WORKFLOW_CHECK in check.needs and earlier[portability.WORKFLOW_CHECK].status != "passed":
         raise NotRun("The workflow does not run on one replica.")
     if check.era and check.era not in deployment.eras:
         raise NotRun(f"It needs {REVISION if check.era == 'new' else 'a 2025 revision'} on every replica.")
@@ -103,18 +123,24 @@ def _admit(check: Check, scene: Scene, earlier: dict[str, Result]) -> None:
 
 
 def _obstacle(deployment: Deployment, results: dict[str, Result]) -> str:
-    if deployment.locked:
-        return deployment.locked
-    control = results.get(moves.CONTROL)
+    """Why the run could not do what was asked, or "" if it could."""
+    if deployment.auth_failure:
+        return deployment.auth_failure
+    control = results.get(portability.WORKFLOW_CHECK)
     if deployment.workflow and control and control.status != "passed":
         return f"The workflow does not run on one replica. {control.evidence[0]}"
-    return "" if any(each.status != "not run" for each in results.values()) else "None of the checks could run."
+    if all(each.status == "not run" for each in results.values()):
+        return "None of the checks could run."
+    return ""
 
 
 def _limits(deployment: Deployment, chosen: Collection[str]) -> list[str]:
-    limits = {
-        f"{_ONE_URL} A failure is real, but a pass proves nothing about affinity.": len(deployment.replicas) == 1,
-        "Without a workflow, nothing is known about handles, questions, retries or tasks.": not deployment.workflow,
-        f"This run covers {len(chosen)} of the {len(CHECKS)} checks.": len(chosen) < len(CHECKS),
-    }
-    return [limit for limit, applies in limits.items() if applies]
+    """What this run cannot prove, whatever its results."""
+    limits = []
+    if len(deployment.replicas) == 1:
+        limits.append(f"{_ONE_URL} A failure is real, but a pass proves nothing about affinity.")
+    if not deployment.workflow:
+        limits.append("Without a workflow, nothing is known about handles, questions, retries or tasks.")
+    if len(chosen) < len(CHECKS):
+        limits.append(f"This run covers {len(chosen)} of the {len(CHECKS)} checks.")
+    return limits

@@ -9,7 +9,7 @@ import sys
 import textwrap
 from pathlib import Path
 
-from .._check.deployment.setup import Setup, deployed
+from .._check.deployment.setup import Setup, open_deployment
 from .._check.workflow.starter import starter
 from ..check import CheckError, Report, Result, as_html, as_json, as_junit, run_checks
 from .main import CommandError
@@ -53,7 +53,7 @@ def run(arguments: argparse.Namespace) -> int:
     printer = _Printer(quiet_stdout="-" in files.values())
     try:
         if arguments.init:
-            setting = Setup(
+            setup = Setup(
                 arguments.urls,
                 arguments.start,
                 arguments.token,
@@ -61,7 +61,7 @@ def run(arguments: argparse.Namespace) -> int:
                 path=arguments.path,
                 timeout=arguments.timeout,
             )
-            print(asyncio.run(_starter(setting)), end="")
+            print(asyncio.run(_starter(setup)), end="")
             return 0
         shared = ("start", "path", "workflow", "token", "baseline", "conformance", "otlp_port", "timeout", "wait")
         report = run_checks(
@@ -81,8 +81,8 @@ def run(arguments: argparse.Namespace) -> int:
     return report.exit_code
 
 
-async def _starter(setting: Setup) -> str:
-    async with deployed(setting) as deployment:
+async def _starter(setup: Setup) -> str:
+    async with open_deployment(setup) as deployment:
         return starter(deployment)
 
 
@@ -98,6 +98,8 @@ def _write(file: str, text: str) -> None:
 
 
 class _Printer:
+    """Prints each result as it comes, and the verdict. It uses stderr when a report is going to stdout."""
+
     def __init__(self, quiet_stdout: bool) -> None:
         self._out = sys.stderr if quiet_stdout else sys.stdout
         self._coloured = self._out.isatty() and not os.environ.get("NO_COLOR")
@@ -110,14 +112,20 @@ class _Printer:
     def result(self, result: Result) -> None:
         last, self._last = self._last, result
         if last is None or last.group != result.group:
-            self.say("\n" * bool(last) + self._paint(result.group, "1"))
+            gap = "\n" if last else ""
+            self.say(gap + self._paint(result.group, "1"))
         status = "known" if result.known else result.status
         name = "" if result.id.endswith(result.title) else self._paint(f"  [{result.id}]", "2")
         self.say(f"  {self._paint(status.ljust(7), _COLOURS[status])}  {result.title}{name}")
-        if result.status == "not run" and last and last.evidence == result.evidence:
+        same_reason_as_last = result.status == "not run" and last is not None and last.evidence == result.evidence
+        if same_reason_as_last:
             return
-        for line in result.evidence[: 1 if result.status == "passed" else 5]:
-            self._detail(line, "2" if result.status == "passed" else "0")
+        if result.status == "passed":
+            lines, colour = result.evidence[:1], "2"
+        else:
+            lines, colour = result.evidence[:5], "0"
+        for line in lines:
+            self._detail(line, colour)
         if result.fix:
             self._detail(f"Fix: {result.fix}", "36")
 

@@ -7,12 +7,13 @@ from ..._protocol.envelope import encode
 from ..._protocol.headers import find_mirrors
 from ..._protocol.messages import Json
 from ..._protocol.methods import LISTS
-from ..clients.eras import newest, old_owner, owner
+from ..clients.eras import newest_client, old_client, owner_client
 from ..clients.exchange import CheckExchange
-from ..clients.inventory import DISCOVER, items, offered, pages, readings
+from ..clients.inventory import DISCOVER, items, list_methods, pages, resource_reads
+from ..context import CheckContext, Failed, NotRun
 from ..deployment.replicas import Replica
 from ..reports.results import plural
-from ..scene import Failed, Group, NotRun, Scene
+from .group import CheckGroup
 
 _TOKENS = 10_000
 _LOG_ELSEWHERE = "Log to stderr or OpenTelemetry instead of to the client."
@@ -21,7 +22,7 @@ _SENSITIVE = re.compile(
     r"|otp|(api|access|private) ?key|card ?number|(?<!page )(?<!next )(?<!continuation )token)\b"
 )
 
-checks = Group("Lists")
+checks = CheckGroup("Lists")
 
 
 @checks.add(
@@ -29,39 +30,41 @@ checks = Group("Lists")
     "Lists are the same, in the same order, on every replica",
     "Build lists from the same code and settings everywhere, sort them, and keep no cursor in memory.",
     era=None,
-    across=True,
+    cross_replica=True,
 )
-async def same_lists(scene: Scene) -> None:
+async def same_lists(ctx: CheckContext) -> None:
     sizes = []
-    for method in offered(scene):
-        first = await _list(scene, method, [scene.a])
-        routes = [[other] for other in scene.others]
-        if len(first) > 1 and "new" in scene.deployment.eras:
-            routes.append(scene.replicas)
+    for method in list_methods(ctx):
+        first = await _list(ctx, method, [ctx.a])
+        routes = [[other] for other in ctx.others]
+        if len(first) > 1 and "new" in ctx.deployment.eras:
+            routes.append(ctx.replicas)
         for route in routes:
-            await _compare(scene, method, first, route)
+            await _compare(ctx, method, first, route)
         if first[-1].ok:
             sizes.append(f"{LISTS[method]} ({len(items(method, first))})")
     if not sizes:
         raise NotRun("The server lists nothing.")
-    scene.saw(f"Compared on every replica: {', '.join(sizes)}.")
+    ctx.add_evidence(f"Compared on every replica: {', '.join(sizes)}.")
 
 
-async def _list(scene: Scene, method: str, route: list[Replica]) -> list[CheckExchange]:
-    return await pages(await newest(scene, route[0]), method, route)
+async def _list(ctx: CheckContext, method: str, route: list[Replica]) -> list[CheckExchange]:
+    return await pages(await newest_client(ctx, route[0]), method, route)
 
 
-async def _compare(scene: Scene, method: str, first: list[CheckExchange], route: list[Replica]) -> None:
-    where, listed = " and ".join(replica.name for replica in route), await _list(scene, method, route)
+async def _compare(ctx: CheckContext, method: str, first: list[CheckExchange], route: list[Replica]) -> None:
+    """Compare A's list, `first`, with the one whose pages come from the replicas of `route` in turn."""
+    where = " and ".join(replica.name for replica in route)
+    listed = await _list(ctx, method, route)
     if listed[-1].ok != first[-1].ok:
         refusal = first[-1] if listed[-1].ok else listed[-1]
-        raise Failed(f"{method} on {scene.a.name}, then on {where}: {refusal.replica.name} gave {refusal.said}.")
+        raise Failed(f"{method} on {ctx.a.name}, then on {where}: {refusal.replica.name} gave {refusal.quoted}.")
     ours, theirs = items(method, first), items(method, listed)
     if ours == theirs:
         return None
-    if _by_name(ours) != _by_name(items(method, await _list(scene, method, [scene.a]))):
-        return scene.warn(f"{method} changes between two requests to {scene.a.name}.", "Check it while it is idle.")
-    raise Failed(f"{method} differs between {scene.a.name} and {where}: {_difference(ours, theirs)}.")
+    if _by_name(ours) != _by_name(items(method, await _list(ctx, method, [ctx.a]))):
+        return ctx.warn(f"{method} changes between two requests to {ctx.a.name}.", "Check it while it is idle.")
+    raise Failed(f"{method} differs between {ctx.a.name} and {where}: {_difference(ours, theirs)}.")
 
 
 def _by_name(listed: list[Json]) -> dict[str, Json]:
@@ -82,20 +85,24 @@ def _difference(ours: list[Json], theirs: list[Json]) -> str:
     "Cacheable results carry ttlMs and cacheScope",
     'Give discover, every list and every read a whole ttlMs of 0 or more, and one cacheScope: "public" or "private".',
 )
-async def cache_hints(scene: Scene) -> None:
-    client, replies = owner(scene), {}
-    for method in [DISCOVER.method, *offered(scene)]:
-        replies[method] = [page for each in scene.replicas for page in await pages(client, method, [each])]
-    for reading in await readings(scene, client, 1):
-        replies[reading.method] = [await client.send(each, reading) for each in scene.replicas]
-    hints = {method: _hints(method, good) for method, each in replies.items() if (good := [r for r in each if r.ok])}
+async def cache_hints(ctx: CheckContext) -> None:
+    client = owner_client(ctx)
+    replies = {}
+    for method in [DISCOVER.method, *list_methods(ctx)]:
+        replies[method] = [page for each in ctx.replicas for page in await pages(client, method, [each])]
+    for read_request in await resource_reads(ctx, client, 1):
+        replies[read_request.method] = [await client.send(each, read_request) for each in ctx.replicas]
+    hints = {}
+    for method, exchanges in replies.items():
+        if successes := [each for each in exchanges if each.ok]:
+            hints[method] = _check_hints(method, successes)
     if not hints:
         raise NotRun("The server gave no cacheable result.")
-    scene.saw(f"Both are there in {', '.join(hints)}.")
-    scene.evidence += hints.values()
+    ctx.add_evidence(f"Both are there in {', '.join(hints)}.")
+    ctx.evidence += hints.values()
 
 
-def _hints(method: str, replies: list[CheckExchange]) -> str:
+def _check_hints(method: str, replies: list[CheckExchange]) -> str:
     for reply in replies:
         ttl, scope = reply.result.get("ttlMs"), reply.result.get("cacheScope")
         whole = isinstance(ttl, int | float) and not isinstance(ttl, bool) and ttl >= 0 and ttl % 1 == 0
@@ -112,9 +119,9 @@ def _hints(method: str, replies: list[CheckExchange]) -> str:
     "Remove x-mcp-header from it: every proxy on the way can read and log a header.",
     era=None,
 )
-async def sensitive_headers(scene: Scene) -> None:
+async def sensitive_headers(ctx: CheckContext) -> None:
     count = 0
-    for tool in scene.deployment.tools:
+    for tool in ctx.deployment.tools:
         try:
             mirrors = find_mirrors(member(tool, "inputSchema"))
         except ValueError as error:
@@ -123,8 +130,8 @@ async def sensitive_headers(scene: Scene) -> None:
         for header, path in mirrors:
             words = re.sub(r"(?<=[a-z])(?=[A-Z])|[\W_]+", " ", f"{' '.join(path)} {header}").lower()
             if _SENSITIVE.search(words) or _declared_secret(member(tool, "inputSchema"), path):
-                scene.warn(f"{tool.get('name')} mirrors {'.'.join(path)} into {header}.")
-    scene.saw(f"{plural(count, 'mirrored parameter')} in {plural(len(scene.deployment.tools), 'tool')}.")
+                ctx.warn(f"{tool.get('name')} mirrors {'.'.join(path)} into {header}.")
+    ctx.add_evidence(f"{plural(count, 'mirrored parameter')} in {plural(len(ctx.deployment.tools), 'tool')}.")
 
 
 def _declared_secret(schema: Json, path: tuple[str, ...]) -> bool:
@@ -139,20 +146,20 @@ def _declared_secret(schema: Json, path: tuple[str, ...]) -> bool:
     "Serve only Streamable HTTP, once your clients speak it.",
     era=None,
 )
-async def deprecated(scene: Scene) -> None:
-    if "logging" in scene.deployment.capabilities:
-        scene.warn("The server declares the logging capability, which is deprecated.", _LOG_ELSEWHERE)
-    for url in (scene.a.url, scene.a.url.with_path("/sse", keep_query=True)):
-        stream = old_owner(scene).stream(scene.a, url=url)
-        if await _first_event_is_endpoint(scene, stream):
-            scene.warn(f"{url.path} speaks HTTP+SSE, which is deprecated and needs affinity.")
-    if not scene.warnings:
-        scene.saw("It has neither the logging capability nor the HTTP+SSE transport.")
+async def deprecated(ctx: CheckContext) -> None:
+    if "logging" in ctx.deployment.capabilities:
+        ctx.warn("The server declares the logging capability, which is deprecated.", _LOG_ELSEWHERE)
+    for url in (ctx.a.url, ctx.a.url.with_path("/sse", keep_query=True)):
+        stream = old_client(ctx).stream(ctx.a, url=url)
+        if await _first_event_is_endpoint(ctx, stream):
+            ctx.warn(f"{url.path} speaks HTTP+SSE, which is deprecated and needs affinity.")
+    if not ctx.warnings:
+        ctx.add_evidence("It has neither the logging capability nor the HTTP+SSE transport.")
 
 
-async def _first_event_is_endpoint(scene: Scene, stream: CheckExchange) -> bool:
-    await scene.until(lambda: stream.status or stream.ended)
-    await stream.pause(0.5)
+async def _first_event_is_endpoint(ctx: CheckContext, stream: CheckExchange) -> bool:
+    await ctx.wait_until(lambda: stream.status or stream.ended)
+    await stream.wait(0.5)
     await stream.close()
     return stream.status == 200 and "endpoint" in stream.event_names
 
@@ -163,9 +170,12 @@ async def _first_event_is_endpoint(scene: Scene, stream: CheckExchange) -> bool:
     'Shorten descriptions, split the server, or offer tool search: "expose": "search" in `nonstick gateway`.',
     era=None,
 )
-async def tool_list_size(scene: Scene) -> None:
-    tools = scene.deployment.tools
+async def tool_list_size(ctx: CheckContext) -> None:
+    tools = ctx.deployment.tools
     size = len(encode(tools))
-    (scene.warn if size // 4 > _TOKENS else scene.saw)(
-        f"{plural(len(tools), 'tool')} in {size:,} bytes: about {size // 4:,} tokens, against a budget of {_TOKENS:,}."
-    )
+    tokens = size // 4
+    text = f"{plural(len(tools), 'tool')} in {size:,} bytes: about {tokens:,} tokens, against a budget of {_TOKENS:,}."
+    if tokens > _TOKENS:
+        ctx.warn(text)
+    else:
+        ctx.add_evidence(text)

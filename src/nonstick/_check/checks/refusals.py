@@ -1,4 +1,7 @@
-"""What must be refused, with no effect. Each needs the check that shows the genuine thing to be accepted."""
+"""Checks that foreign, altered and expired handles and states are refused, with no effect.
+
+Each needs the check that shows that the genuine handle or state is accepted.
+"""
 
 import asyncio
 import base64
@@ -9,93 +12,95 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
-from ..clients.eras import CheckClient, Message, NewClient, owner
+from ..clients.eras import CheckClient, Message, NewClient, owner_client
 from ..clients.exchange import CheckExchange
+from ..context import CheckContext, Failed, NotRun
 from ..deployment.replicas import Replica
 from ..reports.results import plural
-from ..scene import Failed, Group, NotRun, Scene
-from ..workflow.journey import GRACE, Journey, stranger
+from ..workflow.run import GRACE, WorkflowRun, stranger_client
 from ..workflow.schema import Lifetime
-from .moves import CONTROL
-from .protocol import COMPARE_HEADERS, judge_lie
+from .group import CheckGroup
+from .portability import WORKFLOW_CHECK
+from .protocol import COMPARE_HEADERS, expect_mismatch_rejected
 
 _LONG_HANDLE = 16
 _NOT_AN_ANSWER = (401, 502, 503, 504)
 
-checks = Group("Refusals", needs=(CONTROL, "handle-moves"))
+checks = CheckGroup("Refusals", needs=(WORKFLOW_CHECK, "handle-moves"))
 
 
-def _judge(answer: CheckExchange, what: str) -> None:
+def _expect_refusal(answer: CheckExchange, what: str) -> None:
     if answer.ok:
-        raise Failed(f"{answer.replica.name} accepted {what}: {answer.said}.")
+        raise Failed(f"{answer.replica.name} accepted {what}: {answer.quoted}.")
     lacks_scope = "insufficient_scope" in answer.headers.get("WWW-Authenticate", "")
     if answer.lost or lacks_scope or answer.status in _NOT_AN_ANSWER:
-        raise NotRun(f"{answer.replica.name} neither accepted nor refused {what}: {answer.said}.")
+        raise NotRun(f"{answer.replica.name} neither accepted nor refused {what}: {answer.quoted}.")
 
 
-async def _no_effect(journey: Journey, what: str, last: CheckExchange) -> None:
-    if seen := await journey.effects():
+async def _expect_no_effect(run: WorkflowRun, what: str, last: CheckExchange) -> None:
+    if seen := await run.count_effects():
         raise Failed(f"The server refused {what}, yet it had {plural(seen, 'effect')}.", "Check before you act.")
-    journey.scene.saw(f"Refused, with no effect: {last.said}.")
+    run.ctx.add_evidence(f"Refused, with no effect: {last.quoted}.")
 
 
-async def _refuse_handle(journey: Journey, client: CheckClient, replica: Replica, what: str) -> None:
-    for message in journey.uses():
-        answer = await client.complete(message, replica, replica, journey.answer)
-        _judge(answer, f"{what} in {message.params.get('name') or message.method}")
-    await _no_effect(journey, what, answer)
+async def _expect_handle_refused(run: WorkflowRun, client: CheckClient, replica: Replica, what: str) -> None:
+    for message in run.requests_with_handle():
+        answer = await client.complete(message, replica, replica, run.answer)
+        _expect_refusal(answer, f"{what} in {message.params.get('name') or message.method}")
+    await _expect_no_effect(run, what, answer)
 
 
-async def _refuse_state(
-    journey: Journey, client: NewClient, replica: Replica, attempts: list[Message], what: str
+async def _expect_state_refused(
+    run: WorkflowRun, client: NewClient, replica: Replica, attempts: list[Message], what: str
 ) -> None:
-    """Each attempt answers the last question, so to be asked anything again is a refusal too."""
+    """Each attempt answers the last question, so being asked anything again counts as a refusal."""
     for message in attempts:
         answer = await client.send(replica, message, what)
-        _judge(answer, what)
-    await _no_effect(journey, what, answer)
+        _expect_refusal(answer, what)
+    await _expect_no_effect(run, what, answer)
 
 
-async def _sealed(scene: Scene, client: NewClient, replica: Replica) -> tuple[Journey, Message]:
+async def _last_answer(ctx: CheckContext, client: NewClient, replica: Replica) -> tuple[WorkflowRun, Message]:
     """The request that would answer the effect's last question, with its genuine requestState."""
-    journey = Journey(scene, client)
-    await journey.arrange(replica)
-    _, answered = await journey.question(client, replica, scene.deployment.questions)
+    run = WorkflowRun(ctx, client)
+    await run.arrange(replica)
+    _, answered = await run.reach_question(client, replica, ctx.deployment.questions)
     if not (isinstance(state := answered.params.get("requestState"), str) and state):
         raise NotRun("The server's question carries no requestState.")
-    await journey.count_from_here()
-    return journey, answered
+    await run.count_from_here()
+    return run, answered
 
 
 @contextmanager
 def _as_stranger() -> Iterator[None]:
-    """Someone who may not use the tools at all is refused whatever they present."""
+    """Wraps the proof that the stranger can run the workflow. Without that, refusing them would show nothing."""
     try:
         yield
     except NotRun as reason:
         raise NotRun(f"The stranger cannot run the workflow. {reason}", "Give both users the same rights.") from None
 
 
-async def _with_handle(scene: Scene, replica: Replica) -> tuple[Journey, str]:
-    journey = Journey(scene)
-    name = journey.handle
-    await journey.arrange(replica)
-    return journey, name
+async def _with_handle(ctx: CheckContext, replica: Replica) -> tuple[WorkflowRun, str]:
+    run = WorkflowRun(ctx)
+    name = run.handle
+    await run.arrange(replica)
+    return run, name
 
 
 @checks.add("call-headers", "A call whose headers disagree with it is rejected", COMPARE_HEADERS)
-async def call_headers(scene: Scene) -> None:
-    journey, client = Journey(scene), owner(scene)
-    await journey.arrange()
-    lies: dict[str, Message] = {}
-    for message in map(journey.message, (*journey.workflow.calls, journey.workflow.effect)):
+async def call_headers(ctx: CheckContext) -> None:
+    run = WorkflowRun(ctx)
+    client = owner_client(ctx)
+    await run.arrange()
+    mismatches: dict[str, Message] = {}
+    for message in map(run.message, (*run.workflow.calls, run.workflow.effect)):
         for header, value in client.mirrors(message).items():
             if header.startswith(("Mcp-Name", "Mcp-Param-")):
                 false = "0" if value != "0" else "1"
-                lies.setdefault(f"a false {header}", message._replace(headers={**message.headers, header: false}))
-    for lie, message in lies.items():
-        judge_lie(scene, await client.send(scene.a, message, lie), lie)
-    scene.saw(f"Rejected: {', '.join(lies)}.")
+                mismatches.setdefault(f"a false {header}", message._replace(headers={**message.headers, header: false}))
+    for mismatch, message in mismatches.items():
+        expect_mismatch_rejected(ctx, await client.send(ctx.a, message, mismatch), mismatch)
+    ctx.add_evidence(f"Rejected: {', '.join(mismatches)}.")
 
 
 @checks.add(
@@ -103,24 +108,24 @@ async def call_headers(scene: Scene) -> None:
     "A handle is refused for another identity",
     "Record the owner with each handle, and compare it with the caller on every use.",
 )
-async def handle_stranger(scene: Scene) -> None:
-    client = await stranger(scene)
-    journey, name = await _with_handle(scene, scene.a)
-    await _refuse_handle(journey, client, scene.b, f"another user's {name}")
+async def handle_stranger(ctx: CheckContext) -> None:
+    client = await stranger_client(ctx)
+    run, name = await _with_handle(ctx, ctx.a)
+    await _expect_handle_refused(run, client, ctx.b, f"another user's {name}")
     with _as_stranger():
-        await Journey(scene, client).arrange(scene.b)
+        await WorkflowRun(ctx, client).arrange(ctx.b)
 
 
 @checks.add("handle-altered", "An altered handle is refused", "Refuse a handle that you did not issue.")
-async def handle_altered(scene: Scene) -> None:
-    journey, name = await _with_handle(scene, scene.a)
-    journey.values[name] = _unissued(journey.values[name])
-    scene.note(f"alters the {name}")
-    await _refuse_handle(journey, journey.client, scene.b, f"an altered {name}")
+async def handle_altered(ctx: CheckContext) -> None:
+    run, name = await _with_handle(ctx, ctx.a)
+    run.values[name] = _altered_handle(run.values[name])
+    ctx.note(f"alters the {name}")
+    await _expect_handle_refused(run, run.client, ctx.b, f"an altered {name}")
 
 
-def _unissued(handle: Any) -> Any:
-    """The neighbour of a short handle may be somebody's real one, so that is made longer instead."""
+def _altered_handle(handle: Any) -> Any:
+    """A handle that the server never issued. A short one is made longer, as a similar one may be somebody's."""
     digits = 10**8 + secrets.randbelow(10**9)
     if type(handle) is int:
         return handle + digits
@@ -130,7 +135,7 @@ def _unissued(handle: Any) -> Any:
 
 
 def _changed(text: str, at: int) -> str:
-    """The next letter or digit becomes another of its kind, so that the text keeps its format."""
+    """Change the first letter or digit from `at` on into another of its kind, so that the format is kept."""
     for index in range(at, len(text)):
         for kind in (string.digits, "abcdef", "ABCDEF", string.ascii_lowercase, string.ascii_uppercase):
             if text[index] in kind:
@@ -139,11 +144,11 @@ def _changed(text: str, at: int) -> str:
 
 
 @checks.add("handle-expired", "An expired handle is refused", "Store an expiry with each handle, and test it on use.")
-async def handle_expired(scene: Scene) -> None:
-    seconds, here, there = await _short_lived(scene, scene.workflow.expiry.handle, "handle")
-    journey, name = await _with_handle(scene, here)
-    await _outlast(scene, seconds)
-    await _refuse_handle(journey, journey.client, there, f"an expired {name}")
+async def handle_expired(ctx: CheckContext) -> None:
+    seconds, here, there = await _expiry_setup(ctx, ctx.workflow.expiry.handle, "handle")
+    run, name = await _with_handle(ctx, here)
+    await _wait_for_expiry(ctx, seconds)
+    await _expect_handle_refused(run, run.client, there, f"an expired {name}")
 
 
 @checks.add(
@@ -152,14 +157,15 @@ async def handle_expired(scene: Scene) -> None:
     "Seal the caller's identity into requestState, and compare it when the state comes back.",
     needs="question-moves",
 )
-async def state_stranger(scene: Scene) -> None:
-    client, what = await stranger(scene), "another user's requestState"
-    journey, answered = await _sealed(scene, owner(scene), scene.a)
-    await _refuse_state(journey, client, scene.b, [answered], what)
+async def state_stranger(ctx: CheckContext) -> None:
+    client = await stranger_client(ctx)
+    what = "another user's requestState"
+    run, answered = await _last_answer(ctx, owner_client(ctx), ctx.a)
+    await _expect_state_refused(run, client, ctx.b, [answered], what)
     # That may have been refused for the owner's handle alone. So the state also goes into the stranger's own call.
     with _as_stranger():
-        journey, own = await _sealed(scene, client, scene.a)
-    await _refuse_state(journey, client, scene.b, [own.adding(requestState=answered.params["requestState"])], what)
+        run, own = await _last_answer(ctx, client, ctx.a)
+    await _expect_state_refused(run, client, ctx.b, [own.adding(requestState=answered.params["requestState"])], what)
 
 
 @checks.add(
@@ -168,16 +174,19 @@ async def state_stranger(scene: Scene) -> None:
     "Protect requestState with an HMAC or AEAD, and refuse what does not verify.",
     needs="question-moves",
 )
-async def state_altered(scene: Scene) -> None:
-    journey, answered = await _sealed(scene, owner(scene), scene.a)
+async def state_altered(ctx: CheckContext) -> None:
+    run, answered = await _last_answer(ctx, owner_client(ctx), ctx.a)
     state = answered.params["requestState"]
-    forgeries = [*_rewritten(state), *(_changed(state, len(state) * fifth // 5) for fifth in (1, 3, 4))]
+    forgeries = [*_forged_states(state), *(_changed(state, len(state) * fifth // 5) for fifth in (1, 3, 4))]
     attempts = [answered.adding(requestState=forgery) for forgery in dict.fromkeys(forgeries)]
-    await _refuse_state(journey, owner(scene), scene.b, attempts, "an altered requestState")
+    await _expect_state_refused(run, owner_client(ctx), ctx.b, attempts, "an altered requestState")
 
 
-def _rewritten(state: str) -> list[str]:
-    """JSON with one more member: bare, or as Base64 between dots. A changed letter might only break its syntax."""
+def _forged_states(state: str) -> list[str]:
+    """Forgeries of a state that is JSON, bare or as Base64 between dots, each with one more member.
+
+    Changing a letter might only break the syntax, which even a server that verifies nothing would refuse.
+    """
     with suppress(ValueError, TypeError, RecursionError):
         return [json.dumps(json.loads(state) | {"altered": True})]
     forgeries = []
@@ -194,30 +203,35 @@ def _rewritten(state: str) -> list[str]:
     "Seal an expiry into requestState, and test it when the state comes back.",
     needs="question-moves",
 )
-async def state_expired(scene: Scene) -> None:
-    seconds, here, there = await _short_lived(scene, scene.workflow.expiry.state, "state")
-    journey, answered = await _sealed(scene, owner(scene), here)
-    await _outlast(scene, seconds)
-    await _refuse_state(journey, owner(scene), there, [answered], "an expired requestState")
-    if not (afresh := await owner(scene).send(there, journey.effect, "afresh")).asks:
-        raise NotRun(f"The call is refused without the state too: {afresh.said}.", "Let the handle outlive the state.")
+async def state_expired(ctx: CheckContext) -> None:
+    seconds, here, there = await _expiry_setup(ctx, ctx.workflow.expiry.state, "state")
+    run, answered = await _last_answer(ctx, owner_client(ctx), here)
+    await _wait_for_expiry(ctx, seconds)
+    await _expect_state_refused(run, owner_client(ctx), there, [answered], "an expired requestState")
+    if not (afresh := await owner_client(ctx).send(there, run.effect, "afresh")).needs_input:
+        raise NotRun(
+            f"The call is refused without the state too: {afresh.quoted}.", "Let the handle outlive the state."
+        )
 
 
-async def _short_lived(scene: Scene, lifetime: Lifetime | None, name: str) -> tuple[float, Replica, Replica]:
-    """Settings that shorten a lifetime go to a replica of their own, so that no other check races the clock."""
+async def _expiry_setup(ctx: CheckContext, lifetime: Lifetime | None, name: str) -> tuple[float, Replica, Replica]:
+    """The lifetime in seconds, the replica to create on, and the replica to try on after it has passed.
+
+    Variables that shorten a lifetime go to a replica of their own, so that no other check races the clock.
+    """
     if lifetime is None:
         raise NotRun(f"The workflow does not say when the {name} expires.", f"Set `{name}` under [expiry].")
     if not lifetime.env:
-        return lifetime.seconds, scene.a, scene.b
-    if scene.deployment.launch is None:
+        return lifetime.seconds, ctx.a, ctx.b
+    if ctx.deployment.launch is None:
         raise NotRun(f"expiry.{name} sets variables, which needs --start.", "Or give the real lifetime, without `env`.")
-    replica = scene.deployment.launch("C", {key: str(value) for key, value in lifetime.env.items()})
-    scene.cleanup.push_async_callback(replica.stop)
+    replica = ctx.deployment.launch("C", {key: str(value) for key, value in lifetime.env.items()})
+    ctx.cleanup.push_async_callback(replica.stop)
     await replica.start()
-    scene.note(f"started with a lifetime of {lifetime.seconds:g} s", replica.name)
+    ctx.note(f"started with a lifetime of {lifetime.seconds:g} s", replica.name)
     return lifetime.seconds, replica, replica
 
 
-async def _outlast(scene: Scene, seconds: float) -> None:
-    scene.note(f"waits {seconds + GRACE:g} s")
+async def _wait_for_expiry(ctx: CheckContext, seconds: float) -> None:
+    ctx.note(f"waits {seconds + GRACE:g} s")
     await asyncio.sleep(seconds + GRACE)

@@ -1,1 +1,1 @@
-"""The checker's own clients, which name the replica of every exchange."""
+"""The checker's own MCP clients. The caller chooses the replica for every request."""

@@ -1,4 +1,4 @@
-"""A client of each era. The caller names the replica of every exchange, so a run never depends on luck."""
+"""Clients for 2026-07-28 and for the 2025 revisions. The caller picks each request's replica, so runs repeat."""
 
 import asyncio
 import itertools
@@ -13,15 +13,15 @@ from ..._protocol.headers import Mirror, find_mirrors
 from ..._protocol.messages import CAPABILITIES_KEY, CLIENT_INFO_KEY, OLD_REVISIONS, REVISION, VERSION_KEY, Json
 from ..._protocol.methods import ROUND_PARAMS
 from ..._protocol.mirroring import mirrored
+from ..context import CheckContext, Failed, Finding
 from ..deployment.replicas import Replica
-from ..scene import Failed, Finding, Scene
 from .exchange import CheckExchange
 
 ROUNDS = 40
 
 _PAUSE = 0.5
 _INFO = {"name": "nonstick-check", "version": "1"}
-_ASKABLE: Json = {"elicitation": {"form": {}, "url": {}}}
+_CAPABILITIES: Json = {"elicitation": {"form": {}, "url": {}}}
 _ids = itertools.count(1)
 
 Answer = Callable[[Json], Json]
@@ -54,8 +54,10 @@ class Message(NamedTuple):
 
 
 class CheckClient:
-    def __init__(self, scene: Scene, token: str | None, who: str = "") -> None:
-        self._scene = scene
+    """What the clients of both eras share. `who` is put before the label of each request in the diagram."""
+
+    def __init__(self, ctx: CheckContext, token: str | None, who: str = "") -> None:
+        self._ctx = ctx
         self._who = who
         self._headers: dict[str, str | None] = {"Authorization": f"Bearer {token}"} if token else {}
 
@@ -64,91 +66,101 @@ class CheckClient:
         raise NotImplementedError
 
     def _envelope(self, message: Message, remark: str) -> tuple[str, Json]:
-        id, params = next(_ids), message.params
+        """A request's label in the diagram, and its JSON-RPC body with a new id."""
+        params = message.params
         answers = "+ answer" if "inputResponses" in params else ""
         words = [self._who, message.method, params.get("name") or params.get("uri"), answers, remark and f"({remark})"]
-        body = {"jsonrpc": "2.0", "id": id, "method": message.method, "params": params}
+        body = {"jsonrpc": "2.0", "id": next(_ids), "method": message.method, "params": params}
         return " ".join(str(word) for word in words if word), body
 
 
 class NewClient(CheckClient):
+    """A client of 2026-07-28."""
+
     def send(self, replica: Replica, message: Message, remark: str = "") -> CheckExchange:
-        meta = {VERSION_KEY: REVISION, CAPABILITIES_KEY: _ASKABLE, CLIENT_INFO_KEY: _INFO}
+        meta = {VERSION_KEY: REVISION, CAPABILITIES_KEY: _CAPABILITIES, CLIENT_INFO_KEY: _INFO}
         label, body = self._envelope(message.adding(_meta=meta | member(message.params, "_meta")), remark)
         return CheckExchange(
-            self._scene, replica, label, body, {**self._headers, **self.mirrors(message), **message.headers}
+            self._ctx, replica, label, body, {**self._headers, **self.mirrors(message), **message.headers}
         )
 
     def mirrors(self, message: Message) -> dict[str, str]:
+        """The Mcp-* headers that mirror parts of this request's body."""
         marked: tuple[Mirror, ...] = ()
-        for tool in self._scene.deployment.tools if message.method == "tools/call" else ():
-            if tool.get("name") == message.params["name"]:
-                with suppress(ValueError):
-                    marked = find_mirrors(member(tool, "inputSchema"))
+        if message.method == "tools/call":
+            for tool in self._ctx.deployment.tools:
+                if tool.get("name") == message.params["name"]:
+                    with suppress(ValueError):
+                        marked = find_mirrors(member(tool, "inputSchema"))
         return mirrored(message.method, message.params, marked)
 
     async def complete(self, message: Message, here: Replica, there: Replica, answer: Answer) -> CheckExchange:
         for replica in itertools.islice(itertools.cycle((here, there)), ROUNDS):
-            if not (exchange := await self.send(replica, message)).asks:
+            if not (exchange := await self.send(replica, message)).needs_input:
                 return exchange
             message = await message.continuing(exchange, answer)
-        raise endless(exchange)
+        raise too_many_rounds(exchange)
 
 
-def endless(last: CheckExchange) -> Failed:
-    return Failed(f"After {ROUNDS} rounds the server was still asking: {last.said}.")
+def too_many_rounds(last: CheckExchange) -> Failed:
+    return Failed(f"After {ROUNDS} rounds the server was still asking: {last.quoted}.")
 
 
 class OldClient(CheckClient):
-    """It follows the session rules of 2025, and like real ones it does not start again after a 404."""
+    """A client of the 2025 revisions. Like real ones, it does not start a new session after a 404."""
 
     revision = OLD_REVISIONS[0]
 
-    def send(self, replica: Replica, message: Message, heard: Callable[[Json], None] | None = None) -> CheckExchange:
+    def send(
+        self, replica: Replica, message: Message, on_message: Callable[[Json], None] | None = None
+    ) -> CheckExchange:
         label, body = self._envelope(message, "")
-        return CheckExchange(self._scene, replica, label, body, {**self._headers, **message.headers}, heard=heard)
+        return CheckExchange(
+            self._ctx, replica, label, body, {**self._headers, **message.headers}, on_message=on_message
+        )
 
     async def initialize(
         self, replica: Replica, revision: str = OLD_REVISIONS[0], headers: Headers | None = None
     ) -> CheckExchange:
-        capabilities = _ASKABLE if revision == OLD_REVISIONS[0] else {"elicitation": {}}
+        capabilities = _CAPABILITIES if revision == OLD_REVISIONS[0] else {"elicitation": {}}
         params = {"protocolVersion": revision, "capabilities": capabilities, "clientInfo": _INFO}
         exchange = await self.send(replica, Message("initialize", params, headers or {}))
         if exchange.ok:
             self.revision = self._headers["MCP-Protocol-Version"] = str(exchange.result.get("protocolVersion"))
             if session := exchange.headers.get("Mcp-Session-Id"):
                 self._headers["Mcp-Session-Id"] = session
-                self._scene.cleanup.push_async_callback(self._end, replica)
+                self._ctx.cleanup.push_async_callback(self._end_session, replica)
         return exchange
 
     async def connect(self, here: Replica, there: Replica) -> None:
         if not (opened := await self.initialize(here)).ok:
-            raise Failed(f"{here.name} refused to initialize: {opened.said}.")
+            raise Failed(f"{here.name} refused to initialize: {opened.quoted}.")
         ready = await self._post(there, "notifications/initialized", {"method": "notifications/initialized"})
         if not 200 <= ready.status < 300:
-            raise Failed(f"A session from {here.name} is refused by {there.name}: {ready.said}.")
+            raise Failed(f"A session from {here.name} is refused by {there.name}: {ready.quoted}.")
 
     def stream(
-        self, replica: Replica, heard: Callable[[Json], None] | None = None, url: URL | None = None
+        self, replica: Replica, on_message: Callable[[Json], None] | None = None, url: URL | None = None
     ) -> CheckExchange:
         headers = self._headers | {"Accept": "text/event-stream", "Content-Type": None}
         label = f"GET {(url or replica.url).path}"
-        return CheckExchange(self._scene, replica, label, None, headers, verb="GET", url=url, heard=heard)
+        return CheckExchange(self._ctx, replica, label, None, headers, verb="GET", url=url, on_message=on_message)
 
     async def complete(self, message: Message, here: Replica, there: Replica, answer: Answer) -> CheckExchange:
         asked: list[Json] = []
         call = self.send(here, message, asked.append)
-        deadline = self._scene.seconds + self._scene.deployment.timeout
-        standing, patience = None, self._scene.seconds + 1
+        deadline = self._ctx.seconds + self._ctx.deployment.timeout
+        standing = None
+        open_stream_at = self._ctx.seconds + 1
         try:
-            while not call.ended and self._scene.seconds < deadline:
-                await call.pause(0.02)
+            while not call.ended and self._ctx.seconds < deadline:
+                await call.wait(0.02)
                 while asked and not call.ended:
                     if "id" in (question := asked.pop(0)):
                         await self._answer(question, here, there, answer)
-                        patience = deadline
+                        open_stream_at = deadline
                 # Some servers put their questions on the standing stream instead of the call's own.
-                if standing is None and self._scene.seconds > patience:
+                if standing is None and self._ctx.seconds > open_stream_at:
                     standing = self.stream(there, asked.append)
         except Finding:
             await call.close()
@@ -157,38 +169,42 @@ class OldClient(CheckClient):
             if standing:
                 await standing.close()
         if not call.ended:
-            raise Failed(f"{here.name} did not finish the call within {self._scene.deployment.timeout:g} s.")
+            raise Failed(f"{here.name} did not finish the call within {self._ctx.deployment.timeout:g} s.")
         return await call
 
     async def _answer(self, question: Json, here: Replica, there: Replica, answer: Answer) -> None:
         result = {} if question["method"] == "ping" else answer(question)
         taken = await self._post(there, "answer", {"id": question["id"], "result": result})
         if not 200 <= taken.status < 300:
-            raise Failed(f"{there.name} refused the answer to a question from {here.name}: {taken.said}.")
+            raise Failed(f"{there.name} refused the answer to a question from {here.name}: {taken.quoted}.")
 
     def _post(self, replica: Replica, label: str, body: Json) -> CheckExchange:
-        return CheckExchange(self._scene, replica, label, {"jsonrpc": "2.0"} | body, self._headers)
+        return CheckExchange(self._ctx, replica, label, {"jsonrpc": "2.0"} | body, self._headers)
 
-    async def _end(self, replica: Replica) -> None:
-        unseen = Scene(self._scene.deployment)
-        async with unseen.cleanup:
-            await CheckExchange(unseen, replica, "DELETE", None, self._headers, verb="DELETE").pause(2)
-
-
-def owner(scene: Scene) -> NewClient:
-    return NewClient(scene, scene.deployment.owner)
+    async def _end_session(self, replica: Replica) -> None:
+        """Delete the session. This uses a context of its own, to stay out of the diagram."""
+        unreported = CheckContext(self._ctx.deployment)
+        async with unreported.cleanup:
+            await CheckExchange(unreported, replica, "DELETE", None, self._headers, verb="DELETE").wait(2)
 
 
-def old_owner(scene: Scene) -> OldClient:
-    return OldClient(scene, scene.deployment.owner)
+def owner_client(ctx: CheckContext) -> NewClient:
+    """A 2026-07-28 client with the owner's token."""
+    return NewClient(ctx, ctx.deployment.owner)
 
 
-async def connected(scene: Scene, here: Replica, there: Replica) -> OldClient:
-    """An old client that initialized on `here`, and said so to `there`."""
-    client = old_owner(scene)
+def old_client(ctx: CheckContext) -> OldClient:
+    """A 2025 client with the owner's token, not yet initialized."""
+    return OldClient(ctx, ctx.deployment.owner)
+
+
+async def connected_old_client(ctx: CheckContext, here: Replica, there: Replica) -> OldClient:
+    """An old client that sent `initialize` to `here`, and `notifications/initialized` to `there`."""
+    client = old_client(ctx)
     await client.connect(here, there)
     return client
 
 
-async def newest(scene: Scene, replica: Replica) -> NewClient | OldClient:
-    return owner(scene) if "new" in scene.deployment.eras else await connected(scene, replica, replica)
+async def newest_client(ctx: CheckContext, replica: Replica) -> NewClient | OldClient:
+    """The owner's client of the newest era that every replica speaks, ready to send requests."""
+    return owner_client(ctx) if "new" in ctx.deployment.eras else await connected_old_client(ctx, replica, replica)

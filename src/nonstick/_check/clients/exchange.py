@@ -16,20 +16,25 @@ from ..._protocol.envelope import decode, encode
 from ..._protocol.errors import ProtocolError
 from ..._protocol.messages import Json
 from ..._protocol.sse import Parser
+from ..context import CheckContext, NotRun
 from ..deployment.replicas import Replica
 from ..reports.results import CLIENT, Kind
-from ..scene import NotRun, Scene
 
 _REPLY_BYTES = 2**25
 _DRAWN_NOTICES = 20
 
 
 class CheckExchange:
-    """It starts at once. Awaiting it gives it back, ended: with a reply, or `lost` saying why there is none."""
+    """One HTTP request and its response. The request is sent as soon as this is made.
+
+    Awaiting it waits for the end and returns the exchange itself. It then has a `reply`, or `lost` says why none came.
+    `received` has the notifications and requests that came before the reply; each also goes to `on_message`.
+    A header whose value is None is not sent.
+    """
 
     def __init__(
         self,
-        scene: Scene,
+        ctx: CheckContext,
         replica: Replica,
         label: str,
         body: Json | None,
@@ -37,26 +42,26 @@ class CheckExchange:
         *,
         verb: str = "POST",
         url: URL | None = None,
-        heard: Callable[[Json], None] | None = None,
+        on_message: Callable[[Json], None] | None = None,
     ) -> None:
         self.replica = replica
         self.status = 0
         self.headers: MultiMapping[str] = CIMultiDict()
         self.body = b""
         self.reply: Json = {}
-        self.notices: list[Json] = []
+        self.received: list[Json] = []
         self.event_names: set[str] = set()
         self.lost = ""
-        self._scene = scene
-        self._heard = heard
+        self._ctx = ctx
+        self._on_message = on_message
         self._wants_reply = body is not None and "method" in body and "id" in body
         merged: CIMultiDict[str | None] = CIMultiDict(JSON_OR_EVENTS)
-        merged.update(scene.deployment.headers)
+        merged.update(ctx.deployment.headers)
         merged.update(headers)
         sent = {name: value for name, value in merged.items() if value is not None}
-        scene.draw("request", CLIENT, replica.name, label, {"headers": _shown(sent), "body": body})
+        ctx.add_event("request", CLIENT, replica.name, label, {"headers": _reported_headers(sent), "body": body})
         self._task = asyncio.create_task(self._run(verb, url or replica.url, body, sent))
-        scene.cleanup.push_async_callback(self.close)
+        ctx.cleanup.push_async_callback(self.close)
 
     def __await__(self) -> Generator[Any, None, Self]:
         return self._finish().__await__()
@@ -74,7 +79,7 @@ class CheckExchange:
         return member(self.reply, "error")
 
     @property
-    def asks(self) -> bool:
+    def needs_input(self) -> bool:
         return self.result.get("resultType") == "input_required"
 
     @property
@@ -83,7 +88,7 @@ class CheckExchange:
 
     @property
     def ok(self) -> bool:
-        return "result" in self.reply and not self.asks and self.result.get("isError") is not True
+        return "result" in self.reply and not self.needs_input and self.result.get("isError") is not True
 
     @property
     def text(self) -> str:
@@ -91,24 +96,29 @@ class CheckExchange:
 
     @property
     def summary(self) -> str:
+        """The outcome in words."""
         if self.lost:
             return self.lost
         if self.error:
             status = "" if self.status == 200 else f"HTTP {self.status}, "
             return f"{status}error {self.error.get('code')}: {self.error.get('message')}"
         if "result" not in self.reply:
-            said = self.body.decode(errors="replace").strip()
-            return f"HTTP {self.status}" + (f": {said}" if self.status >= 300 and said[:1] not in "<" else "")
-        if self.asks:
+            body = self.body.decode(errors="replace").strip()
+            if self.status >= 300 and body and not body.startswith("<"):  # an HTML error page is not worth quoting
+                return f"HTTP {self.status}: {body}"
+            return f"HTTP {self.status}"
+        if self.needs_input:
             return f"question: {'; '.join(map(_describe, self.questions.values()))}" if self.questions else "not yet"
-        return ("tool error: " if self.result.get("isError") else "") + (self.text or _outline(self.result))
+        prefix = "tool error: " if self.result.get("isError") else ""
+        return prefix + (self.text or _outline(self.result))
 
     @property
-    def said(self) -> str:
-        """The outcome, short enough for a sentence."""
-        return f"“{self._scene.deployment.scrub.line(self.summary, 200).removesuffix('.')}”"
+    def quoted(self) -> str:
+        """The summary in quotation marks, without secrets, and short enough to go into a sentence."""
+        return f"“{self._ctx.deployment.scrub.line(self.summary, 200).removesuffix('.')}”"
 
-    async def pause(self, seconds: float) -> None:
+    async def wait(self, seconds: float) -> None:
+        """Wait until the exchange ends, or for `seconds`, whichever is sooner."""
         await asyncio.wait([self._task], timeout=seconds)
 
     async def close(self) -> None:
@@ -116,39 +126,44 @@ class CheckExchange:
         await asyncio.wait([self._task])
 
     async def cut(self) -> None:
+        """Close the connection mid-request, and show that in the diagram."""
         await self.close()
-        self._scene.draw("break", CLIENT, self.replica.name, "connection cut")
+        self._ctx.add_event("break", CLIENT, self.replica.name, "connection cut")
 
     async def _finish(self) -> Self:
-        await self.pause(self._scene.deployment.timeout)
+        await self.wait(self._ctx.deployment.timeout)
         if not self.ended:
             await self.close()
-            self._lose(f"no reply within {self._scene.deployment.timeout:g} s")
+            self._record_loss(f"no reply within {self._ctx.deployment.timeout:g} s")
         elif not self._task.cancelled():
             self._task.result()
         if self.status == 429:
-            raise NotRun(f"{self.replica.name} limits the rate: {self.said}.", "Raise the limit for this run.")
+            raise NotRun(f"{self.replica.name} limits the rate: {self.quoted}.", "Raise the limit for this run.")
         return self
 
     async def _run(self, verb: str, url: URL, body: Json | None, headers: dict[str, str]) -> None:
         data = None if body is None else encode(body)
-        http = self._scene.deployment.http
+        http = self._ctx.deployment.http
         try:
             async with http.request(verb, url, data=data, headers=headers, allow_redirects=False) as response:
                 self.status, self.headers = response.status, response.headers
                 await self._read(response)
         except aiohttp.ClientConnectorError as error:
-            plain = (error.errno or 0) > 0 and not isinstance(error, aiohttp.ClientSSLError)
-            return self._lose(f"cannot connect: {os.strerror(error.errno or 0) if plain else error.os_error}")
+            return self._record_loss(f"cannot connect: {_connect_failure(error)}")
         except (aiohttp.ClientError, OSError) as error:
-            return self._lose(f"connection lost ({type(error).__name__})")
+            return self._record_loss(f"connection lost ({type(error).__name__})")
         except ValueError as error:
-            return self._lose(str(error) or "an event is too large")
+            return self._record_loss(str(error) or "an event is too large")
         if self._wants_reply and self.status == 200 and not self.reply:
-            return self._lose("HTTP 200 with no JSON-RPC reply")
-        kind: Kind = "refusal" if self.status >= 300 or self.error or self.result.get("isError") else "reply"
-        detail = {"status": self.status, "headers": _shown(self.headers), "body": self.reply or self.document}
-        return self._scene.draw(kind, self.replica.name, CLIENT, self.summary, detail)
+            return self._record_loss("HTTP 200 with no JSON-RPC reply")
+        refused = self.status >= 300 or self.error or self.result.get("isError")
+        kind: Kind = "refusal" if refused else "reply"
+        detail = {
+            "status": self.status,
+            "headers": _reported_headers(self.headers),
+            "body": self.reply or self.document,
+        }
+        return self._ctx.add_event(kind, self.replica.name, CLIENT, self.summary, detail)
 
     @property
     def document(self) -> Json:
@@ -160,7 +175,8 @@ class CheckExchange:
 
     async def _read(self, response: aiohttp.ClientResponse) -> None:
         parser = Parser(_REPLY_BYTES) if response.content_type == "text/event-stream" else None
-        body, size = bytearray(), 0
+        body = bytearray()
+        size = 0
         while not self.reply and (chunk := await response.content.readany()):
             if (size := size + len(chunk)) > _REPLY_BYTES:
                 raise ValueError("the reply is over 32 MiB")
@@ -169,26 +185,26 @@ class CheckExchange:
                 continue
             for event in parser.feed(chunk):
                 self.event_names.add(event.name)
-                self._take(parse(event.data))
+                self._receive(parse(event.data))
         self.body = bytes(body)
-        self._take(parse(self.body) if body else None)
+        self._receive(parse(self.body) if body else None)
 
-    def _take(self, message: Json | None) -> None:
+    def _receive(self, message: Json | None) -> None:
         if message is None:
             return
         if "method" not in message:
             self.reply = message if "result" in message or member(message, "error") else {}
             return
-        self.notices.append(message)
-        if len(self.notices) <= _DRAWN_NOTICES:
+        self.received.append(message)
+        if len(self.received) <= _DRAWN_NOTICES:
             label = f"question: {_describe(message)}" if "id" in message else message["method"]
-            self._scene.draw("notice", self.replica.name, CLIENT, label, message)
-        if self._heard:
-            self._heard(message)
+            self._ctx.add_event("notice", self.replica.name, CLIENT, label, message)
+        if self._on_message:
+            self._on_message(message)
 
-    def _lose(self, why: str) -> None:
+    def _record_loss(self, why: str) -> None:
         self.lost = why
-        self._scene.draw("break", self.replica.name, CLIENT, why)
+        self._ctx.add_event("break", self.replica.name, CLIENT, why)
 
 
 def text_of(result: Json) -> str:
@@ -196,7 +212,14 @@ def text_of(result: Json) -> str:
     return "\n".join(str(block["text"]) for block in blocks if "text" in block)
 
 
-def _shown(headers: Mapping[str, str]) -> dict[str, str]:
+def _connect_failure(error: aiohttp.ClientConnectorError) -> str:
+    number = error.errno or 0
+    if number > 0 and not isinstance(error, aiohttp.ClientSSLError):
+        return os.strerror(number)
+    return str(error.os_error)
+
+
+def _reported_headers(headers: Mapping[str, str]) -> dict[str, str]:
     wanted = ("mcp-", "origin", "www-authenticate", "location")
     return {name.lower(): value for name, value in headers.items() if name.lower().startswith(wanted)}
 
@@ -207,6 +230,7 @@ def _describe(question: object) -> str:
 
 
 def _outline(result: Json) -> str:
+    """A few words about a result that has no text."""
     if "taskId" in result:
         return f"task: {result.get('status')}"
     if version := result.get("protocolVersion") or result.get("supportedVersions"):

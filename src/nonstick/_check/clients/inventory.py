@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from ..._outbound.listing import objects
 from ..._protocol.messages import Json
 from ..._protocol.methods import LISTS
+from ..context import CheckContext
 from ..deployment.replicas import Replica
-from ..scene import Scene
 from .eras import Message, NewClient, OldClient
 from .exchange import CheckExchange
 
@@ -16,17 +16,20 @@ DISCOVER = Message("server/discover", {})
 _PAGES = 1000
 
 
-def offered(scene: Scene) -> list[str]:
-    return [method for method in LISTS if method.partition("/")[0] in scene.deployment.capabilities]
+def list_methods(ctx: CheckContext) -> list[str]:
+    """The list methods that the server's capabilities promise."""
+    return [method for method in LISTS if method.partition("/")[0] in ctx.deployment.capabilities]
 
 
-def harmless(scene: Scene) -> str:
-    """A method that the server has, so that a refusal is about something else. A locked one has not said."""
-    return "tools/list" if scene.deployment.locked else next(iter(offered(scene)), DISCOVER.method)
+def supported_method(ctx: CheckContext) -> str:
+    """A read-only method that the server has, so that a refusal must have another cause."""
+    if ctx.deployment.auth_failure:  # its capabilities are unknown
+        return "tools/list"
+    return next(iter(list_methods(ctx)), DISCOVER.method)
 
 
 async def pages(client: NewClient | OldClient, method: str, replicas: Sequence[Replica]) -> list[CheckExchange]:
-    """Each page comes from the next replica in turn. The last exchange may be a refusal."""
+    """Fetch every page of a list, each from the next replica in turn. The last exchange may be a refusal."""
     found: list[CheckExchange] = []
     cursors: list[str] = []
     for replica in itertools.islice(itertools.cycle(replicas), _PAGES):
@@ -42,9 +45,9 @@ def items(method: str, listed: list[CheckExchange]) -> list[Json]:
     return [item for page in listed for item in objects(page.result, LISTS[method])]
 
 
-async def readings(scene: Scene, client: NewClient, most: int) -> list[Message]:
+async def resource_reads(ctx: CheckContext, client: NewClient, most: int) -> list[Message]:
     """Requests that read the first listed resources."""
-    if "resources/list" not in offered(scene):
+    if "resources/list" not in list_methods(ctx):
         return []
-    listed = objects((await client.send(scene.a, Message("resources/list", {}))).result, "resources")
+    listed = objects((await client.send(ctx.a, Message("resources/list", {}))).result, "resources")
     return [Message("resources/read", {"uri": each.get("uri")}) for each in listed[:most]]

@@ -1,4 +1,4 @@
-"""A receiver of OTLP over HTTP, which keeps of each span only where it hangs in its trace."""
+"""Receives spans by OTLP over HTTP. Of each span it keeps the trace id, the parent's id and the name."""
 
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager
@@ -12,16 +12,23 @@ from ..._protocol.errors import ProtocolError
 from .loopback import listening
 
 _BODY_BYTES = 2**24
-_KEPT = 100_000
+_MAX_SPANS = 100_000
+# Protobuf's wire types.
+_FIXED_WIDTHS = {1: 8, 5: 4}
+_LENGTH_DELIMITED = 2
 
 
 class Span(NamedTuple):
+    """A received span: its trace id and parent span id in hex, and its name."""
+
     trace: str
     parent: str
     name: str
 
 
-class Receiver:
+class SpanReceiver:
+    """Collects the most recent spans that the replicas export."""
+
     def __init__(self) -> None:
         self.url = ""
         self.spans: list[Span] = []
@@ -37,19 +44,20 @@ class Receiver:
         }
 
     async def accept(self, request: web.Request) -> web.Response:
-        body, is_json = await request.read(), request.content_type == "application/json"
+        body = await request.read()
+        is_json = request.content_type == "application/json"
         if request.path.endswith("/traces"):
             try:
                 self.spans += _from_json(body) if is_json else _from_protobuf(body)
             except (ValueError, IndexError, ProtocolError):
                 return web.Response(status=400)
-            del self.spans[:-_KEPT]
+            del self.spans[:-_MAX_SPANS]
         return web.json_response({}) if is_json else web.Response(content_type="application/x-protobuf")
 
 
 @asynccontextmanager
-async def receiving(port: int) -> AsyncIterator[Receiver]:
-    receiver = Receiver()
+async def receiving(port: int) -> AsyncIterator[SpanReceiver]:
+    receiver = SpanReceiver()
     async with listening(receiver.accept, port, _BODY_BYTES) as receiver.url:
         yield receiver
 
@@ -81,11 +89,12 @@ def _fields(message: bytes) -> Iterator[tuple[int, bytes]]:
     at = 0
     while at < len(message):
         tag, at = _varint(message, at)
-        if tag & 7 in (1, 5):
-            at += 8 if tag & 7 == 1 else 4
+        wire_type = tag & 7
+        if wire_type in _FIXED_WIDTHS:
+            at += _FIXED_WIDTHS[wire_type]
             continue
         size, at = _varint(message, at)
-        if tag & 7 == 2:
+        if wire_type == _LENGTH_DELIMITED:
             yield tag >> 3, message[at : at + size]
             at += size
 

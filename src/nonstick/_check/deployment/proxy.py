@@ -8,25 +8,33 @@ import aiohttp
 from aiohttp import web
 from multidict import CIMultiDict
 
-from ..scene import Deployment
+from ..context import Deployment
 from .loopback import listening
 
 _HOP_BY_HOP = ("connection", "keep-alive", "transfer-encoding", "content-length", "content-encoding")
 _BODY_BYTES = 2**25
 
 
-def round_robin(deployment: Deployment, path: str, seen: Callable[[bytes], None]) -> AbstractAsyncContextManager[str]:
-    """It adds the owner's credentials, so it serves only `path`, which other local programs must not guess."""
-    turns = itertools.cycle(deployment.replicas)
-    added = deployment.headers | ({"Authorization": f"Bearer {deployment.owner}"} if deployment.owner else {})
+def round_robin(
+    deployment: Deployment, path: str, on_request: Callable[[bytes], None]
+) -> AbstractAsyncContextManager[str]:
+    """Serve the proxy, and give its base URL. `on_request` gets the body of each request.
+
+    The proxy adds the owner's credentials, so it serves only `path`, which other local programs must not guess.
+    """
+    replicas = itertools.cycle(deployment.replicas)
+    added = dict(deployment.headers)
+    if deployment.owner:
+        added["Authorization"] = f"Bearer {deployment.owner}"
 
     async def forward(request: web.Request) -> web.StreamResponse:
         if request.path != path:
             return web.Response(status=404)
-        url, body = next(turns).url, await request.read()
-        seen(body)
+        url = next(replicas).url
+        body = await request.read()
+        on_request(body)
         headers = CIMultiDict((k, v) for k, v in request.headers.items() if k.lower() not in _HOP_BY_HOP)
-        # The proxy's own name stands for the replica's. Any other is a test of the server, and passes unchanged.
+        # A Host that names the proxy becomes the replica's. Any other is a test of the server, and passes unchanged.
         if request.host.startswith("127.0.0.1:"):
             del headers["Host"]
             headers.update(added)

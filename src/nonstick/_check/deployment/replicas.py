@@ -21,17 +21,19 @@ _STOP_SECONDS = 3
 
 @dataclass
 class Replica:
+    """One replica under test, named by a letter."""
+
     name: str
     url: URL
 
     @property
     def address(self) -> str:
-        """Without the query, which may hold a key."""
+        """The URL without its query, which may hold a key."""
         return str(self.url.with_query(None))
 
 
-class Launched(Replica):
-    """A process group, so that a launcher such as `npm start` dies together with what it launched."""
+class LaunchedReplica(Replica):
+    """A replica that the checker starts. It has its own process group, so a launcher dies with its children."""
 
     def __init__(self, name: str, command: str, path: str, env: Mapping[str, str], folder: Path) -> None:
         if "{port}" not in command:
@@ -68,13 +70,16 @@ class Launched(Replica):
 
     async def kill(self) -> None:
         self._signal(signal.SIGKILL)
-        await self._gone()
+        await self._wait_for_exit()
 
     async def stop(self) -> None:
-        """Ask first: some launchers, such as `docker run`, leave their server behind when they are killed."""
+        """Send SIGTERM, then SIGKILL.
+
+        Some launchers, such as `docker run`, leave their server behind on SIGKILL alone.
+        """
         try:
             self._signal(signal.SIGTERM)
-            await self._gone()
+            await self._wait_for_exit()
         finally:
             self._signal(signal.SIGKILL)
             if self._process:
@@ -85,7 +90,7 @@ class Launched(Replica):
     def alive(self) -> bool:
         return self._listening()
 
-    async def _gone(self) -> None:
+    async def _wait_for_exit(self) -> None:
         with suppress(TimeoutError):
             async with asyncio.timeout(_STOP_SECONDS):
                 while self._process and (self._process.poll() is None or self._listening()):

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection, Iterable
+from functools import partial
 from pathlib import Path
 
 from ..workflow.schema import read_text, suggestion
@@ -11,6 +12,7 @@ SUITE = "conformance/"
 
 
 def load(path: Path, ids: Collection[str]) -> set[str]:
+    """The check ids in a baseline file. Each must be one of `ids`, or a scenario of the official suite."""
     known = set()
     for number, line in enumerate(read_text(path).splitlines(), 1):
         if id := line.partition("#")[0].strip():
@@ -21,10 +23,10 @@ def load(path: Path, ids: Collection[str]) -> set[str]:
     return known
 
 
-def judge(known: set[str], results: Iterable[Result]) -> Result:
-    """An entry whose check did not run is not stale: nothing says that it was fixed."""
+def check_stale_entries(known: set[str], results: Iterable[Result]) -> Result:
+    """Fail if a listed check no longer fails. One that did not run is not stale, since nothing shows a fix."""
     stale = [each.id for each in results if each.id in known and each.status in ("passed", "warned")]
-    names = "baseline", "Baseline", "The baseline lists only checks that still fail"
+    result = partial(Result, "baseline", "Baseline", "The baseline lists only checks that still fail")
     if stale:
-        return Result(*names, "failed", (f"No longer failing: {', '.join(stale)}.",), "Remove them from the baseline.")
-    return Result(*names, "passed", ("No entry is stale.",))
+        return result("failed", (f"No longer failing: {', '.join(stale)}.",), "Remove them from the baseline.")
+    return result("passed", ("No entry is stale.",))

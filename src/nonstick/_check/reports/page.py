@@ -5,11 +5,11 @@ import re
 from html import escape
 from importlib.resources import files
 
-from .results import CLIENT, Arrow, Report, Result
+from .results import CLIENT, DiagramEvent, Report, Result
 
 _MARKS = {"passed": "✓", "failed": "✕", "warned": "!", "not run": "○"}
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'"
-_DRAWN = 200
+_MAX_DRAWN_EVENTS = 200
 _HINT = '<p class="hint">Open a check to see what was sent and answered, and an arrow for its whole message.</p>'
 
 
@@ -23,9 +23,7 @@ def as_html(report: Report) -> str:
         The text of the page, with each check's evidence, advice and sequence diagram.
     """
     headline, _, reason = report.verdict.partition(". ")
-    tone = ("passed", "failed", "not-run")[report.exit_code]
-    if tone == "passed" and (report.limits or report.counts["not run"] or report.counts["failed"]):
-        tone = "warned"
+    tone = _overall_tone(report)
     facts = [f"<b>{escape(name)}</b> {escape(url)}" for name, url in report.replicas.items()]
     facts += [escape(report.started.replace("T", " ").replace("+00:00", " UTC")), f"{report.seconds:g} s"]
     counts = [f'<li class="{_tone(s)}"><b>{count}</b> {s}</li>' for s, count in report.counts.items() if count]
@@ -50,7 +48,19 @@ def as_html(report: Report) -> str:
 """
 
 
+def _overall_tone(report: Report) -> str:
+    """The CSS class of the page's header. A pass with gaps or known failures is shown as a warning."""
+    if report.failures:
+        return "failed"
+    if report.obstacle:
+        return "not-run"
+    if report.limits or report.counts["not run"] or report.counts["failed"]:
+        return "warned"
+    return "passed"
+
+
 def _tone(status: str) -> str:
+    """The CSS class of a status."""
     return status.replace(" ", "-")
 
 
@@ -64,30 +74,45 @@ def _check(result: Result, opened: bool) -> str:
     status = "known failure" if result.known else result.status
     advice = re.sub("`([^`]+)`", r"<code>\1</code>", escape(result.fix))
     fix = f'<p class="fix"><b>Fix</b> {advice}</p>' if advice else ""
-    body = "".join(f"<p>{line}</p>" for line in rest) + fix + _sequence(result.events)
+    body = "".join(f"<p>{line}</p>" for line in rest) + fix + _sequence_diagram(result.events)
+    bare = "" if body else " bare"
+    open_attribute = " open" if opened else ""
     return f"""
-<details class="check {_tone(result.status)}{"" if body else " bare"}" id="{escape(result.id)}"{" open" * opened}>
+<details class="check {_tone(result.status)}{bare}" id="{escape(result.id)}"{open_attribute}>
 <summary><span class="mark" aria-hidden="true">{_MARKS[result.status]}</span>
 <span class="what"><b>{escape(result.title)}</b><span>{first}</span></span>
 <span class="side"><b>{status}</b><code>{escape(result.id)}</code></span></summary>
 <div class="body">{body}</div></details>"""
 
 
-def _sequence(events: tuple[Arrow, ...]) -> str:
+def _sequence_diagram(events: tuple[DiagramEvent, ...]) -> str:
     if not events:
         return ""
     replicas = {name for event in events for name in (event.source, event.target)} - {CLIENT}
-    lanes = [CLIENT, *sorted(replicas if replicas == {"C"} else replicas | {"A", "B"})]
-    # The first gap is the widest, since every label starts there.
-    last = len(lanes) - 1
-    at = {lane: 6 if not index else 86 - 30 * (last - index) / max(last - 1, 1) for index, lane in enumerate(lanes)}
+    # A and B are always drawn, unless the check used only C, the replica that it launched for itself.
+    if replicas != {"C"}:
+        replicas |= {"A", "B"}
+    lanes = [CLIENT, *sorted(replicas)]
+    at = _lane_positions(lanes)
     heads = "".join(f'<div class="lane" style="left:{at[lane]:.1f}%"><b>{escape(lane)}</b></div>' for lane in lanes)
-    rows = "".join(_row(event, at[event.source], at[event.target]) for event in events[:_DRAWN])
-    more = f"<p>And {len(events) - _DRAWN} more, in the JSON report.</p>" if len(events) > _DRAWN else ""
+    rows = "".join(_row(event, at[event.source], at[event.target]) for event in events[:_MAX_DRAWN_EVENTS])
+    more = (
+        f"<p>And {len(events) - _MAX_DRAWN_EVENTS} more, in the JSON report.</p>"
+        if len(events) > _MAX_DRAWN_EVENTS
+        else ""
+    )
     return f'<div class="scroll"><div class="sequence">{heads}{rows}</div></div>{more}'
 
 
-def _row(event: Arrow, start: float, end: float) -> str:
+def _lane_positions(lanes: list[str]) -> dict[str, float]:
+    """Each lane's place, in percent of the width. The first gap is the widest, since every label starts there."""
+    last = len(lanes) - 1
+    positions = {lane: 86 - 30 * (last - index) / max(last - 1, 1) for index, lane in enumerate(lanes)}
+    positions[CLIENT] = 6
+    return positions
+
+
+def _row(event: DiagramEvent, start: float, end: float) -> str:
     clock, label = f"<time>{event.seconds:.2f} s</time>", escape(event.label)
     if event.kind == "note":
         side = "own" if event.source == CLIENT else "theirs"

@@ -16,7 +16,7 @@ class CheckError(Exception):
 
 
 @dataclass(frozen=True, slots=True)
-class Arrow:
+class DiagramEvent:
     """One event in a check's sequence diagram: a message from `source` to `target`, or a note if they are equal."""
 
     seconds: float
@@ -52,7 +52,7 @@ class Result:
     fix: str = ""
     known: bool = False
     seconds: float = 0
-    events: tuple[Arrow, ...] = field(default=(), repr=False)
+    events: tuple[DiagramEvent, ...] = field(default=(), repr=False)
 
 
 @dataclass(frozen=True, slots=True)

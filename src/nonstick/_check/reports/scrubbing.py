@@ -1,4 +1,4 @@
-"""The one gate between what a server said and any report: secrets go, and what is left is printable."""
+"""Removes secrets and unprintable characters. All that a server said passes through here on its way to a report."""
 
 import hashlib
 import json
@@ -15,12 +15,14 @@ _HIDDEN = "[redacted]"
 
 
 class Scrubber:
+    """Redacts JWTs and the given secrets, whether plain, URL-encoded or JSON-escaped."""
+
     def __init__(self, secrets: Iterable[str]) -> None:
         forms = {form for each in secrets if each for form in (each, quote(each, safe=""), json.dumps(each)[1:-1])}
         self._secret = re.compile("|".join([*map(re.escape, sorted(forms, key=len, reverse=True)), _JWT]))
 
     def text(self, text: str, limit: int = 4000) -> str:
-        """Secrets go before the text is shortened, or the start of one could be left."""
+        """Redact, shorten and escape. Redacting comes first, or shortening could leave the start of a secret."""
         text = self._secret.sub(_HIDDEN, text)
         text = text if len(text) <= limit else text[: limit - 1] + "…"
         return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], text)
@@ -33,6 +35,7 @@ class Scrubber:
 
 
 def _masked(value: Any, name: str = "") -> Any:
+    """Replace sealed state with a digest, and hide strings whose key looks like the name of a credential."""
     if isinstance(value, dict):
         return {key: _masked(item, key) for key, item in value.items()}
     if isinstance(value, list):
@@ -40,4 +43,6 @@ def _masked(value: Any, name: str = "") -> Any:
     if isinstance(value, str) and name in _SEALED:
         digest = hashlib.sha256(value.encode(errors="replace")).hexdigest()[:8]
         return f"[{len(value)} characters, digest {digest}]"
-    return _HIDDEN if isinstance(value, str) and _CREDENTIAL.search(name) else value
+    if isinstance(value, str) and _CREDENTIAL.search(name):
+        return _HIDDEN
+    return value

@@ -1,4 +1,4 @@
-"""How many times the side effect has happened, by the workflow's own measure."""
+"""Counts the side effects, in the way that the workflow's [count] table says."""
 
 import asyncio
 import sqlite3
@@ -6,21 +6,22 @@ import subprocess
 from contextlib import closing
 from pathlib import Path
 
-from ..clients.eras import Message, newest
-from ..scene import NotRun, Scene
-from .picking import pick
+from ..clients.eras import Message, newest_client
+from ..context import CheckContext, NotRun
+from .extraction import extract
 from .schema import fill
 
 _FIX = "Correct [count] in the workflow. It must give one whole number, also before the first effect."
 
 
-async def count(scene: Scene) -> int:
-    how, env, timeout = scene.workflow.count, scene.deployment.env, scene.deployment.timeout
+async def count(ctx: CheckContext) -> int:
+    how = ctx.workflow.count
+    env, timeout = ctx.deployment.env, ctx.deployment.timeout
     try:
         if how.tool:
-            found = await _ask(scene)
+            found = await _call_tool(ctx)
         elif how.command:
-            found = await asyncio.to_thread(_run, how.command, env, timeout)
+            found = await asyncio.to_thread(_run_command, how.command, env, timeout)
         else:
             found = await asyncio.to_thread(_query, Path(fill(how.sqlite, env)), how.query or "", timeout)
     except (sqlite3.Error, subprocess.TimeoutExpired) as error:
@@ -31,7 +32,7 @@ async def count(scene: Scene) -> int:
         raise NotRun(f"The count of effects is {found!r}, not a number.", _FIX) from None
 
 
-def _run(command: str, env: dict[str, str], timeout: float) -> str:
+def _run_command(command: str, env: dict[str, str], timeout: float) -> str:
     done = subprocess.run(
         command, shell=True, env=env, stdin=subprocess.DEVNULL, capture_output=True, timeout=timeout, check=False
     )
@@ -46,12 +47,13 @@ def _query(path: Path, query: str, timeout: float) -> object:
         return (database.execute(query).fetchone() or [None])[0]
 
 
-async def _ask(scene: Scene) -> object:
-    """B is asked, since A may have been killed. Polling is left out of the drawing."""
-    how, unseen = scene.workflow.count, Scene(scene.deployment)
-    message = Message("tools/call", {"name": how.tool, "arguments": fill(how.arguments, scene.deployment.env)})
-    async with unseen.cleanup:
-        client = await newest(unseen, scene.b)
-        if not (counted := await client.send(scene.b, message)).ok:
-            raise NotRun(f"The effects could not be counted: {how.tool} gave {counted.said}.", _FIX)
-    return pick(counted, how.path)
+async def _call_tool(ctx: CheckContext) -> object:
+    """Call the counting tool on B, since A may have been killed. The call is left out of the diagram."""
+    how = ctx.workflow.count
+    unreported = CheckContext(ctx.deployment)
+    message = Message("tools/call", {"name": how.tool, "arguments": fill(how.arguments, ctx.deployment.env)})
+    async with unreported.cleanup:
+        client = await newest_client(unreported, ctx.b)
+        if not (counted := await client.send(ctx.b, message)).ok:
+            raise NotRun(f"The effects could not be counted: {how.tool} gave {counted.quoted}.", _FIX)
+    return extract(counted, how.path)

@@ -23,10 +23,12 @@ Variables = dict[str, str | int | float]
 
 
 class _Table(msgspec.Struct, forbid_unknown_fields=True, frozen=True):
-    pass
+    """A table of the workflow file. Field names are the file's keys, so they are public."""
 
 
-class Pick(_Table, frozen=True):
+class Extraction(_Table, frozen=True):
+    """Where a saved value is in a result: a dotted path, and a regular expression to apply there."""
+
     path: str = "text"
     match: str | None = None
 
@@ -38,6 +40,8 @@ class Pick(_Table, frozen=True):
 
 
 class WorkflowCall(_Table, frozen=True):
+    """A tool call: [effect], [change] or [task]."""
+
     tool: str
     arguments: Json = {}
     headers: dict[str, str] = {}
@@ -46,14 +50,19 @@ class WorkflowCall(_Table, frozen=True):
 
     @property
     def names(self) -> set[str]:
+        """The names of the placeholders that it uses."""
         return placeholders([self.arguments, self.headers, self.meta, self.expect])
 
 
 class Preparation(WorkflowCall, frozen=True):
-    save: dict[str, str | Pick] = {}
+    """One of the [[calls]] that lead up to the effect. It may save values for later calls."""
+
+    save: dict[str, str | Extraction] = {}
 
 
 class Count(_Table, frozen=True):
+    """[count]: how to find the number of side effects so far."""
+
     command: str | None = None
     sqlite: str | None = None
     query: str | None = None
@@ -62,32 +71,43 @@ class Count(_Table, frozen=True):
     path: str = "text"
 
     def __post_init__(self) -> None:
-        if sum(map(bool, (self.command, self.sqlite, self.tool))) != 1 or bool(self.sqlite) != bool(self.query):
+        sources = [source for source in (self.command, self.sqlite, self.tool) if source]
+        if len(sources) != 1 or bool(self.sqlite) != bool(self.query):
             raise ValueError("Give exactly one of: `command`, `sqlite` with `query`, or `tool`")
 
 
 class Identities(_Table, frozen=True):
+    """[identities]: the environment variables that hold two users' tokens."""
+
     owner: str | None = None
     stranger: str | None = None
     oauth: bool = True
 
 
 class Lock(_Table, frozen=True):
+    """How long the server keeps the lock of a replica that died."""
+
     seconds: Annotated[float, Meta(gt=0, le=3600)]
 
 
 class Lifetime(_Table, frozen=True):
+    """How long a handle or requestState lasts, on a replica started with `env`."""
+
     seconds: Annotated[float, Meta(gt=0, le=3600)]
     env: Variables = {}
 
 
 class Expiry(_Table, frozen=True):
+    """[expiry]: how long the server's handles, states and locks last."""
+
     handle: Lifetime | None = None
     state: Lifetime | None = None
     lock: Lock | None = None
 
 
 class Workflow(_Table, frozen=True):
+    """The whole workflow file."""
+
     effect: WorkflowCall
     count: Count
     calls: list[Preparation] = []
@@ -157,27 +177,27 @@ def load(path: Path) -> Workflow:
 
 def verify(workflow: Workflow, env: Collection[str]) -> None:
     """Every `${name}` must have a value by the time it is used."""
-    _defined(placeholders([workflow.logs, workflow.count.sqlite, workflow.count.arguments]), env)
+    _require_defined(placeholders([workflow.logs, workflow.count.sqlite, workflow.count.arguments]), env)
     known = {*env, *BUILT_IN}
     for call in workflow.calls:
-        _defined(call.names, known)
+        _require_defined(call.names, known)
         known |= set(call.save)
-    _defined(placeholders([workflow.answers, workflow.resource]), known)
-    _defined((name for call in workflow.every_call for name in call.names), known)
+    _require_defined(placeholders([workflow.answers, workflow.resource]), known)
+    _require_defined((name for call in workflow.every_call for name in call.names), known)
     if workflow.handle and workflow.handle not in workflow.saved:
         raise CheckError(f"The workflow's handle is {workflow.handle!r}, which none of its calls saves.")
 
 
 def environment(defaults: Variables, known: Mapping[str, str]) -> dict[str, str]:
-    """A table of variables, each of which may use `known` and those above it."""
+    """Expand the [env] table. Each variable may use those in `known`, and those above it."""
     made: dict[str, str] = {}
     for name, value in defaults.items():
-        _defined(placeholders(value), {*known, *made})
+        _require_defined(placeholders(value), {*known, *made})
         made[name] = fill(str(value), made | dict(known))
     return made
 
 
-def _defined(names: Iterable[str], known: Collection[str]) -> None:
+def _require_defined(names: Iterable[str], known: Collection[str]) -> None:
     for name in sorted(names):
         if name not in known:
             fix = suggestion(name, known) or " Save it in an earlier call, or set it in the environment."
@@ -193,7 +213,7 @@ def placeholders(value: Any) -> set[str]:
 
 
 def fill(value: Any, values: Mapping[str, Any]) -> Any:
-    """A string that is one placeholder and nothing else takes the value's own type."""
+    """Replace the placeholders in a value. A string that is just one placeholder takes that value's own type."""
     if isinstance(value, dict):
         return {key: fill(item, values) for key, item in value.items()}
     if isinstance(value, list):

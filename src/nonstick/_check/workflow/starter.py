@@ -8,8 +8,8 @@ from typing import Any
 from ..._outbound.link import member
 from ..._protocol.headers import find_mirrors
 from ..._protocol.messages import Json
+from ..context import Deployment
 from ..reports.results import CheckError
-from ..scene import Deployment
 
 _MAKES = re.compile(r"(?i)(?:create|new|open|start|begin)[-_.]?(\w+)")
 _COMMITS = re.compile(r"(?i)checkout|pay|charge|submit|send|order|book|commit|publish|transfer")
@@ -36,35 +36,56 @@ command = "echo 'Set count.command.' >&2; exit 1"
 
 
 def starter(deployment: Deployment) -> str:
-    if deployment.locked or not deployment.tools:
-        raise CheckError(deployment.scrub.line(deployment.locked) or "The server lists no tool to build a workflow on.")
-    tools = {str(tool.get("name")): tool for tool in deployment.tools}
-    writers = {
-        name: tool for name, tool in tools.items() if not member(tool, "annotations").get("readOnlyHint")
-    } or tools
-    maker, handle = _handle(writers)
-    users = [name for name in writers if name != maker and (not handle or handle in _fields(tools[name]))]
+    """The text of a workflow file for this server, as `--init` prints it."""
+    if deployment.auth_failure or not deployment.tools:
+        raise CheckError(
+            deployment.scrub.line(deployment.auth_failure) or "The server lists no tool to build a workflow on."
+        )
+    tools = _writing_tools(deployment.tools)
+    maker, handle = _guess_handle(tools)
+    users = [name for name in tools if name != maker and (not handle or handle in _fields(tools[name]))]
     effect = next((name for name in users if _COMMITS.search(name)), users[-1])
     lines = [
         "# Guessed from the tool list. These calls will really be made, many times: read them first.",
-        "",
-        "[identities]  # the environment variables that hold two users' tokens",
-        *(f'{"" if deployment.owner else "# "}{role} = "{role.upper()}_TOKEN"' for role in ("owner", "stranger")),
+        *_identities_table(has_token=bool(deployment.owner)),
     ]
     if maker:
-        lines += [
-            "",
-            "[[calls]]",
-            *_call(tools[maker], ""),
-            f"save = {{ handle = {_toml(_path(tools[maker], handle))} }}  # where the result has it: {_PATHS}",
-        ]
-    for name in [name for name in users if name != effect][:10] if maker else ():
-        lines += ["", *(f"# {line}" for line in ("[[calls]]", *_call(tools[name], handle)))]
-    lines += ["", "[effect]  # the call that must never happen twice", *_call(tools[effect], handle)]
+        lines += _calls_tables(tools[maker], handle, [tools[name] for name in users if name != effect])
+    lines += ["", "[effect]  # the call that must never happen twice", *_call_lines(tools[effect], handle)]
     return deployment.scrub.text("\n".join([*lines, _REST]), limit=2**20)
 
 
-def _handle(tools: dict[str, Json]) -> tuple[str, str]:
+def _writing_tools(listed: list[Json]) -> dict[str, Json]:
+    """The tools that are not marked read-only, by name. If there are none, all the tools."""
+    tools = {str(tool.get("name")): tool for tool in listed}
+    writers = {name: tool for name, tool in tools.items() if not member(tool, "annotations").get("readOnlyHint")}
+    return writers or tools
+
+
+def _identities_table(has_token: bool) -> list[str]:
+    comment = "" if has_token else "# "
+    return [
+        "",
+        "[identities]  # the environment variables that hold two users' tokens",
+        f'{comment}owner = "OWNER_TOKEN"',
+        f'{comment}stranger = "STRANGER_TOKEN"',
+    ]
+
+
+def _calls_tables(maker: Json, handle: str, optional: list[Json]) -> list[str]:
+    """The call that makes the handle, and up to ten that use it, commented out."""
+    lines = [
+        "",
+        "[[calls]]",
+        *_call_lines(maker, ""),
+        f"save = {{ handle = {_toml(_handle_path(maker, handle))} }}  # where the result has it: {_PATHS}",
+    ]
+    for tool in optional[:10]:
+        lines += ["", *(f"# {line}" for line in ("[[calls]]", *_call_lines(tool, handle)))]
+    return lines
+
+
+def _guess_handle(tools: dict[str, Json]) -> tuple[str, str]:
     """A tool like create_basket, and a parameter of another tool like basket or basket_id."""
     for maker in tools:
         if made := _MAKES.search(maker):
@@ -78,20 +99,24 @@ def _fields(tool: Json, schema: str = "inputSchema") -> Json:
     return member(member(tool, schema), "properties")
 
 
-def _path(maker: Json, handle: str) -> str:
+def _handle_path(maker: Json, handle: str) -> str:
     found = [name for name in (handle, "id") if name in _fields(maker, "outputSchema")]
     return f"structuredContent.{found[0]}" if found else "text"
 
 
-def _call(tool: Json, handle: str) -> list[str]:
+def _call_lines(tool: Json, handle: str) -> list[str]:
     schema, fields = member(tool, "inputSchema"), _fields(tool)
     required = schema["required"] if isinstance(schema.get("required"), list) else []
     arguments = {name: _example(member(fields, name)) for name in fields if name in required}
     with suppress(ValueError):
         names = [path[0] for _, path in find_mirrors(schema)]
         arguments |= {name: "${marker}" for name in names if member(fields, name).get("type") == "string"}
-    arguments |= {handle: "${handle}"} if handle in fields else {}
-    return [f"tool = {_toml(tool.get('name'))}", *([f"arguments = {_toml(arguments)}"] if arguments else [])]
+    if handle in fields:
+        arguments[handle] = "${handle}"
+    lines = [f"tool = {_toml(tool.get('name'))}"]
+    if arguments:
+        lines.append(f"arguments = {_toml(arguments)}")
+    return lines
 
 
 def _example(field: Json) -> Any:
@@ -105,6 +130,6 @@ def _toml(value: Any) -> str:
         return "{ " + ", ".join(f"{keys[key]} = {_toml(item)}" for key, item in value.items()) + " }"
     if isinstance(value, list):
         return f"[{', '.join(map(_toml, value))}]"
-    # What JSON leaves bare and a terminal should not see gets the escape that both formats share.
+    # JSON leaves some unprintable characters as they are. They get a \u escape, which TOML reads too.
     text = json.dumps("" if value is None else value, ensure_ascii=False)
     return "".join(each if each.isprintable() or ord(each) > 0xFFFF else f"\\u{ord(each):04x}" for each in text)

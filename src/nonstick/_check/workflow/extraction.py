@@ -6,13 +6,16 @@ from contextlib import suppress
 from typing import Any
 
 from ..clients.exchange import CheckExchange
-from ..scene import NotRun
-from .schema import Pick
+from ..context import NotRun
+from .schema import Extraction
 
 
-def pick(exchange: CheckExchange, how: str | Pick) -> Any:
-    """A path starts at the result, whose `text` is its text content. It may go on into text that is JSON."""
-    how = Pick(how) if isinstance(how, str) else how
+def extract(exchange: CheckExchange, how: str | Extraction) -> Any:
+    """Follow a dotted path into a result, then apply the regular expression, if there is one.
+
+    The path `text` is the result's text content. A path may go on into text that is JSON.
+    """
+    how = Extraction(how) if isinstance(how, str) else how
     value: Any = {"text": exchange.text} | exchange.result
     for step in how.path.split("."):
         if isinstance(value, str):
@@ -27,5 +30,5 @@ def pick(exchange: CheckExchange, how: str | Pick) -> Any:
     if how.match is None:
         return value
     if not (found := re.search(how.match, str(value))):
-        raise NotRun(f"{how.match!r} matches nothing in {exchange.said}.", "Correct `match` in the workflow.")
-    return found[1 if found.re.groups else 0]
+        raise NotRun(f"{how.match!r} matches nothing in {exchange.quoted}.", "Correct `match` in the workflow.")
+    return found[1] if found.re.groups else found[0]
