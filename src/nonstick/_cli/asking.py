@@ -1,4 +1,4 @@
-"""A server's questions, put to the person at the terminal or answered from flags."""
+"""Answers a server's questions, from the command's flags or by asking at the terminal."""
 
 import asyncio
 import os
@@ -16,24 +16,31 @@ from .values import choices_of, convert, fields_of, required_of, types_of
 
 
 class Asker:
+    """Answers one question at a time. `yes` is the --yes flag, and `answers` has the --answer values by field."""
+
     def __init__(self, yes: bool, answers: dict[str, list[str]]) -> None:
         self._yes = yes
         self._answers = answers
-        self._turn = asyncio.Lock()
+        self._lock = asyncio.Lock()
 
     async def ask(self, question: Question) -> Json | bool | None:
-        async with self._turn:
+        """The form's values or True to accept, False to decline, and None if the input has ended."""
+        async with self._lock:
             note(question.message + (f"\nOpen this page: {line(question.url)}" if question.url else ""))
             try:
                 if fields := fields_of(question.schema):
-                    filled = {name: await self._field(name, fields[name], question.schema) for name in fields}
-                    if not self._yes and os.isatty(0) and (await _read("Send this? [Y/n] ")).lower() in ("n", "no"):
-                        return False
-                    return {name: value for name, value in filled.items() if value is not None}
+                    return await self._form(fields, question.schema)
                 return self._yes or (await _read("Continue? [y/N] ")).lower() in ("y", "yes")
             except EOFError:
                 note("\nNo answer, as the input has ended. In a script, use --yes or --answer NAME=VALUE.")
                 return None
+
+    async def _form(self, fields: dict[str, Json], schema: Json) -> Json | bool:
+        filled = {name: await self._field(name, fields[name], schema) for name in fields}
+        interactive = not self._yes and os.isatty(0)
+        if interactive and (await _read("Send this? [Y/n] ")).lower() in ("n", "no"):
+            return False
+        return {name: value for name, value in filled.items() if value is not None}
 
     async def _field(self, name: str, field: Json, schema: Json) -> Any:
         needed = name in required_of(schema) and "default" not in field
@@ -42,20 +49,27 @@ class Asker:
                 return _value(name, self._answers[name], field, schema)
             except ValueError as error:
                 raise CommandError(f"--answer: {line(error)}") from None
-        if self._yes and types_of(field, schema) == ["boolean"] and (needed or len(fields_of(schema)) == 1):
+        if not self._yes:
+            return await _prompt(name, field, schema, needed)
+        is_confirmation = types_of(field, schema) == ["boolean"] and (needed or len(fields_of(schema)) == 1)
+        if is_confirmation:
             return True
-        if self._yes and needed:
+        if needed:
             raise CommandError(f"The server asks for {line(name)}. Add --answer {line(name)}=VALUE.")
-        while not self._yes:
-            text = await _read(_label(name, field, schema))
-            if not text and not needed:
-                break
+        return None
+
+
+async def _prompt(name: str, field: Json, schema: Json, needed: bool) -> Any:
+    """Ask until the value is valid. An empty line gives None, unless a value is needed."""
+    while True:
+        text = await _read(_label(name, field, schema))
+        if text:
             try:
-                if text:
-                    return _value(name, _items(text, field, schema), field, schema)
+                return _value(name, _items(text, field, schema), field, schema)
             except ValueError as error:
                 note(line(error))
-        return None
+        elif not needed:
+            return None
 
 
 def _items(text: str, field: Json, schema: Json) -> list[str]:

@@ -38,7 +38,7 @@ async def _call(arguments: argparse.Namespace, given: dict[str, list[str]], clie
         note(unlisted, end="")
         raise
     except BaseException as error:
-        note("", end="")
+        note("", end="")  # clears the progress bar
         if arguments.json and isinstance(error, OutcomeUnknown) and error.result:
             print_json(error.result.raw)
         raise

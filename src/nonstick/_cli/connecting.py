@@ -18,7 +18,11 @@ from .main import CommandError
 from .terminal import note, plain, print_json
 from .values import header, pairs
 
-REFUSED, UNREACHABLE, UNAUTHORIZED, UNKNOWN = 1, 3, 4, 5
+# Exit statuses. A mistake in the command itself is 2.
+REFUSED = 1
+UNREACHABLE = 3
+UNAUTHORIZED = 4
+UNKNOWN = 5
 
 Work = Callable[[Client], Awaitable[int]]
 
@@ -45,7 +49,7 @@ def add_values(parser: argparse.ArgumentParser) -> None:
     parse = parser.parse_known_args
 
     def parse_mixed(args: Sequence[str] | None = None, namespace: Any = None) -> tuple[Any, list[str]]:
-        """argparse leaves over the values that follow a flag."""
+        """Accept name=value words after a flag too, which argparse would leave unparsed."""
         parsed, rest = parse(args, namespace)
         for flag in (word.partition("=")[0] for word in rest if word.startswith("-")):
             parser.error(f"there is no flag {flag}. If it is an argument, write {flag.lstrip('-')}=VALUE.")
@@ -78,6 +82,8 @@ def connected(arguments: argparse.Namespace, work: Work) -> int:
 
 
 def run_client(target: str, work: Work, *, json: bool = False, **options: Any) -> int:
+    """Run `work` with a client of `target`, and turn each kind of failure into its exit status."""
+
     async def main(client: Client) -> int:
         async with client:
             status = await work(client)

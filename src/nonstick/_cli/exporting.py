@@ -6,7 +6,7 @@ from .main import CommandError
 
 
 def export(service: str) -> None:
-    """Providers that the app has set itself are left alone."""
+    """Set up the OTLP exporters, with `service` as the default name. Providers that the app has set are kept."""
     try:
         from opentelemetry import metrics, trace
         from opentelemetry.exporter.otlp.proto.http.metric_exporter import OTLPMetricExporter

@@ -21,7 +21,7 @@ from .._protocol.messages import Caller
 from .._runtime.runtime import Settings
 from .main import CommandError
 
-_LAST_SECONDS = 5
+_EXIT_SECONDS = 5
 _KEEP_ALIVE = 75  # longer than the idle timeout of common balancers, so that they are the side that closes
 _UNREAD_MS = 60_000
 
@@ -48,15 +48,14 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def host(load: Callable[[], App], arguments: argparse.Namespace) -> int:
-    """`load` is called again in every worker, so it must be picklable."""
+    """Serve the app as the flags say. `load` is called again in every worker, so it must be picklable."""
     if arguments.workers < 1 or arguments.drain < 0 or not 0 <= arguments.port < 2**16:
         raise CommandError("--workers must be 1 or more, --drain 0 or more, and --port between 0 and 65535.")
-    if arguments.stdio:
-        streams = stdio.claim_streams()
-        asyncio.run(_serve_stdio(_prepared(load, arguments.access_log, True), *streams))
-    else:
+    if not arguments.stdio:
         return _serve_http(load, arguments)
-    _exit_by(_LAST_SECONDS)
+    streams = stdio.claim_streams()
+    asyncio.run(_serve_stdio(_prepared(load, arguments.access_log, local=True), *streams))
+    _force_exit_after(_EXIT_SECONDS)
     return 0
 
 
@@ -81,12 +80,14 @@ def _serve_http(load: Callable[[], App], arguments: argparse.Namespace) -> int:
             f"{arguments.host}, set NONSTICK_STORE=postgresql://... or, for one machine, sqlite:////path/to/state.db."
         )
     listener = _listen(arguments.host, arguments.port)
-    several, limits = arguments.workers > 1, app._settings.limits
-    crowd = ConnectionLimiter(_room_for(2 * (limits.calls + limits.streams)), limits.buffered_bytes)
+    multiprocess = arguments.workers > 1
+    limits = app._settings.limits
+    load_in_worker = partial(_prepared, load, arguments.access_log, local) if multiprocess else lambda: app
+    limiter = ConnectionLimiter(_raise_file_limit(2 * (limits.calls + limits.streams)), limits.buffered_bytes)
     config = uvicorn.Config(
-        partial(_worker, partial(_prepared, load, arguments.access_log, local) if several else lambda: app),
+        partial(_worker, load_in_worker),
         factory=True,
-        http=partial(HttpConnection, crowd),  # type: ignore[arg-type]
+        http=partial(HttpConnection, limiter),  # type: ignore[arg-type]
         interface="asgi3",
         workers=arguments.workers,
         lifespan="on",
@@ -102,7 +103,7 @@ def _serve_http(load: Callable[[], App], arguments: argparse.Namespace) -> int:
     )
     shown = f"[{arguments.host}]" if ":" in arguments.host else arguments.host
     print(f"Serving {app._settings.name} at http://{shown}:{listener.getsockname()[1]}/mcp", file=sys.stderr)
-    if several:
+    if multiprocess:
         from uvicorn.supervisors import Multiprocess
 
         supervisor = Multiprocess(config, [listener])
@@ -112,7 +113,7 @@ def _serve_http(load: Callable[[], App], arguments: argparse.Namespace) -> int:
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, signal.SIG_IGN)
     uvicorn.Server(config).run([listener])
-    _exit_by(_LAST_SECONDS)
+    _force_exit_after(_EXIT_SECONDS)
     return 0
 
 
@@ -128,8 +129,11 @@ def _listen(host: str, port: int) -> socket.socket:
     return listener
 
 
-def _room_for(connections: int) -> int:
-    """Raise the limit on open files, and give the connections that fit. A quarter is kept for stores and handlers."""
+def _raise_file_limit(connections: int) -> int:
+    """Raise the limit on open files, and return how many of `connections` fit.
+
+    A quarter of the files are kept for stores and handlers.
+    """
     if sys.platform == "win32":
         return connections
     import resource
@@ -154,6 +158,7 @@ def _worker(load: Callable[[], App]) -> Any:
 
 
 def _prepared(load: Callable[[], App], access_log: bool, local: bool) -> App:
+    """Load the app, and set up logging and telemetry. `local` says that no other machine can reach it."""
     app = load()
     app._settings.local = local
     if not logging.getLogger().handlers:
@@ -171,8 +176,8 @@ def _prepared(load: Callable[[], App], access_log: bool, local: bool) -> App:
     return app
 
 
-def _exit_by(seconds: float) -> None:
-    """Python waits for threads before it exits, and a handler's thread may never end."""
+def _force_exit_after(seconds: float) -> None:
+    """Force the process to exit after `seconds`. Python waits for threads, and a handler's may never end."""
     timer = threading.Timer(seconds, os._exit, [0])
     timer.daemon = True
     timer.start()

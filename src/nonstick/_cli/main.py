@@ -28,6 +28,8 @@ class CommandError(Exception):
 
 
 class _Version(argparse.Action):
+    """The --version flag. It looks the version up only when asked, since that import is slow."""
+
     def __call__(self, parser: argparse.ArgumentParser, *_: object, **__: object) -> None:
         from importlib.metadata import version
 

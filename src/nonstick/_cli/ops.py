@@ -21,8 +21,8 @@ from .._runtime.runtime import Runtime, Settings
 from .._store.location import check_url, default_folder, default_urls, sqlite_path
 from .main import CommandError
 
-_PAGE = 100
-_MOST = 10_000
+_DEFAULT_LIMIT = 100
+_MAX_LIMIT = 10_000
 _VALUE_WIDTH = 200
 
 
@@ -48,7 +48,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
     listing.add_argument("--tool", metavar="NAME", help="only this tool's")
     listing.add_argument("--caller", metavar="SUBJECT", help="only those that this caller took last")
     listing.add_argument("--kind", choices=get_args(Kind), help="only those of this kind")
-    listing.add_argument("--limit", type=int, metavar="N", help=f"default: {_PAGE} with --status, else {_MOST}")
+    listing.add_argument(
+        "--limit", type=int, metavar="N", help=f"default: {_DEFAULT_LIMIT} with --status, else {_MAX_LIMIT}"
+    )
     listing.add_argument("--after", metavar="ID", help="the last operation of the page before")
     verdict = parsers["resolve"].add_mutually_exclusive_group(required=True)
     verdict.add_argument("--happened", metavar="VALUE", help="it happened and returned this JSON value or plain text")
@@ -58,7 +60,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     async def act() -> None:
-        url, server = arguments.store or os.environ.get("NONSTICK_STORE"), getattr(arguments, "server", None)
+        url = arguments.store or os.environ.get("NONSTICK_STORE")
+        server = getattr(arguments, "server", None)
         async with _stores(url, server) as stores:
             await arguments.action(stores, arguments)
 
@@ -81,23 +84,26 @@ async def _stores(url: str | None, server: str | None) -> AsyncIterator[list[Ope
     if (path := sqlite_path(urls[0])) and not path.is_file():
         raise CommandError(f"There is no store at {path}. Check --store or NONSTICK_STORE.")
     async with AsyncExitStack() as stack:
-        states = [Runtime(Settings("ops", Limits(), each)) for each in urls]
-        for state in states:
-            stack.push_async_callback(state.close)
-        yield [Operations(partial(_lent, state), server) for state in states]
+        runtimes = [Runtime(Settings("ops", Limits(), each)) for each in urls]
+        for runtime in runtimes:
+            stack.push_async_callback(runtime.close)
+        yield [Operations(partial(_use_runtime, runtime), server) for runtime in runtimes]
 
 
 @asynccontextmanager
-async def _lent(state: Runtime) -> AsyncIterator[Runtime]:
-    yield state
+async def _use_runtime(runtime: Runtime) -> AsyncIterator[Runtime]:
+    """Give `Operations` a runtime that is already open, and that `_stores` closes."""
+    yield runtime
 
 
 async def _list(stores: list[Operations], arguments: argparse.Namespace) -> None:
-    status, limit = arguments.status or "in_doubt", _limit(arguments)
+    status = arguments.status or "in_doubt"
+    limit = _limit(arguments)
     filters = {name: getattr(arguments, name) for name in ("tool", "caller", "kind")}
     after = arguments.after
     if after is not None:  # stores are listed one after another
-        stores = stores[stores.index((await _find(stores, after))[0]) :]
+        last_store, _ = await _find(stores, after)
+        stores = stores[stores.index(last_store) :]
     found: list[Json] = []
     for store in stores:
         if room := limit - len(found):
@@ -117,9 +123,9 @@ async def _list(stores: list[Operations], arguments: argparse.Namespace) -> None
 
 def _limit(arguments: argparse.Namespace) -> int:
     if arguments.limit is None:
-        return _PAGE if arguments.status else _MOST
-    if not 0 < arguments.limit <= _MOST:
-        raise CommandError(f"--limit must be from 1 to {_MOST}. For more, ask again with --after.")
+        return _DEFAULT_LIMIT if arguments.status else _MAX_LIMIT
+    if not 0 < arguments.limit <= _MAX_LIMIT:
+        raise CommandError(f"--limit must be from 1 to {_MAX_LIMIT}. For more, ask again with --after.")
     return int(arguments.limit)
 
 
@@ -174,7 +180,7 @@ def _value(text: str) -> object:
 
 
 def _steps(operation: Json) -> str:
-    """Those in doubt, or else the last."""
+    """The STEPS column: the steps in doubt, or else the last step."""
     steps = [step for step in operation["steps"] if step["status"] == "in doubt"] or operation["steps"][-1:]
     return ", ".join(f"{step['step']} {step['status']}" for step in steps)
 

@@ -1,4 +1,4 @@
-"""Printing what a server said. Its text stays text: it cannot move the cursor, retitle the window or hide a line."""
+"""Prints what a server said, with control characters escaped so that it cannot take over the terminal."""
 
 import json
 import re
@@ -15,10 +15,12 @@ _BAR = 24
 
 
 def plain(text: object) -> str:
+    """The text with its control characters escaped. Line breaks and tabs stay."""
     return _UNSAFE.sub(lambda found: ascii(found[0])[1:-1], str(text).replace("\r\n", "\n"))
 
 
 def line(text: object) -> str:
+    """`plain`, on one line."""
     return plain(" ".join(str(text).split()))
 
 
@@ -32,7 +34,7 @@ def note(text: str, end: str = "\n") -> None:
 
 
 def table(title: str, rows: Sequence[tuple[object, object, object]]) -> None:
-    """Rows of a name, a summary and details, which get a line of their own. A terminal's width cuts the summary."""
+    """Print rows of a name, a summary and details. Details get their own line; a summary is cut to the terminal."""
     print(f"\n{title} ({len(rows)})")
     cells = [[line(cell) for cell in row] for row in rows]
     width = min(max((len(name) for name, _, _ in cells), default=0), 48)

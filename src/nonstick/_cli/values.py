@@ -26,6 +26,7 @@ _NOT_JSON = object()
 
 
 def pairs(words: Sequence[str]) -> dict[str, list[str]]:
+    """The values of name=value words, by name. A name may be repeated."""
     found: dict[str, list[str]] = {}
     for word in words:
         name, equals, text = word.partition("=")
@@ -78,7 +79,7 @@ def required_of(schema: Json) -> list[str]:
 
 
 def types_of(schema: Json, root: Json) -> list[str]:
-    """The JSON types that a schema allows. None are known if it says nothing of types."""
+    """The JSON types that a schema allows. Empty if it says nothing of types."""
     found: list[Any] = []
     for option in _options(schema, root, set()):
         declared = option.get("type") or [_TYPES.get(type(value), "null") for value in _constants(option)]
@@ -98,7 +99,7 @@ def choices_of(schema: Json, root: Json) -> list[Any]:
 def convert(name: str, texts: Sequence[str], schema: Json, root: Json) -> Any:
     """A list is given as JSON, or by repeating its name. Text that may be a string is left a string."""
     types = types_of(schema, root)
-    if "array" in types and (len(texts) > 1 or ("string" not in types and _is_item(texts[0], types))):
+    if "array" in types and _given_as_items(texts, types):
         items = next((member(each, "items") for each in _options(schema, root, set()) if "items" in each), {})
         return [_scalar(name, text, types_of(items, root)) for text in texts]
     return _scalar(name, single(name, texts), types)
@@ -108,14 +109,21 @@ def suggestion(name: str, known: Iterable[str]) -> str:
     names = list(known)
     if close := difflib.get_close_matches(name, names, 1):
         return f" Did you mean {quoted(close[0])}?"
-    return line(f". There are: {', '.join(names[:20])}{', ...' if names[20:] else '.'}")[1:] if names else ""
+    if not names:
+        return ""
+    ending = ", ..." if len(names) > 20 else "."
+    return " " + line(f"There are: {', '.join(names[:20])}{ending}")
 
 
-def _is_item(text: str, types: list[str]) -> bool:
-    return (
-        not text.lstrip().startswith("[")
-        and _TYPES.get(type(_json(text)), "null" if text == "null" else "") not in types
-    )
+def _given_as_items(texts: Sequence[str], types: list[str]) -> bool:
+    """Whether the words are the items of a list, rather than a JSON list or a value of another allowed type."""
+    if len(texts) > 1:
+        return True
+    text = texts[0]
+    if "string" in types or text.lstrip().startswith("["):
+        return False
+    kind = "null" if text == "null" else _TYPES.get(type(_json(text)), "")
+    return kind not in types
 
 
 def _scalar(name: str, text: str, types: list[str]) -> Any:
@@ -142,7 +150,9 @@ def _json(text: str) -> Any:
 
 
 def _constants(schema: Json) -> list[Any]:
-    return [schema["const"]] if "const" in schema else schema["enum"] if type(schema.get("enum")) is list else []
+    if "const" in schema:
+        return [schema["const"]]
+    return schema["enum"] if type(schema.get("enum")) is list else []
 
 
 def _options(schema: Json, root: Json, seen: set[int]) -> Iterator[Json]:

@@ -1,4 +1,4 @@
-"""What a script may use, and what it is told when it passes that."""
+"""The limits on a script, and the error for exceeding each."""
 
 from dataclasses import dataclass, fields
 
@@ -13,6 +13,8 @@ class ScriptError(Exception):
 
 @dataclass(frozen=True, slots=True)
 class Bounds:
+    """The limits on one script, and on how many run at once. `CodeMode` has a parameter for each."""
+
     memory_bytes: int
     run_time: float
     wall_time: float

@@ -25,20 +25,26 @@ from .values import text_of
 _IN_DOUBT = ("outcome_unknown", "idempotency_key_in_progress")
 # Refusals that come before any effect, and that a client answers by sending the request again.
 _TRY_AGAIN = (401, 403, 429, 503)
-_DONE, _FAILED, _BROKE, _OPEN = "succeeded", "failed", "failed, perhaps midway", "did not finish"
-_LISTED = 20
-# Marks the refusal of a tool's own state, as when a script is taken up long after it paused.
+# What the model is told of each call that writes.
+_DONE = "succeeded"
+_FAILED = "failed"
+_FAILED_MIDWAY = "failed, perhaps midway"
+_UNFINISHED = "did not finish"
+_MAX_LISTED = 20
+# Marks a tool's refusal of its own requestState, as when a script is resumed long after it paused.
 _LAPSED = "nonstick/lapsed"
 # Marks a failure that, unlike a ToolError of this server, does not say that nothing happened.
 _UNSURE = "nonstick/unsure"
-_SLOT = re.compile(r"(.*) \(call (\d+)\)#\d+", re.DOTALL)
+_STEP_NAME = re.compile(r"(.*) \(call (\d+)\)#\d+", re.DOTALL)
 
 
 class Calls:
+    """Makes one script's tool calls and sleeps as numbered steps, and tracks which may have changed something."""
+
     def __init__(self, round: Round, call_next: Handler, bounds: Bounds, deadline: float) -> None:
         self.steps = round.steps
         self.refusal: ProtocolError | None = None
-        self.late = False
+        self.late = False  # a call outlasted the script's wall time
         self.body_bytes = round.runtime.limits.body_bytes  # a tool gets no more from a script than from a client
         self._round = round
         self._call_next = call_next
@@ -53,29 +59,31 @@ class Calls:
     @cached_property
     def _earlier(self) -> dict[int, str]:
         """The calls of earlier requests, by number."""
-        return {int(found[2]): found[1] for found in map(_SLOT.fullmatch, self._recorded) if found}
+        return {int(found[2]): found[1] for found in map(_STEP_NAME.fullmatch, self._recorded) if found}
 
     @property
     def _recorded(self) -> list[str]:
         record = self._round.operation.record
-        return [] if record is None or not (record.acted or record.doubts) else [*record.settled, *record.begun]
+        if record is None or not (record.acted or record.doubts):
+            return []
+        return [*record.settled, *record.begun]
 
     def count(self, name: str) -> int:
-        """Number the next call. Under another number than before, it would be made again."""
+        """Number the next call. A replay must give it the same number, or it would be made again."""
         self._made += 1
         if self._made > self._bounds.calls:
             raise self._bounds.out_of_calls()
         if self._earlier.get(self._made, name) != name:
-            raise self._astray(f"Call {self._made} is now of {name}.")
+            raise self._divergence(f"Call {self._made} is now of {name}.")
         return self._made
 
     def check_replayed(self, ending: str) -> None:
-        """An ending that comes before the recorded calls would hide them, so it must not be the script's result."""
+        """Refuse a replay that ended before it reached every recorded call: its result would hide them."""
         if max(self._earlier, default=0) > self._made:
-            raise self._astray(ending)
+            raise self._divergence(ending)
 
-    def _astray(self, cause: str) -> Refusal:
-        names = ", ".join(list(dict.fromkeys(self._earlier.values()))[:_LISTED])
+    def _divergence(self, cause: str) -> Refusal:
+        names = ", ".join(list(dict.fromkeys(self._earlier.values()))[:_MAX_LISTED])
         message = (
             f"An earlier request ran part of this script, and its calls are not undone: {names}. It cannot go on now, "
             "perhaps because the tools have changed. Send the very same script later, or write one for the rest alone."
@@ -89,8 +97,9 @@ class Calls:
     def report(self) -> str:
         """What a model must know before it runs a corrected script."""
         counts = list(Counter(entry for _, entry in sorted(self._writes.items())).items())
-        listed = [f"{name} {status}" + (f" {n} times" if n > 1 else "") for (name, status), n in counts[:_LISTED]]
-        listed += ["and more"] if len(counts) > _LISTED else []
+        listed = [f"{name} {status}" + (f" {n} times" if n > 1 else "") for (name, status), n in counts[:_MAX_LISTED]]
+        if len(counts) > _MAX_LISTED:
+            listed.append("and more")
         advice = "They are not undone, and a changed script would make them again."
         return f"Calls that may have changed something: {', '.join(listed)}. {advice}" if self.wrote else ""
 
@@ -111,11 +120,11 @@ class Calls:
         except TooManyRoundsError as error:
             raise ScriptError(f"{tool['name']} {error}.") from None
         if result.get("resultType") == "task":
-            result = await self._follow(number, result["taskId"])
-            self._note(number, tool, result)
+            result = await self._follow_task(number, result["taskId"])
+            self._track(number, tool, result)
         if self._doubt is not None:
             raise self._doubt
-        if "nonstick/finished" in (meta := _ours(result)) and meta.get("nonstick/retry") != "same_call":
+        if "nonstick/finished" in (meta := _nonstick_meta(result)) and meta.get("nonstick/retry") != "same_call":
             # Each call of a script has a key of its own, so another try would do that work again.
             message = f"The script was stopped before it called {tool['name']} again. {text_of(result)}"
             self._half_done[digest(first)] = ScriptError(message, dict(meta))
@@ -131,20 +140,21 @@ class Calls:
 
     async def _step(self, number: int, tool: Json, params: Json) -> Json:
         async def send(params: Json) -> Any:
-            self._note(number, tool, None)
+            self._track(number, tool, None)
             result = await self._send(number, tool, params)
-            self._note(number, tool, result)  # here too, as the script may have failed and stopped waiting
+            self._track(number, tool, result)  # here too, as the script may have failed and stopped waiting
             return result
 
         if self._doubt is not None:
             raise self._doubt
-        name, retry = f"{tool['name']} (call {number})", safety_of(tool) is not Safety.UNSAFE
+        name = f"{tool['name']} (call {number})"
+        retry = safety_of(tool) is not Safety.UNSAFE
         effect = False if read_only(tool) else _had_effect
         try:
             result: Json = await self.steps.step(name, partial(send, params), retry=retry, effect=effect)
         except ToolError as error:  # ends the attempt, so the same request goes on from this call
             await self._round.fail(error)
-        self._note(number, tool, result)
+        self._track(number, tool, result)
         return result
 
     async def _send(self, number: int, tool: Json, params: Json) -> Json:
@@ -161,7 +171,8 @@ class Calls:
             request.extensions[Cancellation].abandon()
             return error_result(str(self._bounds.out_of_wall_time()))
         result = work.result()
-        # After a question it does not matter: the same script would ask the user again.
+        # A crash or an upstream's error may follow an effect. After a question that does not matter, since the same
+        # script would ask the user again.
         crashed_or_foreign = request.extensions[SpanTags].keys() & {"error.type", "nonstick.upstream"}
         unsure = {_UNSURE: bool(crashed_or_foreign) and "inputResponses" not in params}
         if isinstance(result, ProtocolError):
@@ -191,7 +202,10 @@ class Calls:
             return error
 
     def _request(self, method: str, params: Json, extra: Json) -> Request:
-        """The script follows tasks itself, whatever its client can do. Progress of the parts is not of the whole."""
+        """A request made for the script. It declares tasks, which the script follows itself.
+
+        It has no progress token, since one call's progress is not the script's.
+        """
         outer = self._round.request
         extensions: Json = member(outer.capabilities, "extensions") | {TASKS: {}}
         capabilities = outer.capabilities | {"extensions": extensions}
@@ -208,21 +222,24 @@ class Calls:
         )
 
     async def _ask(self, prefix: str, questions: Json) -> Json:
-        """The tool has checked that the client can answer, and it will check the answers."""
+        """Put a tool's questions to the client. The tool has checked that it can answer, and checks the answers."""
         asked = [
             self._round.ask(InputRequest(each["method"], member(each, "params"), [], dict, f"{prefix}.{key}"))
             for key, each in questions.items()
         ]
         return dict(zip(questions, await asyncio.gather(*asked), strict=True))
 
-    async def _follow(self, number: int, id: str) -> Json:
-        """Polls are not steps: a task keeps its answers and its outcome."""
+    async def _follow_task(self, number: int, id: str) -> Json:
+        """Poll a task to its end, and answer its questions. Polls are not steps: the task stores its outcome."""
         pause = 0.01
         answered: set[str] = set()
-        while (task := await self._about("tasks/get", {"taskId": id}))["status"] in ("working", "input_required"):
+        while (task := await self._task_request("tasks/get", {"taskId": id}))["status"] in (
+            "working",
+            "input_required",
+        ):
             if questions := {key: each for key, each in member(task, "inputRequests").items() if key not in answered}:
                 responses = await self._ask(f"{number}.task", questions)
-                await self._about("tasks/update", {"taskId": id, "inputResponses": responses})
+                await self._task_request("tasks/update", {"taskId": id, "inputResponses": responses})
                 answered.update(questions)
             await asyncio.sleep(pause := min(pause * 1.5, 1))
         if task["status"] == "completed":
@@ -230,34 +247,38 @@ class Calls:
         message = task.get("statusMessage") or f"The task {task['status']}."
         return _failure(message, member(task, "error").get("data")) | {_UNSURE: True}
 
-    async def _about(self, method: str, params: Json) -> Json:
+    async def _task_request(self, method: str, params: Json) -> Json:
         try:
             return await self._call_next(self._request(method, params, {}))
         except ProtocolError as error:
             message = f"The task {params['taskId']} was started, but its outcome is unknown. {error.message}"
             raise ScriptError(message, {ERROR_KEY: "outcome_unknown"}) from None
 
-    def _note(self, number: int, tool: Json, result: Json | None) -> None:
-        meta = _ours(result or {})
+    def _track(self, number: int, tool: Json, result: Json | None) -> None:
+        """Track a call's status for `report`. A `result` of None means that the call has only begun."""
+        meta = _nonstick_meta(result or {})
         if result is None or result.get("resultType", "complete") != "complete":
-            status = _OPEN
+            status = _UNFINISHED
         elif meta.get(ERROR_KEY) in _IN_DOUBT:  # a script that could catch this might try again
-            status = _OPEN
+            status = _UNFINISHED
             message = f"The script was stopped at {tool['name']}. {text_of(result)}"
             self._doubt = ScriptError(message, meta | {ERROR_KEY: "outcome_unknown"})
+        elif result.get(_UNSURE) or "nonstick/finished" in meta:
+            status = _FAILED_MIDWAY
+        elif result.get("isError"):
+            status = _FAILED
         else:
-            unsure = result.get(_UNSURE) or "nonstick/finished" in meta
-            status = _BROKE if unsure else _FAILED if result.get("isError") else _DONE
+            status = _DONE
         if not read_only(tool):
             self._writes[number] = tool["name"], status
 
 
 def _had_effect(result: Json) -> bool:
     """False for a tool's own error, which says that nothing happened."""
-    return not result.get("isError") or bool(result.get(_UNSURE) or _ours(result))
+    return not result.get("isError") or bool(result.get(_UNSURE) or _nonstick_meta(result))
 
 
-def _ours(result: Json) -> Json:
+def _nonstick_meta(result: Json) -> Json:
     return {name: value for name, value in member(result, "_meta").items() if name.startswith("nonstick/")}
 
 

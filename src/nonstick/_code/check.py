@@ -29,34 +29,44 @@ _CERTAIN = {
 
 
 def mistakes(report: str, code: str, tools: Sequence[str]) -> list[str]:
+    """The findings in the type checker's `report` that are sure to be mistakes, worded for the model."""
     found = []
     guarded = _guarded_calls(code) if "[unresolved-reference]" in report else set()
     for line, rule, message in _FINDING.findall(report):
         subject = match[1] if (match := _QUOTED.search(message)) else ""
-        if _UNKNOWN_TO_CHECKER.fullmatch(message):
+        if rule == "unresolved-reference" and (int(line), subject) in guarded:
             continue
-        if rule == "unresolved-reference":
-            # The checker does not know all of the sandbox's built-in functions: `map`, for one.
-            if (int(line), subject) in guarded or hasattr(builtins, subject):
-                continue
-            if subject in sys.stdlib_module_names:
-                message += ". If it is a module, import it."
-            else:
-                message += f", and no tool has that name. {suggestion(subject, tools)}"
-        elif rule == "import-not-found":
-            message += ". Tools need no import, and run_code's description lists the modules."
-        elif rule == "too-many-positional-arguments" and subject in tools:
-            message += ". Tools take keyword arguments."
-        elif subject.startswith("CoroutineType"):
-            message += ". Put `await` before the call."
-        elif rule == "invalid-syntax" and subject == "return":
-            continue  # the sandbox takes it for the script's result
-        elif not (rule in _CERTAIN or _no_such_attribute(rule, message) or _wrong_type(subject in tools, message)):
-            continue
-        found.append(f"line {line}: {message[:500]}")
+        if (explained := _explain(rule, message, subject, tools)) is not None:
+            found.append(f"line {line}: {explained[:500]}")
         if len(found) == _SHOWN:
             break
     return found
+
+
+def _explain(rule: str, message: str, subject: str, tools: Sequence[str]) -> str | None:
+    """A finding's message with advice, or None if it may be a false alarm. `subject` is the first name it quotes."""
+    if _UNKNOWN_TO_CHECKER.fullmatch(message):
+        return None
+    if rule == "unresolved-reference":
+        return _explain_unknown_name(message, subject, tools)
+    if rule == "import-not-found":
+        return f"{message}. Tools need no import, and run_code's description lists the modules."
+    if rule == "too-many-positional-arguments" and subject in tools:
+        return f"{message}. Tools take keyword arguments."
+    if subject.startswith("CoroutineType"):
+        return f"{message}. Put `await` before the call."
+    if rule == "invalid-syntax" and subject == "return":
+        return None  # the sandbox takes it for the script's result
+    certain = rule in _CERTAIN or _no_such_attribute(rule, message) or _wrong_type(subject in tools, message)
+    return message if certain else None
+
+
+def _explain_unknown_name(message: str, name: str, tools: Sequence[str]) -> str | None:
+    if hasattr(builtins, name):  # the checker does not know all of the sandbox's built-in functions: `map`, for one
+        return None
+    if name in sys.stdlib_module_names:
+        return f"{message}. If it is a module, import it."
+    return f"{message}, and no tool has that name. {suggestion(name, tools)}"
 
 
 def lacks_a_tool(report: str) -> bool:
@@ -70,7 +80,10 @@ def _no_such_attribute(rule: str, message: str) -> bool:
 
 
 def _wrong_type(to_tool: bool, message: str) -> bool:
-    """A union may hold the right type when the script runs, and a `str` the right choice."""
+    """Whether an argument to a tool is sure to have the wrong type.
+
+    It is not if a union may hold the right type when the script runs, or a `str` the right choice.
+    """
     match = _MISMATCH.search(message)
     if not to_tool or not match:
         return False

@@ -4,7 +4,7 @@ import builtins
 import keyword
 import re
 from collections.abc import Container, Iterable
-from typing import Any
+from typing import Any, TypeGuard
 
 from .._outbound.link import member
 from .._protocol.messages import Json
@@ -17,7 +17,7 @@ _RESERVED = frozenset({*dir(builtins), "Any", "Literal", "asyncio", "json", "re"
 
 
 def identifiers(names: Iterable[str], reserved: Container[str] = _RESERVED) -> dict[str, str]:
-    """Each name by a distinct identifier. A name that is already one keeps it."""
+    """Map a distinct Python identifier to each name. A name that is already an identifier is served first."""
     found: dict[str, str] = {}
     for name in sorted(names, key=lambda name: not name.isidentifier()):
         spelled = re.sub(r"\W", "_", name, flags=re.ASCII)
@@ -29,6 +29,8 @@ def identifiers(names: Iterable[str], reserved: Container[str] = _RESERVED) -> d
 
 
 class Function:
+    """One tool as a script's function: its signature, and the mapping of its keywords to the tool's arguments."""
+
     def __init__(self, name: str, tool: Json) -> None:
         self.name = name
         self.tool = tool
@@ -44,7 +46,8 @@ class Function:
             f"{spelled}: {_annotation(self._properties[name])}{'' if name in self._required else ' = ...'}"
             for spelled, name in self._parameters.items()
         ]
-        parameters = ["*", *parameters] if parameters else []
+        if parameters:
+            parameters.insert(0, "*")
         listed_in_full = "properties" in self._schema and self._schema.keys().isdisjoint(
             ("patternProperties", "anyOf", "oneOf", "allOf", "$ref")
         )
@@ -53,7 +56,7 @@ class Function:
         return f"async def {self.name}({', '.join(parameters)}) -> {_annotation(self.tool.get('outputSchema'))}"
 
     def arguments(self, keywords: Json) -> Json:
-        """As the tool spells them. None for an optional parameter that cannot be null means to leave it out."""
+        """The arguments under the tool's own names. None omits an optional one that cannot be null."""
         named = {self._parameters.get(name, name): value for name, value in keywords.items()}
         return {name: value for name, value in named.items() if value is not None or self._takes_null(name)}
 
@@ -63,7 +66,11 @@ class Function:
 
 
 def stubs(functions: Iterable[Function], offered: Container[str]) -> str:
-    """A tool whose scope the caller lacks shows nothing of itself, but a call must get as far as the challenge."""
+    """The type stubs of these functions.
+
+    A tool that is not `offered`, because the caller lacks its scope, gets a stub that reveals nothing and accepts
+    anything. A call to it must get as far as the scope challenge.
+    """
     heads = [
         each.signature if each.name in offered else f"async def {each.name}(**_: Any) -> Any" for each in functions
     ]
@@ -75,7 +82,7 @@ def _annotation(schema: Any, depth: int = _DEPTH) -> str:
     if not isinstance(schema, dict) or not depth:
         return "Any"
     choices, kind = schema.get("enum"), schema.get("type")
-    if isinstance(choices, list) and 0 < len(choices) <= _CHOICES and all(type(each) is str for each in choices):
+    if _fits_a_literal(choices):
         return f"Literal[{', '.join(map(repr, choices))}]"
     options = schema.get("anyOf") or schema.get("oneOf")
     if isinstance(kind, list):
@@ -83,5 +90,10 @@ def _annotation(schema: Any, depth: int = _DEPTH) -> str:
     if isinstance(options, list) and options:
         return " | ".join(dict.fromkeys(_annotation(option, depth - 1) for option in options))
     if kind == "array":
-        return f"list[{_annotation(None if 'prefixItems' in schema else schema.get('items'), depth - 1)}]"
+        items = None if "prefixItems" in schema else schema.get("items")
+        return f"list[{_annotation(items, depth - 1)}]"
     return "dict[str, Any]" if kind == "object" else _TYPES.get(str(kind), "Any")
+
+
+def _fits_a_literal(choices: object) -> TypeGuard[list[str]]:
+    return isinstance(choices, list) and 0 < len(choices) <= _CHOICES and all(type(each) is str for each in choices)

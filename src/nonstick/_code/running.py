@@ -26,13 +26,13 @@ from .sandbox import Sandbox
 from .script import Script
 from .values import Exporter, text_of
 
-_AT_ONCE = 0.001
+_EXPIRE_AT_ONCE = 0.001
 _UNAWAITED = "<coroutine external_future("
 
 
 @asynccontextmanager
 async def sandbox(runtime: Runtime, slots: asyncio.Semaphore, bounds: Bounds) -> AsyncIterator[Sandbox]:
-    """A slot is free again only when its process has gone."""
+    """A sandbox, once one of the `slots` is free. The slot is released only when its process has exited."""
     try:
         await asyncio.wait_for(slots.acquire(), runtime.limits.wait)
     except TimeoutError:
@@ -52,6 +52,8 @@ async def _release(closed: asyncio.Future[None], slots: asyncio.Semaphore) -> No
 
 
 class Runner:
+    """Runs one script as an operation. `tools` are by function name, and `known` are those the caller may see."""
+
     def __init__(
         self, sandbox: Sandbox, bounds: Bounds, code: str, tools: Mapping[str, Json], known: Sequence[str]
     ) -> None:
@@ -64,13 +66,13 @@ class Runner:
         self._deadline = asyncio.get_running_loop().time() + bounds.wall_time
 
     async def run(self, runtime: Runtime, request: Request, call_next: Handler) -> Json:
-        """Nothing is stored until the script has passed its check and needs something."""
+        """Run the script. Nothing is stored until it has passed the type check and needs something from outside."""
         stop: monty.SyncSnapshot | ScriptError
         try:
-            async with self._in_time():
+            async with self._wall_time_limit():
                 stop = await self._sandbox.start(self._code, stubs(self._functions.values(), self._known), self._known)
                 if isinstance(stop, monty.MontyComplete):
-                    return await self._sandbox.turn(self._result, stop, "")
+                    return await self._sandbox.run(self._result, stop, "")
         except ScriptError as error:
             stop = error
         # A tool that is missing now may have been a write when an earlier request ran this script.
@@ -80,7 +82,7 @@ class Runner:
         calls = Calls(round, call_next, self._bounds, self._deadline)
         try:
             if isinstance(stop, ScriptError):
-                return await self._unstarted(round, calls, stop)
+                return await self._report_not_started(round, calls, stop)
             return await execute(round, lambda: self._body(round, calls, stop))
         except ToolError as error:
             if (refusal := calls.refusal) is not None and refusal.message == str(error.__cause__ or error):
@@ -91,8 +93,11 @@ class Runner:
             notes = [str(self._bounds.out_of_wall_time()) if calls.late else "", calls.report()]
             return result | text_result("\n".join(filter(None, [str(error), *notes])))
 
-    async def _unstarted(self, round: Round, calls: Calls, error: ScriptError) -> Json:
-        """An earlier request may have started it all the same, if a tool has gone since."""
+    async def _report_not_started(self, round: Round, calls: Calls, error: ScriptError) -> Json:
+        """Report a script that could not start.
+
+        If a tool has been removed, an earlier request may have run part of the same script, so the record is checked.
+        """
 
         async def refuse() -> NoReturn:
             raise error
@@ -114,18 +119,18 @@ class Runner:
     async def _body(self, round: Round, calls: Calls, stop: monty.SyncSnapshot) -> Json:
         script = Script(self._sandbox, calls, self._functions, self._known, self._bounds)
         try:
-            async with self._in_time():
-                result = await self._sandbox.turn(self._result, await script.finish(stop), calls.report())
+            async with self._wall_time_limit():
+                result = await self._sandbox.run(self._result, await script.finish(stop), calls.report())
         except ScriptError as error:
             await round.halter.settle()
             result = self._failed(error, calls.report())
         calls.check_replayed(text_of(result))
         if round.inferred and not calls.wrote:
-            round.keep = _AT_ONCE  # there is nothing to protect, and the same script may now fare better
+            round.keep = _EXPIRE_AT_ONCE  # there is nothing to protect, and the same script may now fare better
         return result
 
     @asynccontextmanager
-    async def _in_time(self) -> AsyncIterator[None]:
+    async def _wall_time_limit(self) -> AsyncIterator[None]:
         try:
             async with asyncio.timeout_at(self._deadline):
                 yield

@@ -26,33 +26,35 @@ _OTHER_STOPS = 10_000
 
 
 class Sandbox:
+    """One script's interpreter process, the thread that drives it, and what the script has printed."""
+
     def __init__(self, bounds: Bounds) -> None:
-        self.lacks_a_tool = False  # it calls a missing one, inside `try`
+        self.lacks_a_tool = False  # the script calls a tool that does not exist, inside `try`
         self._bounds = bounds
         self._thread = ThreadPoolExecutor(1, "nonstick-script")
         self._stack = ExitStack()
         self._printed: list[str] = []
-        self._room = bounds.output_bytes
+        self._output_left = bounds.output_bytes
 
     @property
     def printed(self) -> str:
         return "".join(self._printed)
 
     async def start(self, code: str, stubs: str, tools: Sequence[str]) -> monty.SyncSnapshot:
-        return await self.turn(self._start, code, stubs, tools)
+        return await self.run(self._start, code, stubs, tools)
 
-    async def turn(self, function: Callable[..., T], *args: Any, **kwargs: Any) -> T:
-        """Let the script run to its next stop."""
+    async def run(self, function: Callable[..., T], *args: Any, **kwargs: Any) -> T:
+        """Call `function` on the sandbox's thread, as a rule to run the script to its next stop."""
         try:
             value = await asyncio.wrap_future(self._thread.submit(partial(function, *args, **kwargs)))
         except monty.MontyError as error:
             raise self._explained(error) from None
-        if self._room < 0:
+        if self._output_left < 0:
             raise self._bounds.out_of_output()
         return value
 
     def close(self) -> asyncio.Future[None]:
-        """End the process, after the turn that it may be in, which the run time limit bounds."""
+        """End the process. That waits for any work in progress, which the run time limit bounds."""
         closed = asyncio.wrap_future(self._thread.submit(self._stack.close))
         self._thread.shutdown(wait=False)
         return closed
@@ -87,14 +89,14 @@ class Sandbox:
         return feed(skip_type_check=True)
 
     def _print(self, stream: str, text: str) -> None:
-        self._room -= len(text.encode())
-        if self._room < 0:
+        self._output_left -= len(text.encode())
+        if self._output_left < 0:
             raise MemoryError
         self._printed.append(text)
 
     def _explained(self, error: monty.MontyError) -> ScriptError:
         bounds, text = self._bounds, str(error)
-        if self._room < 0:
+        if self._output_left < 0:
             return bounds.out_of_output()
         if text.startswith("MemoryError"):
             return bounds.out_of_memory()

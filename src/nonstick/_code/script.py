@@ -36,6 +36,8 @@ _Work = Callable[[], Coroutine[Any, Any, monty.ExternalSettledResult]]
 
 
 class Script:
+    """Serves what a running script stops for: tool calls, sleeps, the clock and random bytes."""
+
     def __init__(
         self, sandbox: Sandbox, calls: Calls, functions: Mapping[str, Function], known: Sequence[str], bounds: Bounds
     ) -> None:
@@ -71,10 +73,11 @@ class Script:
     async def _advance(
         self, stop: monty.FunctionSnapshot | monty.NameLookupSnapshot | monty.FutureSnapshot
     ) -> monty.SyncSnapshot:
-        turn = self._sandbox.turn
+        run = self._sandbox.run
         if isinstance(stop, monty.NameLookupSnapshot):
-            known = stop.variable_name in self._functions
-            return await turn(stop.resume, **({"value": _named(stop.variable_name)} if known else {}))
+            if stop.variable_name in self._functions:
+                return await run(stop.resume, value=_named(stop.variable_name))
+            return await run(stop.resume)
         if isinstance(stop, monty.FutureSnapshot):
             self._pending |= {id: asyncio.create_task(work()) for id, (_, work) in self._unstarted.items()}
             self._unstarted.clear()
@@ -83,11 +86,11 @@ class Script:
             del self._pending[first]
             if self._calls.late:
                 raise self._bounds.out_of_wall_time()
-            return await turn(stop.resume, {first: settled})
+            return await run(stop.resume, {first: settled})
         if stop.is_os_function and str(stop.function_name) == "import":
-            return await turn(stop.resume_not_handled)
-        answer = await (self._system(stop) if stop.is_os_function else self._call(stop))
-        return await turn(stop.resume, answer)
+            return await run(stop.resume_not_handled)
+        answer = await (self._os_call(stop) if stop.is_os_function else self._call(stop))
+        return await run(stop.resume, answer)
 
     async def _call(self, stop: monty.FunctionSnapshot) -> monty.ExternalResult:
         name = str(stop.function_name)
@@ -97,7 +100,7 @@ class Script:
             return {"exception": NameError(f"There is no tool {quoted(name)}. {suggestion(name, self._known)}")}
         function = self._functions[name]
         try:
-            arguments = function.arguments(await self._sandbox.turn(self._keywords, stop))
+            arguments = function.arguments(await self._sandbox.run(self._keywords, stop))
         except TypeError as error:
             return {"exception": TypeError(f"{name}: {error}")}
         return self._defer(stop, partial(self._result, self._calls.count(function.tool["name"]), function, arguments))
@@ -124,15 +127,17 @@ class Script:
         self._unstarted[stop.call_id] = str(stop.function_name), work
         return {"future": ...}
 
-    async def _system(self, stop: monty.FunctionSnapshot) -> monty.ExternalResult:
+    async def _os_call(self, stop: monty.FunctionSnapshot) -> monty.ExternalResult:
         name = str(stop.function_name)
         if name in ("time.sleep", "asyncio.sleep"):
-            self._slept += (seconds := stop.args[0])
+            seconds = stop.args[0]
+            self._slept += seconds
             if seconds >= self._bounds.wall_time:
                 raise self._bounds.out_of_wall_time()
             sleep = partial(self._sleep, self._calls.count("sleep"), seconds)
             return await sleep() if name == "time.sleep" else self._defer(stop, sleep)
-        if name not in _CLOCKS and not (name == "os.urandom" and stop.args[0] <= _RANDOM_BYTES):
+        allowed = name in _CLOCKS or (name == "os.urandom" and stop.args[0] <= _RANDOM_BYTES)
+        if not allowed:
             return {"exception": PermissionError(_NO_ACCESS)}
         self._origin = self._origin or await self._calls.steps.step("clock", partial(_origin), retry=True, effect=False)
         began, seed = self._origin
@@ -150,11 +155,12 @@ class Script:
 
 
 async def _origin() -> tuple[float, str]:
+    """The script's start time and random seed."""
     return time.time(), secrets.token_hex(16)
 
 
 def _named(name: str) -> object:
-    """Monty knows a function that a script passes around by its name, and stops when it is called."""
+    """A placeholder for a tool that a script passes around as a value. Monty stops, by its name, when it is called."""
 
     def function() -> None: ...
 

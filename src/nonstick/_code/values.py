@@ -18,7 +18,10 @@ _INTEGER_BITS = 4096
 
 
 class Exporter:
-    """It counts as it goes: a list that holds another twice, sixty deep, is small in a script and endless as JSON."""
+    """Converts a script's values to JSON values, and raises `exceeded()` once they pass `budget` bytes.
+
+    It counts as it goes: a list that holds another twice, sixty deep, is small in a script and endless as JSON.
+    """
 
     def __init__(self, budget: int, value_cost: int, exceeded: Callable[[], Exception]) -> None:
         self.least_bytes = 0  # the JSON of all that was exported is at least this long
@@ -27,14 +30,8 @@ class Exporter:
         self._exceeded = exceeded
 
     def plain(self, value: Any, depth: int = _DEPTH) -> Any:
-        """Raises TypeError for a value that has no JSON form."""
-        if isinstance(value, int) and value.bit_length() > _INTEGER_BITS:
-            raise TypeError("an integer is too large for JSON; make it a string")
-        length = len(value) if isinstance(value, str) else value.bit_length() // 4 if isinstance(value, int) else 0
-        self.least_bytes += length + 1
-        self._left -= length + self._value_cost
-        if self._left < 0:
-            raise self._exceeded()
+        """The value as JSON types. Raises TypeError if it has no JSON form."""
+        self._count(value)
         if not depth:
             raise TypeError(f"a value is nested more than {_DEPTH} levels deep")
         if value is None or isinstance(value, str | int):
@@ -53,13 +50,27 @@ class Exporter:
             return self.plain(value.isoformat() if isinstance(value, date | time) else str(value))
         raise TypeError(f"a value of type {type(value).__name__} has no JSON form; use lists, dicts, text and numbers")
 
+    def _count(self, value: Any) -> None:
+        """Charge one value to the budget, without what it contains."""
+        length = 0
+        if isinstance(value, str):
+            length = len(value)
+        elif isinstance(value, int):
+            if value.bit_length() > _INTEGER_BITS:
+                raise TypeError("an integer is too large for JSON; make it a string")
+            length = value.bit_length() // 4
+        self.least_bytes += length + 1
+        self._left -= length + self._value_cost
+        if self._left < 0:
+            raise self._exceeded()
+
 
 def text_of(result: Json) -> str:
     return "\n".join(str(block.get("text")) for block in objects(result, "content") if block.get("type") == "text")
 
 
 def value_of(result: Json) -> Any:
-    """The structured content; without that the text; and the blocks themselves if some are not text."""
+    """What a script gets from a call: the structured content, else the text, or the blocks if some are not text."""
     if "structuredContent" in result:
         return result["structuredContent"]
     blocks = objects(result, "content")

@@ -1,6 +1,6 @@
-"""The connections of one process, and the bytes that they hold outside any call.
+"""Limits the connections of one process, and the bytes that they buffer outside any call.
 
-When there is too much of either, those that have waited longest go, so that the slow cannot keep the quick out.
+Over either limit, the connections that have waited longest are closed, so that slow clients cannot keep quick ones out.
 """
 
 import asyncio
@@ -15,46 +15,48 @@ log = logging.getLogger("nonstick")
 
 
 class ConnectionLimiter:
-    def __init__(self, most_connections: int, most_bytes: int) -> None:
+    """Counts connections and their buffered bytes, and aborts connections to stay within the limits."""
+
+    def __init__(self, max_connections: int, max_bytes: int) -> None:
         self.idle: OrderedDict[asyncio.Transport, float] = OrderedDict()  # since when, longest first
-        self._present: set[asyncio.Transport] = set()
-        self._holding: OrderedDict[asyncio.Transport, int] = OrderedDict()  # how much, longest first
-        self._most_connections = most_connections
-        self._most_bytes = most_bytes
+        self._connections: set[asyncio.Transport] = set()
+        self._buffering: OrderedDict[asyncio.Transport, int] = OrderedDict()  # how much, longest first
+        self._max_connections = max_connections
+        self._max_bytes = max_bytes
         self._bytes = 0
         self._quiet_until = 0.0
 
     def admit(self, transport: asyncio.Transport) -> bool:
-        """Whether there is room for one more, if need be in place of an idle one."""
+        """Add a connection, closing the longest idle one if need be. False if there is no room."""
         now = time.monotonic()
-        if len(self._present) >= self._most_connections:
+        if len(self._connections) >= self._max_connections:
             longest = next(iter(self.idle), None)
             if longest is None or now - self.idle[longest] < _GRACE:
-                self._warn(f"All {self._most_connections} connections are in use. Add replicas, or raise `ulimit -n`.")
+                self._warn(f"All {self._max_connections} connections are in use. Add replicas, or raise `ulimit -n`.")
                 return False
-            self._cut(longest)
-        self._present.add(transport)
+            self._abort(longest)
+        self._connections.add(transport)
         self.idle[transport] = now
         return True
 
     def hold(self, transport: asyncio.Transport, size: int) -> None:
-        """Set how much a connection holds. One alone may hold any amount."""
-        if transport not in self._present:
+        """Set how many bytes a connection buffers. If it is the only one that buffers, it has no limit."""
+        if transport not in self._connections:
             return
-        self._bytes += size - self._holding.get(transport, 0)
-        self._holding[transport] = size
+        self._bytes += size - self._buffering.get(transport, 0)
+        self._buffering[transport] = size
         if not size:
-            del self._holding[transport]
-        while self._bytes > self._most_bytes and len(self._holding) > 1:
+            del self._buffering[transport]
+        while self._bytes > self._max_bytes and len(self._buffering) > 1:
             self._warn("Slow clients were cut off, as they held more than Limits(buffered_bytes=...).")
-            self._cut(next(iter(self._holding)))
+            self._abort(next(iter(self._buffering)))
 
     def leave(self, transport: asyncio.Transport) -> None:
-        self._present.discard(transport)
+        self._connections.discard(transport)
         self.idle.pop(transport, None)
-        self._bytes -= self._holding.pop(transport, 0)
+        self._bytes -= self._buffering.pop(transport, 0)
 
-    def _cut(self, transport: asyncio.Transport) -> None:
+    def _abort(self, transport: asyncio.Transport) -> None:
         self.leave(transport)
         transport.abort()
 

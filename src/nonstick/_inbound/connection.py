@@ -21,11 +21,11 @@ from urllib.parse import unquote
 import httptools
 
 from .capacity import ConnectionLimiter
-from .exchange import Event, Scope, head_weight
+from .exchange import Event, Scope, head_size
 
-_HEAD_BYTES = 64 * 1024
-_HEADERS = 256
-_PIPELINED = 64
+_MAX_HEAD_BYTES = 64 * 1024
+_MAX_HEADERS = 256
+_MAX_PIPELINED = 64
 _UNREAD_BYTES = 64 * 1024
 _ASGI = {"version": "3.0", "spec_version": "2.3"}
 _STATUS = {status.value: f"HTTP/1.1 {status.value} {status.phrase}".encode() for status in HTTPStatus}
@@ -34,21 +34,23 @@ log = logging.getLogger("nonstick")
 
 
 class HttpConnection(asyncio.Protocol):
+    """Parses a connection's requests and runs them one at a time. The parser calls the `on_*` methods."""
+
     def __init__(self, limiter: ConnectionLimiter, config: Any, server_state: Any, **_: Any) -> None:
         self.app = config.loaded_app
         self.server = server_state
         self.loop = asyncio.get_running_loop()
-        self.last = server_state.lame_duck  # the next response closes the connection
-        self.waiting: deque[_Turn] = deque()
+        self.closing = server_state.lame_duck  # the next response closes the connection
+        self.waiting: deque[_RequestCycle] = deque()
         self.writable = asyncio.Event()
         self.writable.set()
-        self.held = 0
+        self.buffered = 0
         self._limiter = limiter
-        self._patience = config.timeout_keep_alive
+        self._idle_timeout = config.timeout_keep_alive
         self._context = contextvars.copy_context()
         self._parser = self._new_parser()  # None once nothing more will be served
-        self._running: _Turn | None = None
-        self._incoming: _Turn | None = None  # whose body is arriving
+        self._running: _RequestCycle | None = None
+        self._incoming: _RequestCycle | None = None  # whose body is arriving
         self._url = b""
         self._headers: list[tuple[bytes, bytes]] = []
         self._head_bytes = self._last_read = self._unsent = 0
@@ -61,7 +63,7 @@ class HttpConnection(asyncio.Protocol):
     def connection_made(self, transport: Any) -> None:
         self.transport: asyncio.Transport = transport
         self.server.connections.add(self)
-        self._timer = self.loop.call_later(self._patience, self._expire)
+        self._timer = self.loop.call_later(self._idle_timeout, self._close_if_idle)
         transport.set_write_buffer_limits(_UNREAD_BYTES, 0)
         if not self._limiter.admit(transport):
             self._refuse(503, b"retry-after: 1\r\n")
@@ -80,7 +82,7 @@ class HttpConnection(asyncio.Protocol):
         self.transport.write(data)
         if not self.writable.is_set():
             self._unsent += len(data)  # the transport may keep all of it until its last byte has left
-            self.weigh()
+            self.report_buffered()
 
     def pause_writing(self) -> None:
         self.writable.clear()
@@ -89,31 +91,33 @@ class HttpConnection(asyncio.Protocol):
         self.writable.set()
         self._unsent = 0
         self._start_next()
-        self.weigh()
+        self.report_buffered()
 
-    def weigh(self) -> None:
-        self.held = self._unsent + sum(turn.head_weight + len(turn.unread) for turn in self.waiting)
+    def report_buffered(self) -> None:
+        """Tell the limiter how many bytes this connection buffers."""
+        self.buffered = self._unsent + sum(cycle.head_size + len(cycle.unread) for cycle in self.waiting)
         if self._running:
-            self.held += len(self._running.unread)
+            self.buffered += len(self._running.unread)
         if self._url:  # a head is arriving, and may have begun anywhere in a read
-            self.held += len(self._url) + head_weight(self._headers) + max(self._head_bytes, self._last_read)
-        self._limiter.hold(self.transport, self.held)
+            self.buffered += len(self._url) + head_size(self._headers) + max(self._head_bytes, self._last_read)
+        self._limiter.hold(self.transport, self.buffered)
 
     def retire(self, within: float) -> None:
-        self.last = True
+        """Called by uvicorn when draining begins: the next response closes the connection."""
+        self.closing = True
 
     def shutdown(self) -> None:
-        self.last = True
+        self.closing = True
         if self._running:
             self._running.keep_alive = False
         else:
             self.transport.close()
 
-    def _expire(self) -> None:
-        """Only a whole head ends idleness, so one that trickles in is cut off too."""
+    def _close_if_idle(self) -> None:
+        """Close the connection if it has been idle too long. A head that is incomplete counts as idle."""
         now = time.monotonic()
-        if (left := self._limiter.idle.get(self.transport, now) + self._patience - now) > 0:
-            self._timer = self.loop.call_later(left, self._expire)
+        if (left := self._limiter.idle.get(self.transport, now) + self._idle_timeout - now) > 0:
+            self._timer = self.loop.call_later(left, self._close_if_idle)
         else:
             self.transport.close()
 
@@ -125,40 +129,49 @@ class HttpConnection(asyncio.Protocol):
         try:
             self._parser.feed_data(data)
         except httptools.HttpParserUpgrade as upgrade:
-            self._decline(data[upgrade.args[0] :])
+            self._decline_upgrade(data[upgrade.args[0] :])
         except httptools.HttpParserError as error:
             self._refuse(431 if isinstance(error.__context__, OverflowError) else 400)
         else:
-            if self._head_bytes > _HEAD_BYTES or len(self._headers) > _HEADERS:
+            if self._head_bytes > _MAX_HEAD_BYTES or len(self._headers) > _MAX_HEADERS:
                 self._refuse(431)
-        if self.held or self._url or self.waiting or not self.transport.is_reading():
-            self.weigh()
+        if self.buffered or self._url or self.waiting or not self.transport.is_reading():
+            self.report_buffered()
 
-    def _decline(self, rest: bytes) -> None:
-        """Some clients offer HTTP/2 with a request. The parser then skips its body, so parse it without the offer."""
+    def _decline_upgrade(self, rest: bytes) -> None:
+        """Parse a request again without its offer of HTTP/2, which makes the parser skip its body."""
         if (method := self._parser.get_method()) == b"CONNECT":
             return self._refuse(400)
         kept = [b"%b: %b\r\n" % pair for pair in self._headers if pair[0] not in (b"connection", b"upgrade")]
         head = b"%b %b HTTP/1.1\r\n%bconnection: close\r\n\r\n" % (method, self._url, b"".join(kept))
-        self._parser, self._url, self._headers = self._new_parser(), b"", []
+        self._parser = self._new_parser()
+        self._url = b""
+        self._headers = []
         return self.data_received(head + rest)
 
     def _refuse(self, status: int, headers: bytes = b"") -> None:
-        """Serve no more. Whole requests that came first are still answered, and the status must not pass for theirs."""
-        broken, self._parser, self._url, self._headers = self._incoming, None, b"", []
+        """Stop serving, and answer with `status`.
+
+        If complete requests came first, they are answered and no status is sent, since it would be taken for theirs.
+        """
+        broken = self._incoming
+        self._parser = None
+        self._url = b""
+        self._headers = []
         if broken in self.waiting:
             self.waiting.pop()
-        if (last := self.waiting[-1] if self.waiting else self._running) and last.whole:
-            last.keep_alive = False
+        previous = self.waiting[-1] if self.waiting else self._running
+        if previous and previous.request_complete:
+            previous.keep_alive = False
             self.transport.resume_reading()  # closing with bytes unread would reset the connection
             return
-        if not (broken and broken.started):
+        if not (broken and broken.response_started):
             self.write(b"%b\r\n%bcontent-length: 0\r\nconnection: close\r\n\r\n" % (_STATUS[status], headers))
         self.transport.close()
 
     def on_url(self, url: bytes) -> None:
         self._url += url
-        if len(self.waiting) >= _PIPELINED:
+        if len(self.waiting) >= _MAX_PIPELINED:
             raise OverflowError
 
     def on_header(self, name: bytes, value: bytes) -> None:
@@ -166,9 +179,9 @@ class HttpConnection(asyncio.Protocol):
             self._headers.append((name.lower(), value.rstrip(b" \t")))
 
     def on_headers_complete(self) -> None:
-        if len(self._headers) > _HEADERS:
+        if len(self._headers) > _MAX_HEADERS:
             raise OverflowError
-        if self._head_bytes + self._last_read > _HEAD_BYTES and self._head_length() > _HEAD_BYTES:
+        if self._head_bytes + self._last_read > _MAX_HEAD_BYTES and self._head_length() > _MAX_HEAD_BYTES:
             raise OverflowError
         if (parser := self._parser).should_upgrade():
             return
@@ -182,8 +195,10 @@ class HttpConnection(asyncio.Protocol):
             "query_string": query,
             "headers": self._headers,
         }
-        self._url, self._headers, self._head_bytes = b"", [], 0
-        self._incoming = _Turn(self, scope, parser.should_keep_alive() and scope["http_version"] == "1.1")
+        self._url = b""
+        self._headers = []
+        self._head_bytes = 0
+        self._incoming = _RequestCycle(self, scope, parser.should_keep_alive() and scope["http_version"] == "1.1")
         self.waiting.append(self._incoming)
         self._start_next()
         if self.waiting:
@@ -194,30 +209,30 @@ class HttpConnection(asyncio.Protocol):
 
     def on_body(self, chunk: bytes) -> None:
         self._head_bytes = 0
-        if (turn := self._incoming) and not turn.ended:
-            turn.unread += chunk
-            turn.wake()
-            if len(turn.unread) > _UNREAD_BYTES:
+        if (cycle := self._incoming) and not cycle.ended:
+            cycle.unread += chunk
+            cycle.wake()
+            if len(cycle.unread) > _UNREAD_BYTES:
                 self.transport.pause_reading()
 
     def on_message_complete(self) -> None:
-        turn, self._incoming = self._incoming, None
-        if turn is not None:
-            turn.whole = True
-            turn.wake()
+        cycle, self._incoming = self._incoming, None
+        if cycle is not None:
+            cycle.request_complete = True
+            cycle.wake()
 
-    def answered(self, turn: "_Turn") -> None:
+    def on_response_complete(self, cycle: "_RequestCycle") -> None:
         self._running = None
         self._limiter.idle[self.transport] = time.monotonic()
-        if not turn.keep_alive:
+        if not cycle.keep_alive:
             self.waiting.clear()
             self.transport.close()
         elif self.waiting:
             self._start_next()
         else:
             self.transport.resume_reading()
-        if self.held:
-            self.weigh()
+        if self.buffered:
+            self.report_buffered()
 
     def _start_next(self) -> None:
         if self.waiting and not self._running and self.writable.is_set() and not self.transport.is_closing():
@@ -231,10 +246,15 @@ def _split(target: bytes) -> tuple[str, bytes]:
     return unquote(url.path.decode()), url.query or b""
 
 
-class _Turn:
+class _RequestCycle:
     """One request and its response."""
 
-    whole = started = ended = _delivered = _chunked = _waited = False
+    request_complete = False  # the whole request has arrived
+    response_started = False  # some of the response has been written
+    ended = False  # the response is complete, or the client has left
+    _delivered = False  # the app has been given the end of the body
+    _chunked = False
+    _expect_handled = False
     _head = b""
     _waiter: asyncio.Future[None] | None = None
 
@@ -245,8 +265,8 @@ class _Turn:
         self._scope = scope
 
     @cached_property
-    def head_weight(self) -> int:
-        return head_weight(self._scope["headers"]) + len(self._scope["path"]) + len(self._scope["query_string"])
+    def head_size(self) -> int:
+        return head_size(self._scope["headers"]) + len(self._scope["path"]) + len(self._scope["query_string"])
 
     async def run(self) -> None:
         connection = self._connection
@@ -272,15 +292,16 @@ class _Turn:
     async def _receive(self) -> Event:
         connection = self._connection
         while not self.ended:
-            if self.unread or (self.whole and not self._delivered):
-                body, self._delivered = bytes(self.unread), self.whole
+            if self.unread or (self.request_complete and not self._delivered):
+                body = bytes(self.unread)
+                self._delivered = self.request_complete
                 self.unread = bytearray()
-                if connection.held:
-                    connection.weigh()
-                return {"type": "http.request", "body": body, "more_body": not self.whole}
+                if connection.buffered:
+                    connection.report_buffered()
+                return {"type": "http.request", "body": body, "more_body": not self.request_complete}
             transport = connection.transport
-            if not (self.whole or self._waited or self.started or transport.is_closing()):
-                self._waited = True
+            if not (self.request_complete or self._expect_handled or self.response_started or transport.is_closing()):
+                self._expect_handled = True
                 if any(name == b"expect" for name, _ in self._scope["headers"]):
                     connection.write(b"HTTP/1.1 100 Continue\r\n\r\n")
             if not connection.waiting:
@@ -292,7 +313,7 @@ class _Turn:
     async def _send(self, event: Event) -> None:
         connection = self._connection
         if event["type"] == "http.response.start":
-            self._head = self._begin(event["status"], event["headers"])
+            self._head = self._response_head(event["status"], event["headers"])
             return
         if self.ended or connection.transport.is_closing():
             return
@@ -300,18 +321,22 @@ class _Turn:
         if self._scope["method"] == "HEAD":
             body = b""
         elif self._chunked:
-            body = (body and b"%x\r\n%b\r\n" % (len(body), body)) + (b"" if more else b"0\r\n\r\n")
+            if body:
+                body = b"%x\r\n%b\r\n" % (len(body), body)
+            if not more:
+                body += b"0\r\n\r\n"
         connection.write(self._head + body)
-        self._head, self.started = b"", True
+        self._head = b""
+        self.response_started = True
         if not more:
             self.end()
-            connection.answered(self)
+            connection.on_response_complete(self)
         else:
             await connection.writable.wait()
 
-    def _begin(self, status: int, headers: list[tuple[bytes, bytes]]) -> bytes:
+    def _response_head(self, status: int, headers: list[tuple[bytes, bytes]]) -> bytes:
         lines = [_STATUS[status], *map(b": ".join, self._connection.server.default_headers + headers)]
-        if self._connection.last or not self.keep_alive:
+        if self._connection.closing or not self.keep_alive:
             self.keep_alive = False
             lines.append(b"connection: close")
         if status != 204 and b"content-length" not in dict(headers) and self._scope["http_version"] == "1.1":

@@ -13,7 +13,7 @@ from .._store.base import StoreError
 from . import old_calls
 from .service import Peer, Service, revisions
 
-_MOST_IN_BATCH = 100
+_MAX_BATCH = 100
 
 # The encoded response, which is empty when none is due, and the error that it carries.
 Reply = tuple[bytes, ProtocolError | None]
@@ -22,6 +22,7 @@ log = logging.getLogger("nonstick")
 
 
 async def answer(service: Service, peer: Peer, message: Any) -> Reply:
+    """Handle one decoded message or batch. A failure is returned as an error response, not raised."""
     id = request = None
     try:
         if type(message) is list:
@@ -50,10 +51,13 @@ async def answer(service: Service, peer: Peer, message: Any) -> Reply:
             body = envelope.encode_error(id, failure)
         except (TypeError, ValueError) as unencodable:
             body = envelope.encode_error(id, failure := public_error(service, unencodable))
-        return body, old_error(failure) if request and request.revision != REVISION else failure
+        if request and request.revision != REVISION:
+            return body, old_error(failure)
+        return body, failure
 
 
 def public_error(service: Service, error: Exception) -> ProtocolError:
+    """The error that a client may see. An unexpected exception is logged, and its text is withheld."""
     if isinstance(error, ProtocolError):
         return error
     if isinstance(error, StoreError):
@@ -81,9 +85,10 @@ def _request(service: Service, peer: Peer, id: RequestId, method: str, params: J
 
 
 def _other_revision(service: Service, peer: Peer, method: str, params: Json, meta: Json) -> str:
-    """The old revision of a request that does not declare the current one, or the reason to refuse it."""
+    """The old revision of a request that does not declare the current one. Raises if it is not served."""
     sent = (peer.headers or {}).get(b"mcp-protocol-version", b"").decode("latin-1")
-    if VERSION_KEY in meta or (method != "initialize" and sent == REVISION) or method == "server/discover":
+    must_declare_version = method == "server/discover" or (method != "initialize" and sent == REVISION)
+    if VERSION_KEY in meta or must_declare_version:
         revision = envelope.declared_version(meta)
         if peer.headers is not None:
             check_version(peer.headers, revision)
@@ -105,8 +110,8 @@ async def _batch(service: Service, peer: Peer, messages: list[Any]) -> Reply:
     sent = (peer.headers or {}).get(b"mcp-protocol-version", b"").decode("latin-1")
     if not service.old_clients or (sent or old_calls.session(peer).revision) != BATCHES:
         raise ProtocolError(INVALID_REQUEST, f"Send one message at a time: only revision {BATCHES} has batches.")
-    if not 0 < len(messages) <= _MOST_IN_BATCH or not all(type(each) is dict for each in messages):
-        raise ProtocolError(INVALID_REQUEST, f"A batch holds 1 to {_MOST_IN_BATCH} JSON-RPC messages.")
+    if not 0 < len(messages) <= _MAX_BATCH or not all(type(each) is dict for each in messages):
+        raise ProtocolError(INVALID_REQUEST, f"A batch holds 1 to {_MAX_BATCH} JSON-RPC messages.")
     if any(each.get("method") == "initialize" for each in messages):
         raise ProtocolError(INVALID_REQUEST, "Send initialize on its own, not in a batch.")
     replies = []

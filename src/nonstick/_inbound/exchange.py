@@ -18,20 +18,22 @@ Receive = Callable[[], Awaitable[Event]]
 Emit = Callable[[Event], Awaitable[None]]
 
 _TICK = 0.025
-_CROWDED_UPLOAD = 1
+_UPLOAD_SECONDS_WHEN_OVERLOADED = 1
 _VALUE_BYTES = 64  # about what Python needs for one small value
 _SMALL_BODY = 1024
 _JSON = (b"content-type", b"application/json")
 _STREAM = [(b"content-type", b"text/event-stream"), (b"cache-control", b"no-store"), (b"x-accel-buffering", b"no")]
 
 
-def head_weight(headers: Iterable[tuple[bytes, bytes]]) -> int:
-    """About how much memory these take."""
+def head_size(headers: Iterable[tuple[bytes, bytes]]) -> int:
+    """An estimate of the memory that these headers take, in bytes."""
     return sum(len(name) + len(value) + 2 * _VALUE_BYTES for name, value in headers)
 
 
-class Traffic:
-    """The exchanges of one event loop. One timer finds the slow ones, so that a quick one costs no task or timer.
+class RequestLimiter:
+    """Limits the number and the memory of the requests in progress on one event loop.
+
+    One timer finds the slow requests, so that a quick one costs no task or timer.
 
     Of `buffered_bytes`, one call counts for at most three quarters, and all streams together for at most the rest.
     So there is always a time when a body of any allowed size can get in.
@@ -40,9 +42,9 @@ class Traffic:
     def __init__(self, limits: Limits) -> None:
         self.limits = limits
         self.calls: set[HttpExchange] = set()
-        self.crowded = False  # a call was refused since the last tick
+        self.overloaded_recently = False  # a call was refused since the last tick
         self._buffered = self._in_streams = 0
-        self._most_for_one = limits.buffered_bytes * 3 // 4
+        self._max_per_call = limits.buffered_bytes * 3 // 4
         self._unwatched: set[HttpExchange] = set()
         self._ticking = False
         self._loop = asyncio.get_running_loop()
@@ -66,57 +68,62 @@ class Traffic:
 
     def hold(self, exchange: "HttpExchange", size: int) -> None:
         """Set how much memory an exchange's request takes."""
-        if size > self._most_for_one:
-            size = self._most_for_one
+        if size > self._max_per_call:
+            size = self._max_per_call
         self._buffered += size - exchange.buffered
         exchange.buffered = size
         if self._buffered > self.limits.buffered_bytes:
             raise self._shed()
 
-    def keep(self, exchange: "HttpExchange") -> None:
-        """Count the request of a stream, which is held for as long as the client likes."""
-        self.hold(exchange, exchange.buffered + head_weight(exchange.headers.items()))
-        if self._in_streams + exchange.buffered > self.limits.buffered_bytes - self._most_for_one:
+    def hold_for_stream(self, exchange: "HttpExchange") -> None:
+        """Count a stream's request against the streams' share, since it is held for as long as the client likes."""
+        self.hold(exchange, exchange.buffered + head_size(exchange.headers.items()))
+        if self._in_streams + exchange.buffered > self.limits.buffered_bytes - self._max_per_call:
             raise overloaded()
         self._in_streams += exchange.buffered
 
     def _shed(self) -> ProtocolError:
-        self.crowded = True
+        self.overloaded_recently = True
         return overloaded()
 
     def _tick(self) -> None:
         now = self._loop.time()
         self._unwatched = {exchange for exchange in self._unwatched if not exchange.tick(now)}
-        self.crowded = False
+        self.overloaded_recently = False
         self._ticking = bool(self._unwatched)
         if self._ticking:
             self._loop.call_later(_TICK, self._tick)
 
 
 class HttpExchange(Peer):
+    """The `Peer` of an HTTP request: reads its body, and writes the response as JSON or as an event stream."""
+
     headers: Headers
     buffered = 0
-    reading = True
+    reading = True  # the request's body is still arriving
     streaming = False
     displaced = False  # its body was still arriving when other calls needed the room
     _first_seen: float | None = None
     _watcher: asyncio.Task[None] | None = None
     _writing: asyncio.Lock | None = None
 
-    def __init__(self, traffic: Traffic, headers: Headers, receive: Receive, emit: Emit) -> None:
+    def __init__(self, limiter: RequestLimiter, headers: Headers, receive: Receive, emit: Emit) -> None:
         self.caller = ANONYMOUS
         self.cancellation = Cancellation()
         self.headers = headers
-        self.extra: Pairs = []
+        self.extra: Pairs = []  # headers to add to the response
         self.receive = receive
         self.emit = emit
-        self._traffic = traffic
+        self._limiter = limiter
 
     async def read(self) -> bytes:
-        limit = self._traffic.limits.body_bytes
-        if len(length := self.headers.get(b"content-length", b"")) > 2 and length.isdigit() and float(length) > limit:
+        limit = self._limiter.limits.body_bytes
+        length = self.headers.get(b"content-length", b"")
+        # Short lengths skip the conversion. The loop below enforces the limit in any case.
+        if len(length) > 2 and length.isdigit() and float(length) > limit:
             raise too_large(limit)
-        chunks, size = [], 0
+        chunks = []
+        size = 0
         while self.reading:
             event = await self.receive()
             if event["type"] != "http.request":
@@ -125,32 +132,34 @@ class HttpExchange(Peer):
             self.reading = event.get("more_body", False)
             if (size := size + len(chunk)) > limit:
                 raise too_large(limit)
-            self._traffic.hold(self, size)
+            self._limiter.hold(self, size)
         body = b"".join(chunks)
         if size > _SMALL_BODY:
             width = 1 if body.isascii() and b"\\u" not in body else 4  # one wide character widens its whole string
-            self._traffic.hold(self, size * width + _VALUE_BYTES * (check_breadth(body) + body.count(b",")))
+            self._limiter.hold(self, size * width + _VALUE_BYTES * (check_breadth(body) + body.count(b",")))
         return body
 
     def subscribe(self) -> None:
-        self._traffic.keep(self)
+        self._limiter.hold_for_stream(self)
         super().subscribe()
 
     def tick(self, now: float) -> bool:
-        """Called while the exchange is suspended. True once it needs no more of these calls."""
+        """Time out a slow upload, or start watching a slow call. True once no more ticks are needed."""
         if self._first_seen is None:
             self._first_seen = now
         elif not self.reading:
             self._watcher = asyncio.create_task(self._watch())
         else:
-            self.displaced = self._traffic.crowded and now > self._first_seen + _CROWDED_UPLOAD
-            if self.displaced or now > self._first_seen + self._traffic.limits.upload:
+            self.displaced = (
+                self._limiter.overloaded_recently and now > self._first_seen + _UPLOAD_SECONDS_WHEN_OVERLOADED
+            )
+            if self.displaced or now > self._first_seen + self._limiter.limits.upload:
                 self.cancellation.abandon()
         return self._watcher is not None or self.cancellation.abandoned
 
     async def _watch(self) -> None:
         """Notice the client leaving, and keep proxies from timing out."""
-        limits = self._traffic.limits
+        limits = self._limiter.limits
         while not self.cancellation.abandoned:
             try:
                 async with asyncio.timeout(limits.stream_keep_alive if self.subscribed else limits.keep_alive):
@@ -166,16 +175,16 @@ class HttpExchange(Peer):
 
     async def write(self, message: bytes) -> None:
         await self._stream(b"data: %b\n\n" % message)
-        await asyncio.sleep(0)  # or a handler that only sends would keep the loop, and never hear that its client left
+        await asyncio.sleep(0)  # yield, or a handler that only sends would never notice that its client has left
 
     async def _stream(self, chunk: bytes, *, more: bool = True) -> None:
         self._writing = self._writing or asyncio.Lock()
         try:
-            async with asyncio.timeout(self._traffic.limits.wait), self._writing:
+            async with asyncio.timeout(self._limiter.limits.wait), self._writing:
                 if not self.streaming:
                     self.streaming = True
                     if self.subscribed:  # streams have a limit of their own
-                        self._traffic.calls.discard(self)
+                        self._limiter.calls.discard(self)
                     await self.emit({"type": "http.response.start", "status": 200, "headers": _STREAM + self.extra})
                 await self.emit({"type": "http.response.body", "body": chunk, "more_body": more})
         except OSError:  # which a timeout is too: the client has left, or has stopped reading
@@ -188,7 +197,12 @@ class HttpExchange(Peer):
             await self._stream(body and b"data: %b\n\n" % body, more=False)
             return
         length = (b"content-length", b"%d" % len(body))
-        headers = [_JSON, length, *self.extra] if body else self.extra if status == 204 else [length, *self.extra]
+        if body:
+            headers = [_JSON, length, *self.extra]
+        elif status == 204:
+            headers = self.extra
+        else:
+            headers = [length, *self.extra]
         try:
             await self.emit({"type": "http.response.start", "status": status, "headers": headers})
             await self.emit({"type": "http.response.body", "body": body})
@@ -197,6 +211,6 @@ class HttpExchange(Peer):
 
     def close(self) -> None:
         self.can_stream = False
-        self._traffic.leave(self)
+        self._limiter.leave(self)
         if self._watcher is not None:
             self._watcher.cancel()

@@ -12,10 +12,12 @@ Pairs = list[tuple[bytes, bytes]]
 _LOOPBACK = ("localhost", "127.0.0.1", "[::1]")
 _HOST = re.compile(r"(\[[0-9a-f:.]+\]|[a-z0-9._*-]+)(:[0-9]{1,5})?")
 _ADDRESS = re.compile(r"\[.*\]|[0-9]{1,3}(\.[0-9]{1,3}){3}")  # only a name can be rebound
-_REMEMBERED = 256
+_MAX_KNOWN_HOSTS = 256
 
 
 class Guard:
+    """Checks the Host and Origin headers against the allowed ones."""
+
     def __init__(self, public_url: str | None, hosts: Iterable[str], origins: Iterable[str]) -> None:
         self._hosts = {*_LOOPBACK, *(host.lower() for host in hosts)}
         self._origins = {origin.lower().rstrip("/") for origin in origins}
@@ -38,10 +40,13 @@ class Guard:
         host = (sent or b"").decode("latin-1").lower()
         name = found[1] if (found := _HOST.fullmatch(host)) else None
         wildcards = tuple(each[1:] for each in self._hosts if each.startswith("*"))
-        if name is None or not ({host, name} & self._hosts or name.endswith(wildcards) or _ADDRESS.fullmatch(name)):
+        allowed = name is not None and (
+            host in self._hosts or name in self._hosts or name.endswith(wildcards) or _ADDRESS.fullmatch(name)
+        )
+        if not allowed:
             fix = "Set NONSTICK_PUBLIC_URL, or add it to NONSTICK_ALLOWED_HOSTS."
             raise ProtocolError(FORBIDDEN, f"Host {quoted(host)} is not served. {fix}")
-        if len(self.known_hosts) < _REMEMBERED:
+        if len(self.known_hosts) < _MAX_KNOWN_HOSTS:
             self.known_hosts.add(sent)
 
     def check_origin(self, sent: bytes) -> Pairs:
@@ -60,7 +65,7 @@ class Guard:
 
 
 def preflight(headers: Headers) -> Pairs:
-    """Any header may be sent: the names of `Mcp-Param-*` are each tool's own."""
+    """The headers that answer a CORS preflight. Any header is allowed, since each tool names its `Mcp-Param-*`."""
     return [
         (b"access-control-allow-methods", b"GET, POST, DELETE"),
         (b"access-control-allow-headers", headers.get(b"access-control-request-headers", b"")),

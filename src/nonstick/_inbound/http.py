@@ -11,7 +11,7 @@ from .._protocol.envelope import decode, encode, encode_error
 from .._protocol.errors import INVALID_REQUEST, UNAUTHORIZED, ProtocolError, ScopeError, unavailable
 from . import old_stream
 from .endpoint import Reply, answer, public_error
-from .exchange import Emit, HttpExchange, Receive, Scope, Traffic
+from .exchange import Emit, HttpExchange, Receive, RequestLimiter, Scope
 from .guard import Guard, preflight
 from .lifecycle import Lifecycle, on_shutdown_signal
 from .service import Service, overloaded
@@ -26,6 +26,8 @@ log = logging.getLogger("nonstick")
 
 
 class HTTPApp:
+    """The ASGI app. `start` opens the service that it serves, once for each event loop."""
+
     def __init__(
         self,
         start: Callable[[], AbstractAsyncContextManager[Service]],
@@ -43,29 +45,27 @@ class HTTPApp:
         self.lifecycle = Lifecycle(self._run)
 
     @asynccontextmanager
-    async def _run(self) -> AsyncIterator[tuple[Service, Traffic]]:
+    async def _run(self) -> AsyncIterator[tuple[Service, RequestLimiter]]:
         async with self._start() as service:
             with on_shutdown_signal(service.runtime.drain):
-                yield service, Traffic(service.runtime.limits)
+                yield service, RequestLimiter(service.runtime.limits)
 
     async def __call__(self, scope: Scope, receive: Receive, emit: Emit) -> None:
         if scope["type"] != "http":
-            return await (self._lifespan(receive, emit) if scope["type"] == "lifespan" else _refuse_socket(emit))
-        service, traffic = self.lifecycle.current() or await self.lifecycle.pin()
+            return await self._other_protocol(scope, receive, emit)
+        service, limiter = self.lifecycle.current() or await self.lifecycle.pin()
         headers = dict(pairs := scope["headers"])
-        exchange = HttpExchange(traffic, headers if len(headers) == len(pairs) else _joined(pairs), receive, emit)
+        exchange = HttpExchange(limiter, headers if len(headers) == len(pairs) else _joined(pairs), receive, emit)
         try:
             try:
-                reply = await exchange.cancellation.serve(self._route(service, traffic, scope, exchange))
+                reply = await exchange.cancellation.serve(self._route(service, limiter, scope, exchange))
             except Exception as failure:
-                reply = encode_error(None, refusal := public_error(service, failure)), refusal
-            if reply is None and exchange.reading:
-                late = ProtocolError(INVALID_REQUEST, "The request's body came too slowly.", status=408)
-                refusal = overloaded() if exchange.displaced else late
-                reply = encode_error(None, refusal), refusal
+                reply = _error_reply(public_error(service, failure))
+            if reply is None and exchange.reading:  # it was abandoned while its body was still arriving
+                reply = _error_reply(_upload_error(exchange))
             body, error = reply or (b"", None)
             if error is not None:
-                await exchange.finish(self._explain(scope, exchange, error), body)
+                await exchange.finish(self._add_error_headers(scope, exchange, error), body)
             elif body or reply is None or exchange.streaming:
                 await exchange.finish(200, body)
             else:
@@ -74,8 +74,15 @@ class HTTPApp:
             exchange.close()
             raise
 
-    async def _route(self, service: Service, traffic: Traffic, scope: Scope, exchange: HttpExchange) -> Reply:
-        headers, method, path = exchange.headers, scope["method"], scope["path"]
+    async def _other_protocol(self, scope: Scope, receive: Receive, emit: Emit) -> None:
+        if scope["type"] == "lifespan":
+            await self._lifespan(receive, emit)
+        else:
+            await emit({"type": "websocket.close"})
+
+    async def _route(self, service: Service, limiter: RequestLimiter, scope: Scope, exchange: HttpExchange) -> Reply:
+        headers = exchange.headers
+        method, path = scope["method"], scope["path"]
         if path != ENDPOINT:
             path = _relative(scope)
             if path in ("/healthz", "/readyz"):  # a probe's Host is an address that nobody can know in advance
@@ -91,10 +98,10 @@ class HTTPApp:
             return b"", None
         if path != ENDPOINT:
             if path not in service.beside:
-                return self._elsewhere(scope, exchange, path)
+                return self._other_path(scope, exchange, path)
             service = service.beside[path]
 
-        traffic.enter(exchange)
+        limiter.enter(exchange)
         if self._auth is not None:
             exchange.caller = await self._auth._authenticate(resource.bearer_token(headers.get(b"authorization")))
         exchange.can_stream = b"text/event-stream" in headers.get(b"accept", b"")
@@ -104,29 +111,30 @@ class HTTPApp:
         if service.shortcut is not None and (early := await service.shortcut(exchange)) is not None:
             return early
         reply = await answer(service, exchange, decode(await exchange.read()))
-        if exchange.session is not session:
+        if exchange.session is not session:  # `initialize` has begun a session
             exchange.extra.append((b"mcp-session-id", exchange.session.encode()))
         return reply
 
-    def _elsewhere(self, scope: Scope, exchange: HttpExchange, path: str) -> Reply:
+    def _other_path(self, scope: Scope, exchange: HttpExchange, path: str) -> Reply:
+        """Answer a path that is no endpoint: with the OAuth resource metadata, or with 404."""
         if self._auth and (path.startswith(resource.WELL_KNOWN) or path == ENDPOINT + resource.WELL_KNOWN):
-            return encode(resource.metadata(self._auth, self._resource(scope, exchange))), None
+            return encode(resource.metadata(self._auth, self._resource_url(scope, exchange))), None
         message = _NO_SSE if path in ("/sse", "/messages") else "Not found. The MCP endpoint ends in /mcp."
         raise ProtocolError(INVALID_REQUEST, message, status=404)
 
-    def _resource(self, scope: Scope, exchange: HttpExchange) -> str:
+    def _resource_url(self, scope: Scope, exchange: HttpExchange) -> str:
         """The URL by which clients know this server."""
         root, host = scope.get("root_path", "").rstrip("/"), exchange.headers[b"host"].decode()
         path = root if root.endswith(ENDPOINT) else root + ENDPOINT
         return self._public_url or f"{scope.get('scheme', 'http')}://{host}{quote(path)}"
 
-    def _explain(self, scope: Scope, exchange: HttpExchange, error: ProtocolError) -> int:
+    def _add_error_headers(self, scope: Scope, exchange: HttpExchange, error: ProtocolError) -> int:
         """Add the headers that go with an error, and give its status."""
         if self._auth and (error.code == UNAUTHORIZED or isinstance(error, ScopeError)):
             challenge = resource.challenge(
                 self._auth,
                 error,
-                self._resource(scope, exchange),
+                self._resource_url(scope, exchange),
                 had_token=b"authorization" in exchange.headers,
                 owns_root=not scope.get("root_path"),
             )
@@ -153,7 +161,9 @@ class HTTPApp:
 
 
 async def _other_method(service: Service, exchange: HttpExchange, method: str) -> Reply:
-    if method != "GET" or not (service.old_clients and exchange.session):
+    """Serve an old client's GET stream, and refuse every other method but POST."""
+    opens_old_stream = method == "GET" and service.old_clients and exchange.session
+    if not opens_old_stream:
         sse = method == "GET" and exchange.can_stream
         raise ProtocolError(INVALID_REQUEST, _NO_SSE if sse else "Send JSON-RPC messages by POST.", status=405)
     exchange.reading = False
@@ -169,12 +179,18 @@ def _relative(scope: Scope) -> str:
 
 
 def _joined(pairs: Iterable[tuple[bytes, bytes]]) -> dict[bytes, bytes]:
-    """A repeated header is one list, so that no check sees another value than a proxy did."""
+    """Join the values of a repeated header with commas, so that no check sees another value than a proxy did."""
     grouped: dict[bytes, list[bytes]] = {}
     for name, value in pairs:
         grouped.setdefault(name, []).append(value)
     return {name: b", ".join(values) for name, values in grouped.items()}
 
 
-async def _refuse_socket(emit: Emit) -> None:
-    await emit({"type": "websocket.close"})
+def _error_reply(error: ProtocolError) -> Reply:
+    return encode_error(None, error), error
+
+
+def _upload_error(exchange: HttpExchange) -> ProtocolError:
+    if exchange.displaced:
+        return overloaded()
+    return ProtocolError(INVALID_REQUEST, "The request's body came too slowly.", status=408)

@@ -1,6 +1,6 @@
-"""When a server runs: from the first use on an event loop until its last user leaves.
+"""Starts a server at its first use on an event loop, and stops it when its last user leaves.
 
-An ASGI host may send no lifespan events, or send them twice, so they only count users.
+An ASGI host may send no lifespan events, or send them twice, so each one only counts as a user coming or going.
 """
 
 import asyncio
@@ -36,6 +36,8 @@ class _Holder(Generic[T]):
 
 
 class Lifecycle(Generic[T]):
+    """Keeps the context that `start` makes open while it has users, once for each event loop."""
+
     def __init__(self, start: Callable[[], AbstractAsyncContextManager[T]]) -> None:
         self._start = start
         self._holders: dict[asyncio.AbstractEventLoop, _Holder[T]] = {}
@@ -89,21 +91,26 @@ class Lifecycle(Generic[T]):
 
 @contextmanager
 def on_shutdown_signal(callback: Callable[[], None]) -> Iterator[None]:
-    """Hear the signals that the ASGI host handles. It waits for open streams before it reports a shutdown."""
+    """Call `callback` on SIGTERM or SIGINT, and then the ASGI host's own handler.
+
+    The lifespan event would come too late: the host waits for open streams before it reports a shutdown.
+    """
     loop = asyncio.get_running_loop()
     numbers = (signal.SIGTERM, signal.SIGINT) if threading.current_thread() is threading.main_thread() else ()
-    hosts: dict[int, Any] = {number: handler for number in numbers if callable(handler := signal.getsignal(number))}
+    host_handlers: dict[int, Any] = {
+        number: handler for number in numbers if callable(handler := signal.getsignal(number))
+    }
 
-    def hear(number: int, frame: object) -> None:
+    def handle(number: int, frame: object) -> None:
         if not loop.is_closed():
             loop.call_soon_threadsafe(callback)
-        hosts[number](number, frame)
+        host_handlers[number](number, frame)
 
-    for number in hosts:
-        signal.signal(number, hear)
+    for number in host_handlers:
+        signal.signal(number, handle)
     try:
         yield
     finally:
-        for each, handler in hosts.items():
-            if signal.getsignal(each) is hear:
+        for each, handler in host_handlers.items():
+            if signal.getsignal(each) is handle:
                 signal.signal(each, handler)

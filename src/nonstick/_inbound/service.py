@@ -22,7 +22,7 @@ def overloaded() -> ProtocolError:
 
 
 async def check_followable(call: Handler, request: Request, uri: str) -> None:
-    """A caller may follow a resource only if reading it succeeds."""
+    """Raise unless the caller can read the resource, which subscribing to it requires."""
     read = await call(
         replace(
             request,

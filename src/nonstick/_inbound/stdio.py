@@ -18,7 +18,7 @@ from .endpoint import answer
 from .old_calls import cancel_key
 from .service import Peer, Service
 
-_REOPEN = 1
+_REOPEN_SECONDS = 1
 
 
 def claim_streams() -> tuple[BinaryIO, BinaryIO]:
@@ -31,7 +31,9 @@ def claim_streams() -> tuple[BinaryIO, BinaryIO]:
     return incoming, outgoing
 
 
-class _Line(Peer):
+class _StdioPeer(Peer):
+    """The `Peer` of one message that came on stdin."""
+
     def __init__(self, connection: "StdioConnection") -> None:
         super().__init__(connection.caller)
         self.session = connection.session
@@ -42,7 +44,7 @@ class _Line(Peer):
 
 
 class StdioConnection:
-    """Threads do the reading and writing, as they work alike on pipes, files and terminals."""
+    """Serves one client on stdio. Threads read and write, as they work alike on pipes, files and terminals."""
 
     def __init__(self, service: Service, caller: Caller, incoming: BinaryIO, outgoing: BinaryIO) -> None:
         self.caller = caller
@@ -52,7 +54,7 @@ class StdioConnection:
         self._incoming = incoming
         self._outgoing = outgoing
         self._writer = ThreadPoolExecutor(1, "nonstick-stdout")
-        self._room = asyncio.Semaphore(service.runtime.limits.calls)
+        self._call_slots = asyncio.Semaphore(service.runtime.limits.calls)
         self._calls: set[asyncio.Task[None]] = set()
         self._stream: asyncio.Task[None] | None = None
 
@@ -85,16 +87,19 @@ class StdioConnection:
             message = decode(line)
         except ProtocolError as error:
             return await self.write(encode_error(None, error))
-        await self._room.acquire()
+        await self._call_slots.acquire()
         task = self._runtime.spawn(self._handle(message))
         self._calls.add(task)
         task.add_done_callback(self._calls.discard)
         return None
 
     async def _handle(self, message: Any) -> None:
-        peer = _Line(self)
-        id, method = (message.get("id"), message.get("method")) if type(message) is dict else (None, None)
-        key = cancel_key(peer, id if method and type(id) in (int, str) else None)
+        peer = _StdioPeer(self)
+        id = method = None
+        if type(message) is dict:
+            id, method = message.get("id"), message.get("method")
+        is_request = method and type(id) in (int, str)
+        key = cancel_key(peer, id if is_request else None)
         self._service.cancellable[key] = peer.cancellation
         try:
             body, _ = await peer.cancellation.serve(answer(self._service, peer, message)) or (b"", None)
@@ -104,20 +109,24 @@ class StdioConnection:
             if body and not peer.cancellation.abandoned and not is_response(message):
                 await self.write(body)
         finally:
-            self._room.release()
+            self._call_slots.release()
             if self._service.cancellable.get(key) is peer.cancellation:
                 del self._service.cancellable[key]
+        self._open_old_stream(method)
+
+    def _open_old_stream(self, method: object) -> None:
+        """Start sending notifications once an old client is ready for them."""
         wanted = self.session and method in ("notifications/initialized", "resources/subscribe")
         if wanted and (self._stream is None or self._stream.done()):
             self._stream = self._runtime.spawn(self._notify(method == "resources/subscribe"), daemon=True)
 
     async def _notify(self, subscribed: bool) -> None:
-        """An old client cannot open its stream again, so that is done for it."""
+        """Send an old client its notifications. It cannot reopen a stream on stdio, so this does."""
         with suppress(ProtocolError):
             while True:
                 with suppress(StoreError):
-                    await old_stream.serve(self._service, _Line(self), subscribed=subscribed)
-                await asyncio.sleep(_REOPEN)
+                    await old_stream.serve(self._service, _StdioPeer(self), subscribed=subscribed)
+                await asyncio.sleep(_REOPEN_SECONDS)
 
     async def write(self, message: bytes) -> None:
         def flush() -> None:

@@ -43,7 +43,7 @@ class ServerConnection:
         self._connect_timeout = connect_timeout
         self._session: ServerSession | None = None
         self._opening = asyncio.Lock()
-        self._busy: dict[ServerSession, int] = {}
+        self._in_flight: dict[ServerSession, int] = {}
         self._failure: TransportError | None = None
         self.closed = False
 
@@ -58,7 +58,7 @@ class ServerConnection:
         return self._session.discovery if self._session else {}
 
     async def open(self, headers: Extra = _NO_HEADERS) -> ServerSession:
-        """Connect, unless connected. A `TransportError` from here never says `sent`."""
+        """Connect, unless already connected. A `TransportError` from here always has `sent` false."""
         earlier = self._failure
         async with self._opening:
             if self.closed:
@@ -66,10 +66,11 @@ class ServerConnection:
             former = self._session
             if former and not former.link.ended.is_set():
                 return former
-            if former and former not in self._busy:
+            if former and former not in self._in_flight:
                 await former.link.close()
-            # Those who waited for an attempt share its failure, or each would wait for all those ahead of it.
-            if self._failure is None or self._failure is earlier:
+            # Callers that waited for an attempt share its failure. Otherwise each would wait for all those ahead of it.
+            failed_while_waiting = self._failure is not None and self._failure is not earlier
+            if not failed_while_waiting:
                 try:
                     async with asyncio.timeout(self._connect_timeout):
                         self._session = await self._handshake.open(headers)
@@ -79,6 +80,7 @@ class ServerConnection:
                     self._failure = TimedOut(self.name, f"it did not connect in {self._connect_timeout:g} s.")
                 except TransportError as error:
                     self._failure = error
+            assert self._failure is not None
             self._failure.sent = False
             raise self._failure
 
@@ -90,37 +92,38 @@ class ServerConnection:
         try:
             return await self._send(request, headers)
         except (Forgotten, RemoteError) as error:
-            if not _outdated(error):
+            if not _needs_new_session(error):
                 raise
         return await self._send(request, headers)
 
     async def close(self) -> None:
         self.closed = True
         async with self._opening:
-            for session in {*self._busy, *filter(None, [self._session])}:
+            for session in {*self._in_flight, *filter(None, [self._session])}:
                 await session.link.close()
 
     async def _send(self, request: Request, headers: Extra) -> Json:
         session = self._session
         if session is None or session.link.ended.is_set():
             session = await self.open(headers)
-        self._busy[session] = self._busy.get(session, 0) + 1
+        self._in_flight[session] = self._in_flight.get(session, 0) + 1
         try:
             return await session(request, headers)
         except (Forgotten, RemoteError) as error:
-            if _outdated(error):
+            if _needs_new_session(error):
                 session.link.ended.set()
             raise
         finally:
-            self._busy[session] -= 1
-            if not self._busy[session]:
-                del self._busy[session]
+            self._in_flight[session] -= 1
+            if not self._in_flight[session]:
+                del self._in_flight[session]
                 # The calls that a replaced session still carried were left to finish.
                 if session.link.ended.is_set():
                     await session.link.close()
 
 
-def _outdated(error: Forgotten | RemoteError) -> bool:
+def _needs_new_session(error: Forgotten | RemoteError) -> bool:
+    """Whether the server refused the session or its revision, so that a new handshake is needed."""
     if isinstance(error, Forgotten):
         return True
     # Before 2026-07-28 a tool was free to use that code for a failure of its own.

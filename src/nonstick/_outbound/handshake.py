@@ -10,9 +10,9 @@ from .link import FAILURES, Extra, Link, Target
 from .old import OldSession
 from .session import Owner, ServerSession
 
-# A child that has not answered `server/discover` is either still starting, or old and deaf to unknown methods.
+# A child that has not answered `server/discover` is still starting, or is old and ignores unknown methods.
 _PING_AFTER = 2
-_DEAF_AFTER = 10
+_GIVE_UP_AFTER = 10
 
 
 class Handshake:
@@ -35,7 +35,8 @@ class Handshake:
         except BaseException:
             await self._link.close()
             raise
-        # A URL may be served by something else tomorrow, and asking costs it one request. Asking may kill a child.
+        # Only a child's revision is remembered, since probing may crash it. A URL may be served by something else
+        # tomorrow, and probing it costs one request.
         if not self._link.http:
             self._known = session.revision
         return session
@@ -46,7 +47,7 @@ class Handshake:
         session = ServerSession(self._link, self._owner)
         probe = self._link.spawn(self._probe(session, headers))
         try:
-            if known or self._link.http or await self._hears(session, probe):
+            if known or self._link.http or await self._answers_probe(session, probe):
                 revision = await probe
             else:
                 revision = OLD_REVISIONS[0]
@@ -66,16 +67,17 @@ class Handshake:
         finally:
             probe.cancel()
 
-    async def _hears(self, session: ServerSession, probe: asyncio.Task[str]) -> bool:
+    async def _answers_probe(self, session: ServerSession, probe: asyncio.Task[str]) -> bool:
+        """Whether a child answers the probe. One that answers a later ping first has ignored it."""
         if not (await asyncio.wait([probe], timeout=_PING_AFTER))[0]:
             ping = self._link.spawn(_ping(session))
-            await asyncio.wait([probe, ping], timeout=_DEAF_AFTER - _PING_AFTER, return_when=asyncio.FIRST_COMPLETED)
+            await asyncio.wait([probe, ping], timeout=_GIVE_UP_AFTER - _PING_AFTER, return_when=asyncio.FIRST_COMPLETED)
             await asyncio.wait([probe], timeout=1)
             ping.cancel()
         return probe.done()
 
     async def _probe(self, session: ServerSession, headers: Extra, *, again: bool = True) -> str:
-        """The revision to go on with."""
+        """Send `server/discover`, and return the revision to use. `again` allows one retry."""
         try:
             discovery = await session.ask("server/discover", {}, headers)
         except RemoteError as error:
@@ -93,7 +95,7 @@ class Handshake:
         except TransportError as error:
             if self._link.http and error.transient:
                 # Some old servers crash on an unknown method. One such failure could be any server's bad luck.
-                if not (isinstance(error, ConnectionLost) or getattr(error, "status", None) == 500):
+                if not _looks_like_a_crash(error):
                     raise
                 if again:
                     return await self._probe(session, headers, again=False)
@@ -116,7 +118,7 @@ class Handshake:
         try:
             return await self._start(revision, headers)
         except (ConnectError, ConnectionLost):
-            # Some children die of a method that they do not know, at once or just after their reply.
+            # Some children crash on a method that they do not know, at once or just after their reply.
             if self._link.http or self._pinned:
                 raise
             await self._replace(await self._target.link(ignore, self._limit))
@@ -124,7 +126,7 @@ class Handshake:
             if error.status not in (400, 404, 405):
                 raise
             try:
-                await self._replace(await self._link.older(headers))
+                await self._replace(await self._link.fallback(headers))
             except StatusError:
                 raise error from None
         return await self._start(revision, headers)
@@ -137,6 +139,10 @@ class Handshake:
     async def _replace(self, link: Link) -> None:
         former, self._link = self._link, link
         await former.close()
+
+
+def _looks_like_a_crash(error: TransportError) -> bool:
+    return isinstance(error, ConnectionLost) or getattr(error, "status", None) == 500
 
 
 async def _ping(session: ServerSession) -> None:

@@ -11,27 +11,31 @@ from .._protocol.errors import INVALID_REQUEST, METHOD_NOT_FOUND, quoted
 from .._protocol.messages import Json
 from .._protocol.sse import Parser
 from .errors import ConnectionLost, Forgotten, InvalidReply, StatusError, TransportError
+from .http_client import EVENTS, JSON_OR_EVENTS, Address, HttpClient
 from .http_sse import SseLink
 from .link import FAILURES, LONGEST_PAUSE, Extra, Link, Receive, is_error, parse, reply_id
-from .web import EVENTS, JSON_OR_EVENTS, Address, HttpClient
 
 _RESUMPTIONS = 3
 
 
 class Endpoint(Address):
+    """A server at a URL, as a `Target`."""
+
     async def link(self, unrelated: Receive, limit: int) -> Link:
         return HttpLink(self, unrelated, limit)
 
 
 class HttpLink(Link):
+    """A link over Streamable HTTP: a POST for each message, answered by JSON or by an event stream."""
+
     http = True
 
     def __init__(self, address: Address, unrelated: Receive, limit: int) -> None:
         super().__init__(address.name, unrelated, limit)
         self.session: str | None = None
         self.address = address
-        self.web = HttpClient(address, self)
-        # Those of the latest request, for the requests that the link makes by itself.
+        self.http_client = HttpClient(address, self)
+        # The extra headers of the latest request, reused for the GET and DELETE that the link sends by itself.
         self._extra: Extra = {}
         self._watching: asyncio.Future[bool] | None = None
 
@@ -46,10 +50,10 @@ class HttpLink(Link):
             if self.old_revision:
                 self.cancel(message, headers)
             raise
-        reply = parse(body := await self.web.read(response))
+        reply = parse(body := await self.http_client.read(response))
         if reply is None and reply_id(body) is not None:
             raise self.unreadable()
-        if reply is None or not _answers(reply, message["id"]):
+        if reply is None or not _is_reply_to(reply, message["id"]):
             found = f"HTTP {response.status}, {quoted(response.content_type)}"
             raise InvalidReply(self.name, f"the reply ({found}) is not a JSON-RPC response. Is this an MCP endpoint?")
         return self.outcome(reply)
@@ -65,7 +69,7 @@ class HttpLink(Link):
         await asyncio.wait([self._watching], timeout=1)
         return not self._watching.done() or self._watching.result()
 
-    async def older(self, headers: Extra) -> Link:
+    async def fallback(self, headers: Extra) -> Link:
         return await SseLink.open(self.address, self.unrelated, self.limit, headers)
 
     async def close(self) -> None:
@@ -75,9 +79,11 @@ class HttpLink(Link):
             if self.session and not forgotten:
                 with suppress(*FAILURES, TimeoutError):
                     async with asyncio.timeout(2):
-                        (await self.web.open("DELETE", self.address.url, self._headers({}, self._extra))).release()
+                        (
+                            await self.http_client.open("DELETE", self.address.url, self._headers({}, self._extra))
+                        ).release()
         finally:
-            await self.web.close()
+            await self.http_client.close()
 
     def _headers(self, standard: Extra, extra: Extra) -> Extra:
         headers = {**extra, **standard}
@@ -90,28 +96,37 @@ class HttpLink(Link):
 
     async def _post(self, message: Json, headers: Extra) -> ClientResponse:
         sent = self._headers(JSON_OR_EVENTS, headers)
-        response = await self.web.open("POST", self.address.url, sent, encode(message))
+        response = await self.http_client.open("POST", self.address.url, sent, encode(message))
         if response.status >= 400:
             raise await self._failure(response, message.get("id"))
         return response
 
     async def _failure(self, response: ClientResponse, id: object) -> Exception:
-        body, status = await self.web.read(response), response.status
+        """The exception for a response with an error status."""
+        body = await self.http_client.read(response)
+        status = response.status
         reply = parse(body) or {}
         code = reply["error"]["code"] if is_error(reply) else None
-        # The specification says 404, but servers built from the SDKs' examples say 400 and some words.
-        unknown = status == 400 and code in (None, INVALID_REQUEST, -32000, -32001)
-        # A new server also sends a tool's own errors as 400, but those carry the request's id.
-        unknown = unknown and bool(self.old_revision or reply.get("id") != id)
-        if (status == 404 and self.session and code != METHOD_NOT_FOUND) or (
-            unknown and any(words in body.lower() for words in (b"session", b"protocol version"))
-        ):
-            return self.web.refusal(response, body, Forgotten)
+        if self._session_is_unknown(status, code, body, names_request=reply.get("id") == id):
+            return self.http_client.refusal(response, body, Forgotten)
         if code is None or (status >= 500 and reply.get("id") not in (id, None)):
-            return self.web.refusal(response, body)
-        return self.web.remote_error(response, reply)
+            return self.http_client.refusal(response, body)
+        return self.http_client.remote_error(response, reply)
+
+    def _session_is_unknown(self, status: int, code: int | None, body: bytes, *, names_request: bool) -> bool:
+        """Whether an error response says that the server does not know our session or its revision."""
+        if status == 404:
+            return bool(self.session) and code != METHOD_NOT_FOUND
+        # The specification says 404, but servers built from the SDKs' examples say 400 and some words.
+        if status != 400 or code not in (None, INVALID_REQUEST, -32000, -32001):
+            return False
+        # A new server also sends a tool's own errors as 400, but those carry the request's id.
+        if names_request and not self.old_revision:
+            return False
+        return any(words in body.lower() for words in (b"session", b"protocol version"))
 
     async def _follow(self, response: ClientResponse, id: object, receive: Receive, headers: Extra) -> Json:
+        """Read an event stream up to the reply, and resume it if it ends early."""
         parser = Parser(self.limit)
         while (reply := await self._read(response, parser, id, receive)) is None:
             parser = Parser(self.limit, parser.last_id, parser.retry)
@@ -121,12 +136,12 @@ class HttpLink(Link):
     async def _read(self, response: ClientResponse, parser: Parser, id: object, receive: Receive) -> Json | None:
         reply = None
         try:
-            async with aclosing(self.web.events(response, parser)) as events:
+            async with aclosing(self.http_client.events(response, parser)) as events:
                 async for event in events:
                     message = parse(event.data) if event.name == "message" else None
                     if message and "method" in message:
                         await receive(message)
-                    elif message and id is not None and _answers(message, id):
+                    elif message and id is not None and _is_reply_to(message, id):
                         reply = message
                         break
                     elif not message and id is not None and reply_id(event.data) == id:
@@ -139,12 +154,16 @@ class HttpLink(Link):
                 self.release_soon(response)
 
     def release_soon(self, response: ClientResponse) -> None:
-        """The stream's last bytes trail the reply, and a connection released before them cannot be used again."""
+        """Release the response at its end, or in a second.
+
+        A stream's last bytes trail the reply, and a connection that is released before them cannot be used again.
+        """
         response.content.on_eof(asyncio.get_running_loop().call_later(1, response.release).cancel)
 
     async def _resume(self, parser: Parser, headers: Extra) -> ClientResponse:
-        for _ in range(_RESUMPTIONS if self.old_revision and parser.last_id else 0):
-            await asyncio.sleep(_pause(parser))
+        resumable = self.old_revision and parser.last_id
+        for _ in range(_RESUMPTIONS if resumable else 0):
+            await asyncio.sleep(_retry_delay(parser))
             try:
                 return await self._get(parser, headers)
             except FAILURES as error:
@@ -155,14 +174,16 @@ class HttpLink(Link):
 
     async def _get(self, parser: Parser, headers: Extra) -> ClientResponse:
         resume = {"Last-Event-ID": parser.last_id} if parser.last_id and parser.last_id.isprintable() else {}
-        response = await self.web.open("GET", self.address.url, self._headers(EVENTS | resume, headers))
+        response = await self.http_client.open("GET", self.address.url, self._headers(EVENTS | resume, headers))
         if response.status == 200 and response.content_type == "text/event-stream":
             return response
         failure = await self._failure(response, None)
-        raise failure if isinstance(failure, StatusError) else self.web.refusal(response, b"")
+        raise failure if isinstance(failure, StatusError) else self.http_client.refusal(response, b"")
 
     async def _watch(self, offered: asyncio.Future[bool], interrupted: Callable[[], None]) -> None:
-        parser, failures = Parser(self.limit), 0
+        """Keep an old server's GET stream open. `offered` learns whether it has one."""
+        parser = Parser(self.limit)
+        failures = 0
         while True:
             try:
                 response = await self._get(parser, self._extra)
@@ -181,12 +202,12 @@ class HttpLink(Link):
                     return
                 failures = min(failures + 1, 5)
             parser = Parser(self.limit, parser.last_id, parser.retry)
-            await asyncio.sleep(min(_pause(parser) * 2**failures, LONGEST_PAUSE))
+            await asyncio.sleep(min(_retry_delay(parser) * 2**failures, LONGEST_PAUSE))
 
 
-def _pause(parser: Parser) -> float:
+def _retry_delay(parser: Parser) -> float:
     return 0.5 if parser.retry is None else max(parser.retry, 0.05)
 
 
-def _answers(message: Json, id: object) -> bool:
+def _is_reply_to(message: Json, id: object) -> bool:
     return "method" not in message and (message.get("id") == id or is_error(message))

@@ -7,16 +7,18 @@ from .._protocol.envelope import encode
 from .._protocol.messages import Json
 from .._protocol.sse import Parser, SseEvent
 from .errors import ConnectionLost, Forgotten, InvalidReply, StatusError
+from .http_client import EVENTS, JSON_OR_EVENTS, Address, HttpClient, same_origin
 from .link import Extra, Receive, SharedLink
-from .web import EVENTS, JSON_OR_EVENTS, Address, HttpClient, same_origin
 
-_PATIENCE = 10
+_ENDPOINT_TIMEOUT = 10
 
 
 class SseLink(SharedLink):
+    """A link over HTTP+SSE. The stream's first event names the URL to which messages are posted."""
+
     def __init__(self, address: Address, unrelated: Receive, limit: int) -> None:
         super().__init__(address.name, unrelated, limit)
-        self._web = HttpClient(address, self)
+        self._http_client = HttpClient(address, self)
         self._url = address.url
 
     @classmethod
@@ -30,24 +32,24 @@ class SseLink(SharedLink):
         return link
 
     async def send(self, message: Json, headers: Extra) -> None:
-        response = await self._web.open("POST", self._url, {**headers, **JSON_OR_EVENTS}, encode(message))
-        body = await self._web.read(response)
+        response = await self._http_client.open("POST", self._url, {**headers, **JSON_OR_EVENTS}, encode(message))
+        body = await self._http_client.read(response)
         if response.status >= 400:
-            raise self._web.refusal(response, body, Forgotten if response.status == 404 else StatusError)
+            raise self._http_client.refusal(response, body, Forgotten if response.status == 404 else StatusError)
 
     async def close(self) -> None:
         try:
             await super().close()
         finally:
-            await self._web.close()
+            await self._http_client.close()
 
     async def _start(self, headers: Extra) -> None:
-        self._response = response = await self._web.open("GET", self._url, {**headers, **EVENTS})
+        self._response = response = await self._http_client.open("GET", self._url, {**headers, **EVENTS})
         if response.status != 200 or response.content_type != "text/event-stream":
-            raise self._web.refusal(response, await self._web.read(response))
-        events = self._web.events(response, Parser(self.limit))
+            raise self._http_client.refusal(response, await self._http_client.read(response))
+        events = self._http_client.events(response, Parser(self.limit))
         try:
-            async with asyncio.timeout(_PATIENCE):
+            async with asyncio.timeout(_ENDPOINT_TIMEOUT):
                 first = await anext(events, None)
         except TimeoutError:
             first = None
@@ -63,7 +65,7 @@ class SseLink(SharedLink):
         try:
             async for event in events:
                 if event.name == "message":
-                    await self.take(event.data)
+                    await self.dispatch(event.data)
         except InvalidReply:
             self.fail(self.too_large)
         else:

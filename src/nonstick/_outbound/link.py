@@ -18,7 +18,7 @@ from .errors import ConnectError, ConnectionLost, InvalidReply, RemoteError, Tra
 
 T = TypeVar("T")
 Receive = Callable[[Json], Awaitable[None]]
-Extra = Mapping[str, str]
+Extra = Mapping[str, str]  # HTTP headers to add to a request
 
 # Everything that a request can raise through no fault of the program that made it.
 FAILURES = (TransportError, ProtocolError, AuthError)
@@ -36,6 +36,11 @@ log = logging.getLogger("nonstick.client")
 
 
 class Link(ABC):
+    """A transport to one server.
+
+    `unrelated` gets the messages that belong to no request, and `limit` is the most bytes that a reply may have.
+    """
+
     # Whether the link has headers, and a stream for each request.
     http = False
 
@@ -44,16 +49,16 @@ class Link(ABC):
         self.unrelated = unrelated
         self.limit = limit
         self.ended = asyncio.Event()
-        # Not a session's own: a late reply to `server/discover` must not pass for the reply to `initialize`.
+        # Ids belong to the link, not the session, so a late reply to `server/discover` cannot match `initialize`.
         self.ids = itertools.count(1)
         # The revision that `initialize` settled on, if the server is old.
         self.old_revision: str | None = None
         self._tasks: set[asyncio.Task[Any]] = set()
-        self._errands: set[asyncio.Task[Any]] = set()
+        self._background: set[asyncio.Task[Any]] = set()
 
     @abstractmethod
     async def request(self, message: Json, receive: Receive, headers: Extra) -> Json:
-        """The result. Whatever else the server sends about the request is given to `receive`, in this task."""
+        """Send a request and return its result. Other messages about it go to `receive`, in this task."""
 
     @abstractmethod
     async def send(self, message: Json, headers: Extra) -> None:
@@ -63,14 +68,14 @@ class Link(ABC):
         """Start passing an old server's own messages to `unrelated`. False if it has no way to send any."""
         return True
 
-    async def older(self, headers: Extra) -> "Link":
-        """The same server over the transport that came before this one."""
+    async def fallback(self, headers: Extra) -> "Link":
+        """A link to the same server over the transport that came before this one."""
         raise InvalidReply(self.name, "it refused `initialize`.")
 
     async def close(self) -> None:
         self.ended.set()
-        if self._errands:
-            await asyncio.wait(self._errands, timeout=1)
+        if self._background:
+            await asyncio.wait(self._background, timeout=1)
         tasks = self._tasks - {asyncio.current_task()}
         for task in tasks:
             task.cancel()
@@ -82,8 +87,8 @@ class Link(ABC):
         task.add_done_callback(self._tasks.discard)
         return task
 
-    def errand(self, work: Callable[[], Awaitable[object]]) -> None:
-        """Do something that nobody waits for, and whose failure changes nothing."""
+    def run_in_background(self, work: Callable[[], Awaitable[object]]) -> None:
+        """Run `work` in the background, and ignore its failure. `close` gives it a second to finish."""
 
         async def run() -> None:
             with suppress(*FAILURES, TimeoutError):
@@ -92,15 +97,16 @@ class Link(ABC):
 
         if not self.ended.is_set():
             task = self.spawn(run())
-            self._errands.add(task)
-            task.add_done_callback(self._errands.discard)
+            self._background.add(task)
+            task.add_done_callback(self._background.discard)
 
     def cancel(self, message: Json, headers: Extra) -> None:
         if message["method"] not in ("initialize", "server/discover"):
             notice = {"jsonrpc": "2.0", "method": "notifications/cancelled", "params": {"requestId": message["id"]}}
-            self.errand(lambda: self.send(notice, headers))
+            self.run_in_background(lambda: self.send(notice, headers))
 
     def outcome(self, response: Json) -> Json:
+        """The result in a response. Raises RemoteError if it holds an error."""
         if is_error(response):
             raise RemoteError(self.name, response["error"])
         result = response.get("result")
@@ -153,8 +159,8 @@ class SharedLink(Link):
             if not answered:
                 self.cancel(message, headers)
 
-    async def take(self, data: bytes) -> bool:
-        """Pass on what the server wrote. False if it is junk."""
+    async def dispatch(self, data: bytes) -> bool:
+        """Route one message from the server. Returns False if it is not JSON-RPC."""
         if message := parse(data):
             await self._route(message)
         elif (id := reply_id(data)) is not None:
@@ -196,7 +202,7 @@ class SharedLink(Link):
 
 
 def member(holder: Json, name: str) -> Json:
-    """An object in something that a server sent. Anything else counts as empty."""
+    """The object under `name` in JSON from a server, or {} if it is missing or is not an object."""
     value = holder.get(name)
     return value if type(value) is dict else {}
 
@@ -206,7 +212,7 @@ def is_error(message: Json) -> bool:
 
 
 def parse(data: bytes) -> Json | None:
-    """A message whose `method`, if it has one, is a string, and whose `params` are then an object. None for junk."""
+    """Decode a JSON-RPC message, or return None. If it has a `method`, that is a string and `params` is an object."""
     try:
         message = decode(data)
     except ProtocolError:
@@ -220,14 +226,16 @@ def parse(data: bytes) -> Json | None:
 
 
 def reply_id(data: bytes) -> int | None:
-    """The id of a reply that cannot be parsed, where that shows."""
+    """The id of a reply that cannot be parsed, if its first or last bytes show it."""
     head = _REPLY_HEAD.match(b"".join(data[:200].split()))
-    found = head and (head if head[1] else _REPLY_TAIL.search(b"".join(data[-200:].split())))
+    if head is None:
+        return None
+    found = head if head[1] else _REPLY_TAIL.search(b"".join(data[-200:].split()))
     return int(found[1]) if found else None
 
 
 def _repaired(data: bytes) -> Any:
-    """What real servers send in place of JSON: half an emoji from JavaScript, NaN from Python, a stray byte."""
+    """Decode the almost-JSON of real servers: a lone surrogate from JavaScript, NaN from Python, a stray byte."""
     try:
         loose = json.loads(data.decode("utf-8-sig", errors="replace"), parse_constant=lambda _: None)
         return decode(json.dumps(loose, ensure_ascii=False).encode(errors="replace"))

@@ -15,7 +15,7 @@ _PAGES = 10_000
 async def pages(server: str, fetch: Callable[[Json], Awaitable[Json]], *, own: bool = False) -> AsyncIterator[Json]:
     """Every page of a list. A cursor is any string, even an empty one; one that comes twice ends the list.
 
-    A list that is this process's `own` is not measured, which would take longer than to search it.
+    `own` says that this process made the list. Its size is then not checked, which would cost more than a search of it.
     """
     seen: set[str] = set()
     params: Json = {}
@@ -27,18 +27,21 @@ async def pages(server: str, fetch: Callable[[Json], Awaitable[Json]], *, own: b
         if type(cursor) is not str or cursor in seen:
             return
         seen.add(cursor)
-        size += 0 if own else len(encode(page))
+        if not own:
+            size += len(encode(page))
         params = {"cursor": cursor}
     raise InvalidReply(server, f"its list goes on for more than {_PAGES} pages or {MAX_BYTES} bytes.")
 
 
 def objects(holder: Json, name: str) -> list[Json]:
-    """The objects of a list that a server sent."""
+    """The objects in the list under `name`, in JSON from a server. Anything else is left out."""
     items = holder.get(name)
     return [item for item in items if type(item) is dict] if type(items) is list else []
 
 
 class KnownTools:
+    """What a session has learned from tools/list: each tool's mirrored headers, and whether it needs a task."""
+
     def __init__(self, server: str) -> None:
         self._server = server
         self._mirrors: dict[str, tuple[Mirror, ...]] = {}
@@ -50,7 +53,7 @@ class KnownTools:
         return self._mirrors.get(str(params.get("name")), ())
 
     def learn(self, page: Json, *, mirroring: bool) -> list[Json]:
-        """The valid tools of a page."""
+        """Remember the tools of a page, and return the valid ones."""
         marked = mirroring and MARK.encode() in encode(page)
         self.listed = self.listed or page.get("nextCursor") is None
         valid = []
@@ -69,5 +72,7 @@ class KnownTools:
         self._mirrors.pop(name, None)
         if marked and (mirrors := find_mirrors(schema)):
             self._mirrors[name] = mirrors
-        required = member(tool, "execution").get("taskSupport") == "required"
-        (self.task_only.add if required else self.task_only.discard)(name)
+        if member(tool, "execution").get("taskSupport") == "required":
+            self.task_only.add(name)
+        else:
+            self.task_only.discard(name)

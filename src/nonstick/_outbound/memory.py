@@ -13,10 +13,14 @@ from .link import Extra, Link, Receive, SharedLink, log
 
 
 class Servable(Protocol):
+    """An app that a client in the same process can connect to."""
+
     def _connect(self, token: str | None) -> AbstractAsyncContextManager[tuple[Handler, Caller]]: ...
 
 
 class InMemory:
+    """A server in this process, as a `Target`."""
+
     def __init__(self, server: Servable, token: str | None = None) -> None:
         self.name = str(getattr(server, "name", "the server"))
         self._server = server
@@ -30,10 +34,12 @@ class InMemory:
             if error.status in (401, 403):
                 raise Unauthorized(self.name, error.status, "", error.message) from None
             raise
-        return _Direct(self.name, unrelated, limit, handler, caller, stack)
+        return _InMemoryLink(self.name, unrelated, limit, handler, caller, stack)
 
 
-class _Direct(SharedLink):
+class _InMemoryLink(SharedLink):
+    """A link that calls the server's handler in a task, with no transport."""
+
     def __init__(
         self, name: str, unrelated: Receive, limit: int, handler: Handler, caller: Caller, stack: AsyncExitStack
     ) -> None:

@@ -34,16 +34,18 @@ from .session import Owner, ServerSession
 
 _QUESTIONS = {"elicitation/create": "elicitation", "sampling/createMessage": "sampling", "roots/list": "roots"}
 _NEW_META = (VERSION_KEY, CAPABILITIES_KEY, CLIENT_INFO_KEY, LOG_LEVEL_KEY)
-_VISIT_REQUIRED = -32042
+_URL_ELICITATION_REQUIRED = -32042
 _VISITS = 3
 _OPEN_QUESTIONS = 100
 
 
 class OldSession(ServerSession):
+    """A session that begins with `initialize`, and translates between the server's revision and 2026-07-28."""
+
     def __init__(self, link: Link, owner: Owner, revision: str) -> None:
         super().__init__(link, owner)
         self.revision = revision
-        self._offers: Json = {}
+        self._server_capabilities: Json = {}
         self._log_level = len(LOG_LEVELS)
         self._listeners = Listeners(self)
         self._calls: dict[Request, Extra] = {}
@@ -59,15 +61,17 @@ class OldSession(ServerSession):
         if revision not in OLD_REVISIONS:
             raise InvalidReply(self.link.name, f"it speaks revision {quoted(revision)}, which this client does not.")
         self.revision = self.link.old_revision = str(revision)
-        self._offers = member(result, "capabilities")
+        self._server_capabilities = member(result, "capabilities")
         self.discovery = {
             "resultType": "complete",
             "supportedVersions": [revision],
-            "capabilities": {name: value for name, value in self._offers.items() if name != "tasks"},
+            "capabilities": {name: value for name, value in self._server_capabilities.items() if name != "tasks"},
             "_meta": {SERVER_INFO_KEY: member(result, "serverInfo")},
             "ttlMs": 0,
             "cacheScope": "private",
-        } | {name: result[name] for name in ("instructions",) if name in result}
+        }
+        if "instructions" in result:
+            self.discovery["instructions"] = result["instructions"]
         await self.link.send({"jsonrpc": "2.0", "method": "notifications/initialized"}, headers)
         # Many servers put their questions on the standing stream, not on the call's own.
         if capabilities.keys() & _QUESTIONS.values():
@@ -98,12 +102,13 @@ class OldSession(ServerSession):
             self._calls.pop(request, None)
 
     async def _forward_after_visits(self, request: Request, headers: Extra) -> Json:
-        """A 2025-11-25 server may refuse to start on a request until the user has been to some pages."""
-        for _ in range(_VISITS if declares(self.owner.capabilities, "elicitation", "url") else 0):
+        """Forward a request. A 2025-11-25 server may first need the user to visit some URLs."""
+        can_open_urls = declares(self.owner.capabilities, "elicitation", "url")
+        for _ in range(_VISITS if can_open_urls else 0):
             try:
                 return await self._forward(request, headers)
             except RemoteError as error:
-                data = error.data if error.code == _VISIT_REQUIRED and type(error.data) is dict else {}
+                data = error.data if error.code == _URL_ELICITATION_REQUIRED and type(error.data) is dict else {}
                 if not (visits := objects(data, "elicitations")):
                     raise
                 for visit in visits:
@@ -113,11 +118,13 @@ class OldSession(ServerSession):
 
     async def _forward(self, request: Request, headers: Extra) -> Json:
         params = {name: value for name, value in request.params.items() if name not in ROUND_PARAMS}
-        if request.method != "tools/call" or not declares(self._offers, "tasks", "requests", "tools", "call"):
+        if request.method != "tools/call" or not declares(
+            self._server_capabilities, "tasks", "requests", "tools", "call"
+        ):
             return await self.ask(request.method, params, headers, request)
-        if not self.catalogue.listed:
+        if not self.known_tools.listed:
             await self._list_tools(headers)
-        if str(params.get("name")) not in self.catalogue.task_only:
+        if str(params.get("name")) not in self.known_tools.task_only:
             return await self.ask(request.method, params, headers, request)
         return await self._run_task(request, params, headers)
 
@@ -129,7 +136,7 @@ class OldSession(ServerSession):
         try:
             return await self.ask("tasks/result", task, headers, request)
         except asyncio.CancelledError:
-            self.link.errand(lambda: self.ask("tasks/cancel", task, headers))
+            self.link.run_in_background(lambda: self.ask("tasks/cancel", task, headers))
             raise
         except FAILURES as error:
             if isinstance(error, RemoteError) and not error.retryable:
@@ -140,7 +147,7 @@ class OldSession(ServerSession):
     async def _lower_log_level(self, request: Request, headers: Extra) -> None:
         """The session's level is the lowest that any request asked for; each request gets only its own."""
         level = _rank(request.meta.get(LOG_LEVEL_KEY))
-        if level < self._log_level and "logging" in self._offers:
+        if level < self._log_level and "logging" in self._server_capabilities:
             with suppress(ProtocolError):
                 await self.ask("logging/setLevel", {"level": LOG_LEVELS[level]}, headers)
             self._log_level = level
@@ -149,19 +156,24 @@ class OldSession(ServerSession):
     async def _receive(self, request: Request | None, message: Json) -> None:
         method, params = message["method"], message["params"]
         if isinstance(id := message.get("id"), int | str):
-            self._take(id, method, params, request or (next(iter(self._calls)) if len(self._calls) == 1 else None))
+            if request is None and len(self._calls) == 1:  # only one call can have caused the question
+                request = next(iter(self._calls))
+            self._start_reply(id, method, params, request)
         elif method == "notifications/cancelled":
             if isinstance(id := params.get("requestId"), int | str) and id in self._questions:
                 self._questions[id][0].cancel()
         elif method in CHANGES:
             self._listeners.publish(method, params)
             await self._tell_owner(method, params)
-        elif method != "notifications/message" or request is None:
-            await super()._receive(request if method == "notifications/progress" else None, message)
-        elif len(LOG_LEVELS) > _rank(params.get("level")) >= _rank(request.meta.get(LOG_LEVEL_KEY)):
+        elif method == "notifications/progress":
             await super()._receive(request, message)
+        elif method == "notifications/message" and request is not None:
+            if _wants_log(request, params.get("level")):
+                await super()._receive(request, message)
+        else:
+            await super()._receive(None, message)
 
-    def _take(self, id: RequestId, method: str, params: Json, request: Request | None) -> None:
+    def _start_reply(self, id: RequestId, method: str, params: Json, request: Request | None) -> None:
         if id in self._questions or len(self._questions) >= _OPEN_QUESTIONS:
             log.warning("%s has too many questions open, or reused an id; one was ignored", self.link.name)
             return
@@ -191,5 +203,10 @@ class OldSession(ServerSession):
         return await self.owner.answer(method, params, request)
 
 
+def _wants_log(request: Request, level: object) -> bool:
+    return level in LOG_LEVELS and _rank(level) >= _rank(request.meta.get(LOG_LEVEL_KEY))
+
+
 def _rank(level: object) -> int:
+    """A log level's place in order of severity. A missing or unknown level ranks above all."""
     return LOG_LEVELS.index(level) if level in LOG_LEVELS else len(LOG_LEVELS)

@@ -19,15 +19,18 @@ _Inbox = asyncio.Queue[tuple[str, Json] | None]
 
 
 class Listeners:
+    """The open listen requests of one old session. They share its subscriptions and its notifications."""
+
     def __init__(self, session: ServerSession) -> None:
         self._session = session
         self._inboxes: dict[_Inbox, Json] = {}
         self._subscribers: Counter[str] = Counter()
         # Keeps a late `unsubscribe` from undoing the next listener's `subscribe`.
-        self._turn = asyncio.Lock()
+        self._lock = asyncio.Lock()
 
     async def serve(self, request: Request, headers: Extra) -> Json:
-        link, meta = self._session.link, {"_meta": {SUBSCRIPTION_KEY: request.id}}
+        link = self._session.link
+        meta = {"_meta": {SUBSCRIPTION_KEY: request.id}}
         inbox: _Inbox = asyncio.Queue()
         accepted: Json = {}
         ended = link.spawn(link.ended.wait())
@@ -46,18 +49,18 @@ class Listeners:
             self._inboxes.pop(inbox, None)
             for uri in accepted.get("resourceSubscriptions", ()):
                 self._subscribers[uri] -= 1
-                link.errand(partial(self._unsubscribe, uri, headers))
+                link.run_in_background(partial(self._unsubscribe, uri, headers))
 
     def publish(self, method: str, params: Json) -> None:
         uri = str(params.get("uri"))
         for inbox, accepted in list(self._inboxes.items()):
-            uris = accepted.get("resourceSubscriptions", ())
-            # An update may name a part of the resource that was subscribed to.
-            covered = any(uri == each or uri.startswith(each.rstrip("/") + "/") for each in uris)
-            if covered if method == UPDATED else f"{LIST_CHANGES[method]}ListChanged" in accepted:
-                if inbox.qsize() >= _BACKLOG:
-                    del self._inboxes[inbox]
-                inbox.put_nowait((method, params) if inbox in self._inboxes else None)
+            if not _is_subscribed(accepted, method, uri):
+                continue
+            if inbox.qsize() >= _BACKLOG:
+                del self._inboxes[inbox]
+                inbox.put_nowait(None)
+            else:
+                inbox.put_nowait((method, params))
 
     def interrupt(self) -> None:
         for inbox in self._inboxes:
@@ -71,14 +74,22 @@ class Listeners:
         # Asked even if it was not offered: mcp 1.x never advertises `subscribe`.
         for uri in dict.fromkeys(map(str, wanted.get("resourceSubscriptions") or ())):
             with suppress(ProtocolError):
-                async with self._turn:
+                async with self._lock:
                     if not self._subscribers[uri]:
                         await self._session.ask("resources/subscribe", {"uri": uri}, headers)
                     self._subscribers[uri] += 1
                     accepted.setdefault("resourceSubscriptions", []).append(uri)
 
     async def _unsubscribe(self, uri: str, headers: Extra) -> None:
-        async with self._turn:
+        async with self._lock:
             if self._subscribers.get(uri) == 0:
                 del self._subscribers[uri]
                 await self._session.ask("resources/unsubscribe", {"uri": uri}, headers)
+
+
+def _is_subscribed(accepted: Json, method: str, uri: str) -> bool:
+    if method != UPDATED:
+        return f"{LIST_CHANGES[method]}ListChanged" in accepted
+    # An update may name a part of the resource that was subscribed to.
+    uris = accepted.get("resourceSubscriptions", ())
+    return any(uri == each or uri.startswith(each.rstrip("/") + "/") for each in uris)

@@ -1,4 +1,4 @@
-"""A link to a server that speaks 2026-07-28, and the part that an old server's session shares with it."""
+"""A session with a server that speaks 2026-07-28. `OldSession` extends it for earlier revisions."""
 
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
@@ -27,7 +27,7 @@ Notified = Callable[[str, Json], Awaitable[None]]
 
 @dataclass(frozen=True, slots=True)
 class Owner:
-    """Who is on this side of a connection."""
+    """The client side of a connection: what it tells the server of itself, and its callbacks."""
 
     info: Json
     capabilities: Json = field(default_factory=dict)
@@ -36,20 +36,22 @@ class Owner:
 
 
 class ServerSession:
+    """Sends requests over one link, adds the revision's metadata and headers, and normalizes results."""
+
     revision = REVISION
 
     def __init__(self, link: Link, owner: Owner) -> None:
         self.link = link
         self.owner = owner
         self.discovery: Json = {}
-        self.catalogue = KnownTools(link.name)
+        self.known_tools = KnownTools(link.name)
         link.unrelated = partial(self._receive, None)
 
     async def __call__(self, request: Request, headers: Extra) -> Json:
         result = await self._call(request, headers)
         result.setdefault("resultType", "complete")
         if request.method == "tools/list":
-            result["tools"] = self.catalogue.learn(result, mirroring=self.link.http and self.revision == REVISION)
+            result["tools"] = self.known_tools.learn(result, mirroring=self.link.http and self.revision == REVISION)
         if request.method in CACHEABLE and result["resultType"] == "complete":
             ttl = result.get("ttlMs")
             result["ttlMs"] = max(0, int(ttl)) if isinstance(ttl, int | float) else 0
@@ -57,7 +59,7 @@ class ServerSession:
         return result
 
     async def ask(self, method: str, params: Json, headers: Extra, request: Request | None = None) -> Json:
-        """One exchange. Its id, which is also its progress token, is this session's own: callers' ids may collide."""
+        """Send one request. It gets a new id, which is its progress token too, since callers' ids may collide."""
         id = next(self.link.ids)
         meta = self._meta(request)
         if meta.get("progressToken") is not None:
@@ -66,7 +68,7 @@ class ServerSession:
         if not meta:
             del params["_meta"]
         if self.link.http and self.revision == REVISION:
-            mirrors = self.catalogue.mirrors(params) if method == "tools/call" else ()
+            mirrors = self.known_tools.mirrors(params) if method == "tools/call" else ()
             headers = {**headers, **mirrored(method, params, mirrors)}
         message = {"jsonrpc": "2.0", "id": id, "method": method, "params": params}
         return await self.link.request(message, partial(self._receive, request), headers)
@@ -82,9 +84,10 @@ class ServerSession:
         except ProtocolError as error:
             if error.code != HEADER_MISMATCH or request.method != "tools/call":
                 raise
-            known = self.catalogue.mirrors(request.params)
+            known = self.known_tools.mirrors(request.params)
             await self._list_tools(headers)
-            if self.catalogue.mirrors(request.params) == known == ():
+            mirrors_nothing = not known and not self.known_tools.mirrors(request.params)
+            if mirrors_nothing:  # so sending it again would change no header
                 raise
             result = await self.ask(request.method, request.params, headers, request)
         if request.method == "subscriptions/listen":
@@ -93,7 +96,7 @@ class ServerSession:
 
     async def _list_tools(self, headers: Extra) -> None:
         async for page in pages(self.link.name, lambda params: self.ask("tools/list", params, headers)):
-            self.catalogue.learn(page, mirroring=self.link.http and self.revision == REVISION)
+            self.known_tools.learn(page, mirroring=self.link.http and self.revision == REVISION)
 
     async def _receive(self, request: Request | None, message: Json) -> None:
         method, params = message["method"], message["params"]

@@ -21,7 +21,7 @@ _INHERITED = (
     *("APPDATA", "COMSPEC", "LOCALAPPDATA", "PATHEXT", "PROGRAMFILES", "SYSTEMROOT", "TEMP", "USERPROFILE"),
 )
 _GRACE = 2
-_LAST_WORDS = 1500
+_STDERR_TAIL_BYTES = 1500
 
 _stderr = logging.getLogger("nonstick.client.stderr")
 
@@ -44,18 +44,18 @@ class Command:
         self._argv = list(argv)
         self._env = {key: os.environ[key] for key in _INHERITED if key in os.environ} | dict(env or {})
         self._cwd = cwd
-        self._last: _Child | None = None
-        self._stillborn = 0
+        self._last: _ProcessLink | None = None
+        self._failed_starts = 0  # children in a row that exited before they sent a message
 
     async def link(self, unrelated: Receive, limit: int) -> Link:
         if self._last is not None and self._last.ended.is_set():
-            self._stillborn = 0 if self._last.spoke else min(self._stillborn + 1, 6)
-            await asyncio.sleep(self._last.born + 0.05 * 2**self._stillborn - time.monotonic())
-        program, pipe = self._argv[0], asyncio.subprocess.PIPE
+            self._failed_starts = 0 if self._last.has_sent_message else min(self._failed_starts + 1, 6)
+            await asyncio.sleep(self._last.started_at + 0.05 * 2**self._failed_starts - time.monotonic())
+        program = self._argv[0]
+        pipe = asyncio.subprocess.PIPE
         try:
             process = await asyncio.create_subprocess_exec(
-                # Windows would not find `npx`, which is npx.cmd.
-                program if os.path.dirname(program) else shutil.which(program, path=self._env.get("PATH")) or program,
+                self._executable(),
                 *self._argv[1:],
                 stdin=pipe,
                 stdout=pipe,
@@ -68,19 +68,28 @@ class Command:
         except OSError as error:
             cause = f"cannot start it: {error.strerror}: {str(error.filename or program)!r}."
             raise ConnectError(self.name, cause) from error
-        self._last = _Child(self.name, unrelated, limit, process)
+        self._last = _ProcessLink(self.name, unrelated, limit, process)
         return self._last
 
+    def _executable(self) -> str:
+        """The program, looked up on the child's PATH. Windows would not find `npx` by itself, which is npx.cmd."""
+        program = self._argv[0]
+        if os.path.dirname(program):
+            return program
+        return shutil.which(program, path=self._env.get("PATH")) or program
 
-class _Child(SharedLink):
+
+class _ProcessLink(SharedLink):
+    """A link to a child process, over its stdin and stdout. The end of its stderr is kept for error messages."""
+
     def __init__(self, name: str, unrelated: Receive, limit: int, process: asyncio.subprocess.Process) -> None:
         super().__init__(name, unrelated, limit)
         assert process.stdin and process.stdout and process.stderr
-        self.born = time.monotonic()
-        self.spoke = False
+        self.started_at = time.monotonic()
+        self.has_sent_message = False
         self._process = process
         self._stdin = process.stdin
-        self._last_words = b""
+        self._stderr_tail = b""
         self._stopping: asyncio.Task[None] | None = None
         self._logging = self.spawn(self._log(process.stderr))
         self.spawn(self._read(process.stdout))
@@ -97,16 +106,16 @@ class _Child(SharedLink):
             raise self._exited(ConnectionLost) from None
 
     async def close(self) -> None:
-        if self._errands:
-            await asyncio.wait(self._errands, timeout=1)
+        if self._background:
+            await asyncio.wait(self._background, timeout=1)
         await self._stop()
         await super().close()
 
     async def _read(self, stdout: asyncio.StreamReader) -> None:
         try:
             while line := await stdout.readline():
-                if await self.take(line):
-                    self.spoke = True
+                if await self.dispatch(line):
+                    self.has_sent_message = True
                 elif line.strip():
                     log.info("%s wrote a line that is not JSON-RPC to its standard output", self.name)
         except ValueError:
@@ -118,36 +127,37 @@ class _Child(SharedLink):
 
     async def _log(self, stderr: asyncio.StreamReader) -> None:
         while chunk := await stderr.read(2**16):
-            self._last_words = (self._last_words + chunk)[-_LAST_WORDS:]
+            self._stderr_tail = (self._stderr_tail + chunk)[-_STDERR_TAIL_BYTES:]
             if _stderr.isEnabledFor(logging.INFO):
                 for line in chunk.decode(errors="replace").splitlines():
                     _stderr.info("%s: %s", self.name, line if line.isprintable() else repr(line))
 
     def _exited(self, kind: type[TransportError]) -> TransportError:
         status = self._process.returncode
-        advice = " Does the command serve MCP on stdio?" if status == 0 and not self.spoke else ""
+        advice = " Does the command serve MCP on stdio?" if status == 0 and not self.has_sent_message else ""
         error = kind(self.name, f"the process exited with status {status} before it replied.{advice}")
-        error.stderr = self._last_words.decode(errors="replace").strip()
+        error.stderr = self._stderr_tail.decode(errors="replace").strip()
         return error
 
     async def _stop(self) -> None:
         self.ended.set()
-        self._stopping = self._stopping or asyncio.create_task(self._escalate())
+        self._stopping = self._stopping or asyncio.create_task(self._terminate())
         await asyncio.shield(self._stopping)
 
-    async def _escalate(self) -> None:
+    async def _terminate(self) -> None:
+        """Close stdin, then send SIGTERM if the child stays, then SIGKILL."""
         self._stdin.close()
         try:
-            if not await self._exits():
+            if not await self._wait_for_exit():
                 self._signal(signal.SIGTERM)
-                await self._exits()
+                await self._wait_for_exit()
         finally:
             # Also ends whatever the child left running.
             self._signal(getattr(signal, "SIGKILL", signal.SIGTERM))
-        await self._exits()
+        await self._wait_for_exit()
         await asyncio.wait([self._logging], timeout=0.5)
 
-    async def _exits(self) -> bool:
+    async def _wait_for_exit(self) -> bool:
         with suppress(TimeoutError):
             await asyncio.wait_for(self._process.wait(), _GRACE)
         return self._process.returncode is not None

@@ -6,7 +6,7 @@ from yarl import URL
 
 from ..._auth.resource import WELL_KNOWN
 from ..._oauth.challenge import bearer_challenge
-from ..._outbound.web import challenges_in
+from ..._outbound.http_client import challenges_in
 from ..._protocol.messages import Json
 from ..clients.eras import Headers, Message, old_client, owner_client
 from ..clients.exchange import CheckExchange

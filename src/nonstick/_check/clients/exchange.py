@@ -9,9 +9,9 @@ import aiohttp
 from multidict import CIMultiDict, MultiMapping
 from yarl import URL
 
+from ..._outbound.http_client import JSON_OR_EVENTS
 from ..._outbound.link import member, parse
 from ..._outbound.listing import objects
-from ..._outbound.web import JSON_OR_EVENTS
 from ..._protocol.envelope import decode, encode
 from ..._protocol.errors import ProtocolError
 from ..._protocol.messages import Json

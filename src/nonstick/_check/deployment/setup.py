@@ -12,7 +12,7 @@ from pathlib import Path
 
 import aiohttp
 
-from ..._outbound.web import Address
+from ..._outbound.http_client import Address
 from ..context import Deployment
 from ..reports.results import CheckError
 from ..reports.scrubbing import Scrubber

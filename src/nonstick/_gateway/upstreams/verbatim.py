@@ -14,9 +14,9 @@ from aiohttp import ClientResponse
 from ..._oauth.credentials import AuthError
 from ..._outbound.errors import ConnectError, ConnectionLost, InvalidReply
 from ..._outbound.http import HttpLink
+from ..._outbound.http_client import JSON_OR_EVENTS
 from ..._outbound.link import is_error, parse, reply_id
 from ..._outbound.session import ServerSession
-from ..._outbound.web import JSON_OR_EVENTS
 from ..._protocol.errors import INVALID_REQUEST, ProtocolError
 from ..._protocol.messages import CAPABILITIES_KEY, REVISION, VERSION_KEY, Json, RequestId
 from ..._protocol.sse import Parser
@@ -92,18 +92,18 @@ async def forward(session: ServerSession, request: Routed, credentials: dict[str
     if not isinstance(call.body, bytes):
         headers["Content-Length"] = sent[b"content-length"].decode()
     try:
-        response = await link.web.open("POST", link.address.url, headers | _FIXED | credentials, call.body)
+        response = await link.http_client.open("POST", link.address.url, headers | _FIXED | credentials, call.body)
     except AuthError as error:
         raise Refused.of(link.name, error) from None
     if response.headers.get("Content-Type", "").startswith("text/event-stream"):
         return await _follow(link, response, request, call)
-    body = await link.web.read(response)
+    body = await link.http_client.read(response)
     return _conclude(link, response, request, call, body, _skimmed(body))
 
 
 async def _follow(link: HttpLink, response: ClientResponse, request: Routed, call: Verbatim) -> Json:
     try:
-        async with aclosing(link.web.events(response, Parser(link.limit))) as events:
+        async with aclosing(link.http_client.events(response, Parser(link.limit))) as events:
             async for name, data in events:
                 if name != "message":
                     continue
@@ -148,9 +148,9 @@ def _conclude(
         }
     message = parse(body) or {}
     if is_error(message):
-        raise link.web.remote_error(response, message)
+        raise link.http_client.remote_error(response, message)
     if response.status >= 400:
-        raise link.web.refusal(response, body)
+        raise link.http_client.refusal(response, body)
     if type(message.get("result")) is not dict:
         raise InvalidReply(link.name, "the reply is not a JSON-RPC response.")
     return dict(message["result"])  # it was not quite JSON, and has been repaired

@@ -1,4 +1,4 @@
-"""HTTP itself: credentials, redirects, bounded bodies, and which failures happen before a request leaves."""
+"""The HTTP client: credentials, redirects, bounded bodies, and which failures mean that nothing was sent."""
 
 import os
 import time
@@ -38,15 +38,7 @@ class Address:
     def __init__(
         self, url: str, *, auth: str | Credentials | None = None, headers: Extra | None = None, name: str | None = None
     ) -> None:
-        try:
-            self.url = URL(url)
-            usable = self.url.scheme in ("http", "https") and (self.url.raw_host or "").encode("idna")
-        except ValueError:
-            usable = False
-        if not usable:
-            raise ValueError("That is not a server's URL. Write it like https://example.com/mcp.")
-        if self.url.user or self.url.password:
-            raise ValueError("The URL has a user name or password in it. Send them in an Authorization header.")
+        self.url = _server_url(url)
         self.text = url
         self.name = name or str(self.url.with_query(None).with_fragment(None))
         self.credentials = None if isinstance(auth, str) else auth
@@ -60,7 +52,22 @@ class Address:
                 raise ValueError(f"The value of the {header} header has a line break or control character in it.")
 
 
+def _server_url(text: str) -> URL:
+    try:
+        url = URL(text)
+        usable = url.scheme in ("http", "https") and (url.raw_host or "").encode("idna")
+    except ValueError:
+        usable = False
+    if not usable:
+        raise ValueError("That is not a server's URL. Write it like https://example.com/mcp.")
+    if url.user or url.password:
+        raise ValueError("The URL has a user name or password in it. Send them in an Authorization header.")
+    return url
+
+
 class HttpClient:
+    """Sends one link's HTTP requests. It answers auth challenges, and follows redirects within the origin."""
+
     def __init__(self, address: Address, link: Link) -> None:
         self._address = address
         self._link = link
@@ -81,11 +88,12 @@ class HttpClient:
 
     async def open(self, method: str, url: URL, headers: Extra, body: Body = None) -> ClientResponse:
         """A response, which the caller must release. `url` is always of the address's own origin."""
-        address, challenges, redirects = self._address, 0, 0
+        address = self._address
+        challenges = redirects = 0
         while True:
-            signed = await address.credentials.headers(address.text) if address.credentials else {}
+            auth_headers = await address.credentials.headers(address.text) if address.credentials else {}
             merged = address.headers.copy()
-            merged.update(signed)
+            merged.update(auth_headers)
             merged.update(headers)
             response = await self._send(method, self._moved.get(url, url) if self._moved else url, merged, body)
             status = response.status
@@ -97,7 +105,7 @@ class HttpClient:
                 challenges += 1
                 # Nobody should be asked to sign in only so that a session can be ended.
                 credentials = address.credentials if challenges <= _CHALLENGES and method != "DELETE" else None
-                if not (credentials and await credentials.challenged(address.text, status, challenge, signed)):
+                if not (credentials and await credentials.challenged(address.text, status, challenge, auth_headers)):
                     problem = "the credentials were refused" if "Authorization" in merged else "it needs credentials"
                     raise Unauthorized(self._name, status, challenge, f"{problem} (HTTP {status}).{said}")
             elif status < 400:
@@ -143,8 +151,10 @@ class HttpClient:
     def remote_error(self, response: ClientResponse, reply: Json) -> RemoteError:
         status = response.status
         error = RemoteError(self._name, reply["error"], throttled=status == 429, retry_after=_retry_after(response))
-        # A proxy's timeout, and an error that names no request, are no verdict on what the request did.
-        error._in_doubt |= not error.retryable and (status == 504 or (status >= 500 and reply.get("id") is None))
+        # A proxy's timeout, and a server error that names no request, do not say what the request did.
+        inconclusive = status == 504 or (status >= 500 and reply.get("id") is None)
+        if inconclusive and not error.retryable:
+            error._in_doubt = True
         return error
 
     async def _send(self, method: str, url: URL, headers: CIMultiDict[str], body: Body) -> ClientResponse:
@@ -156,7 +166,7 @@ class HttpClient:
             raise ConnectError(self._name, f"TLS failed: {error.__cause__}.") from error
         except aiohttp.ClientConnectorError as error:
             number = error.errno or 0
-            reason = os.strerror(number) if number > 0 else error.strerror or "no address answered"
+            reason = os.strerror(number) if number > 0 else (error.strerror or "no address answered")
             raise ConnectError(self._name, f"cannot connect: {reason}. Is it running there?") from error
         except aiohttp.ConnectionTimeoutError:
             raise ConnectError(self._name, "cannot connect: nothing answered in time.") from None
@@ -180,6 +190,7 @@ class HttpClient:
 
 
 def same_origin(base: URL, reference: str) -> URL | None:
+    """Resolve `reference` against `base`. None if it is malformed, has a user name, or leaves the origin."""
     try:
         url = base.join(URL(reference))
         return url if (url.scheme, url.host, url.port, url.user) == (base.scheme, base.host, base.port, None) else None
@@ -208,7 +219,7 @@ def _retry_after(response: ClientResponse) -> float | None:
 
 
 def _proxy(url: URL) -> str | None:
-    """Looked up once, since aiohttp's `trust_env` would do it in a thread for every request."""
+    """The proxy that the environment names for a URL. aiohttp's `trust_env` would look it up for every request."""
     host = url.host or ""
     if host in ("localhost", "127.0.0.1", "::1") or urllib.request.proxy_bypass(host):
         return None
