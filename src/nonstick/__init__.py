@@ -39,7 +39,7 @@ __all__ = [
 ]
 
 # A name is imported when first used: a server never loads the client, nor a client the server.
-_HOMES = {
+_MODULES = {
     "._auth.introspection": ["IntrospectionAuth"],
     "._auth.jwt": ["JWTAuth"],
     "._auth.verifier": ["Auth", "StaticTokens"],
@@ -57,9 +57,9 @@ _HOMES = {
 if not TYPE_CHECKING:
 
     def __getattr__(name):
-        for home, names in _HOMES.items():
+        for module, names in _MODULES.items():
             if name in names:
-                return globals().setdefault(name, getattr(importlib.import_module(home, __name__), name))
+                return globals().setdefault(name, getattr(importlib.import_module(module, __name__), name))
         raise AttributeError(f"module 'nonstick' has no attribute {name!r}")
 
     def __dir__():

@@ -6,7 +6,36 @@ from datetime import timedelta
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Limits:
-    """Bounds on one server. Times are in seconds; docs/limits.md explains each."""
+    """Bounds on one server, for `Server(limits=)`. Times are in seconds, and every value must be above zero.
+
+    Counts are for one process, unless they say otherwise. docs/limits.md says what happens past each bound.
+
+    Attributes:
+        body_bytes: The size of one request, or of one line on stdio.
+        buffered_bytes: The size of all requests in progress and, separately, of all that waits on slow clients.
+        upload: The time for a request's body to arrive.
+        calls: Requests in progress.
+        page_size: Items in one page of a list.
+        threads: Plain `def` handlers that run at once.
+        keep_alive: The silence during a call after which its reply becomes a stream, with keep-alives.
+        shutdown: The time for calls to finish after a signal.
+        question_ttl: The time to answer a question.
+        lease: How long a dead replica holds a step, an edit or a task before another takes over.
+        wait: How long to wait for a running duplicate, another edit, a script's turn, or a client to read its stream.
+        retention: How long the result of a `once` tool is kept. After that, a repeat runs again.
+        steps: Steps in one call.
+        step_bytes: The size of one step's value as JSON.
+        history: How long an operation's history is kept after it has ended.
+        handle_bytes: The size of one handle's value as JSON.
+        handles: One owner's live handles of one type, on all replicas.
+        streams: Open subscription streams.
+        stream_keep_alive: The silence on such a stream after which a keep-alive is sent.
+        stream_buffer: Events that wait for one stream.
+        running_tasks: Tasks that run at once.
+        queued_tasks: Tasks that wait or run, on all replicas.
+        task_attempts: How many times a task may lose its replica before it fails.
+        task_ttl: How long a task is kept, from its creation.
+    """
 
     body_bytes: int = 16 * 1024 * 1024
     buffered_bytes: int = 256 * 1024 * 1024

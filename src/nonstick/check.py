@@ -31,10 +31,30 @@ def run_checks(
     wait: float = Setup.wait,
     progress: Callable[[Result], None] = lambda result: None,
 ) -> Report:
-    """Check the replicas at `urls`, or two launched by the shell command `start`, which must contain `{port}`.
+    """Check that a server's replicas can stand in for each other, as `nonstick check` does.
 
-    The options are those of the command. It blocks: from async code, use `asyncio.to_thread`.
-    Raises CheckError if the checks cannot start.
+    It blocks: from async code, use `asyncio.to_thread`.
+
+    Args:
+        *urls: The endpoint of each running replica.
+        start: In place of URLs, a shell command with which to launch two replicas. It must contain `{port}`.
+        path: The endpoint of a launched replica.
+        workflow: The file of calls that test state and retries. Without it, no tool is called.
+        token: A bearer token for the server.
+        headers: HTTP headers to send with every request.
+        only: Run only the checks with these ids, out of `CHECKS`, and those that they need.
+        baseline: A file with the ids of known failures, one on each line.
+        conformance: Also run the official suite, which needs Node.js and calls tools.
+        otlp_port: Receive the replicas' spans on this port of 127.0.0.1.
+        timeout: Seconds to wait for a reply.
+        wait: Seconds to wait for a notification or a span.
+        progress: Gets each `Result` as soon as it is known.
+
+    Returns:
+        The report. A failed check raises nothing: call `assert_ok` for that.
+
+    Raises:
+        CheckError: The checks cannot start.
     """
     setup = Setup(
         urls, start, token, headers or {}, Path(workflow) if workflow else None, otlp_port, path, timeout, wait

@@ -2,7 +2,7 @@
 
 from ._client.blocking import BlockingClient
 from ._client.client import Client
-from ._client.listening import Subscription
+from ._client.definitions import ListedPrompt, ListedResource, ListedResourceTemplate, ListedTool
 from ._client.results import (
     Change,
     OutcomeUnknown,
@@ -14,10 +14,11 @@ from ._client.results import (
     ToolFailed,
     ToolResult,
 )
-from ._oauth.code import OAuth
+from ._client.subscription import Subscription
+from ._oauth.authorization_code import OAuth
 from ._oauth.credentials import AuthError, Credentials
 from ._oauth.enterprise import EnterpriseAuth
-from ._oauth.machine import ClientCredentials
+from ._oauth.unattended import ClientCredentials
 from ._outbound.errors import (
     ConnectError,
     ConnectionLost,
@@ -39,6 +40,10 @@ __all__ = [
     "Credentials",
     "EnterpriseAuth",
     "InvalidReply",
+    "ListedPrompt",
+    "ListedResource",
+    "ListedResourceTemplate",
+    "ListedTool",
     "OAuth",
     "OutcomeUnknown",
     "Progress",

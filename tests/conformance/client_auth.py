@@ -2,9 +2,9 @@
 
 import aiohttp
 
-from nonstick._oauth.code import OAuth
+from nonstick._oauth.authorization_code import OAuth
 from nonstick._oauth.enterprise import EnterpriseAuth
-from nonstick._oauth.machine import ClientCredentials
+from nonstick._oauth.unattended import ClientCredentials
 
 
 async def browse(url):

@@ -15,7 +15,7 @@ def names(given: str | Iterable[str]) -> tuple[str, ...]:
 
 
 def refuse(reason: str) -> Caller | None:
-    """The reason goes to the operator's log. The client learns only that its token is invalid."""
+    """Log why a token is refused, and return None. The client learns only that its token is invalid."""
     log.warning("Token refused: %s.", reason)
     return None
 
@@ -32,8 +32,10 @@ class ClaimRules:
             return refuse(f"its audience is {quoted(claims.get('aud'))}, expected one of {self._audiences}")
         if isinstance(binding := claims.get("cnf"), dict) and "jkt" in binding:
             return refuse("it is bound to a DPoP key, so it is no bearer token")
-        # A client acting for itself may have only a client id.
-        name = claims.get(self._subject) or (claims.get("client_id") if self._subject == "sub" else None)
+        name = claims.get(self._subject)
+        if not name and self._subject == "sub":
+            # A client acting for itself may have only a client id.
+            name = claims.get("client_id")
         if not name or type(name) not in (str, int):
             return refuse(f"it has no {self._subject!r} claim to name the caller")
         expires = claims.get("exp")

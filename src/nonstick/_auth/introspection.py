@@ -7,15 +7,26 @@ from .._protocol.errors import quoted
 from .._protocol.messages import Caller
 from .claims import ClaimRules, refuse
 from .provider import basic_auth, check_secure, discover, fetch
-from .verifier import PATIENCE, Auth, ScopeOptions
+from .verifier import PROVIDER_TIMEOUT, Auth, ScopeOptions
 
 _ENDPOINT = "introspection_endpoint"
 
 
 class IntrospectionAuth(Auth):
-    """Asks the issuer about each token, and reuses a yes for `cache` seconds: that long, a revoked one still works.
+    """Accepts tokens that their issuer says are active (RFC 7662). It suits opaque tokens and prompt revocation.
 
-    The endpoint is found through the issuer's metadata unless `url` is given. Other options are those of `Auth`.
+    Args:
+        issuer: The authorization server's URL.
+        audience: What a token's `aud` claim must name, usually this server's URL. With several, any one will do.
+        client_id: This server's client id at the issuer.
+        client_secret: That client's secret.
+        url: The introspection endpoint. By default it is read from the issuer's metadata.
+        subject: The claim that names the caller. With the default, a token that has no `sub` is named by its
+            `client_id`.
+        cache: Seconds for which an accepted token is not asked about again. That long, a revoked one still works.
+        scopes: The scopes that every request needs. They are advertised to clients.
+        scope_prefix: Put before each scope that clients are told to request. A token may have it or not.
+        implies: Maps a broad scope to the narrow ones that it grants, transitively.
     """
 
     def __init__(
@@ -39,10 +50,10 @@ class IntrospectionAuth(Auth):
         self._secret = client_secret
 
     async def _check(self, token: str) -> Caller | None:
-        self._url = self._url or (await discover(self._issuer, _ENDPOINT, timeout=PATIENCE)).endpoint(_ENDPOINT)
+        self._url = self._url or (await discover(self._issuer, _ENDPOINT, timeout=PROVIDER_TIMEOUT)).endpoint(_ENDPOINT)
         form = {"token": token, "token_type_hint": "access_token"}
         headers, hidden = basic_auth(self._client_id, self._secret), (token, self._secret)
-        claims = (await fetch(self._url, form=form, headers=headers, hidden=hidden, timeout=PATIENCE)).body
+        claims = (await fetch(self._url, form=form, headers=headers, hidden=hidden, timeout=PROVIDER_TIMEOUT)).body
         if claims.get("active") is not True:
             return refuse("its issuer says that it is not active")
         if claims.get("iss", self._issuer) != self._issuer:

@@ -11,7 +11,7 @@ from .._protocol.messages import Caller
 from .._values.single_flight import SingleFlight
 from .claims import ClaimRules, refuse
 from .provider import Document, ProviderError, check_secure, discover, fetch
-from .verifier import PATIENCE, Auth, ScopeOptions
+from .verifier import PROVIDER_TIMEOUT, Auth, ScopeOptions
 
 _ALGORITHMS = {
     "RSA": ["RS256", "RS384", "RS512", "PS256", "PS384", "PS512"],
@@ -23,10 +23,20 @@ _REFETCH_GAP = 1
 
 
 class JWTAuth(Auth):
-    """Accepts tokens that one of the issuers signed for one of the audiences.
+    """Accepts JWTs that one of the issuers signed for one of the audiences.
 
-    Keys are found through the issuer's metadata unless `jwks_url` is given, and are trusted for `keys_ttl`
-    seconds. `subject` is the claim that names the caller. Other options are those of `Auth`.
+    A token needs `iss`, `aud` and `exp`, and an RSA, ECDSA or EdDSA signature.
+
+    Args:
+        issuer: The URL in the tokens' `iss` claim, or several. It is compared byte for byte.
+        audience: What a token's `aud` claim must name, usually this server's URL. With several, any one will do.
+        jwks_url: Where the signing keys are. By default that is read from the issuer's metadata.
+        keys_ttl: Seconds for which fetched keys are trusted. They are also fetched when a token names a new one.
+        subject: The claim that names the caller. With the default, a token that has no `sub` is named by its
+            `client_id`.
+        scopes: The scopes that every request needs. They are advertised to clients.
+        scope_prefix: Put before each scope that clients are told to request. A token may have it or not.
+        implies: Maps a broad scope to the narrow ones that it grants, transitively.
     """
 
     def __init__(
@@ -73,7 +83,7 @@ class _Key(NamedTuple):
 
 
 def _signing_keys(key_set: Document) -> Iterator[_Key]:
-    """One key that cannot be used does not spoil the others. A key, never a token, says which algorithms apply."""
+    """The usable keys of a set; the others are skipped. A key, never a token, says which algorithms apply."""
     import jwt
 
     if not isinstance(keys := key_set.body.get("keys"), list):
@@ -99,22 +109,22 @@ class _KeySet:
         self._fetches = SingleFlight[None]()
 
     async def named(self, kid: object) -> list[_Key]:
-        if time.monotonic() >= self._fetched + self._ttl or not self._held(kid):
+        if time.monotonic() >= self._fetched + self._ttl or not self._matching(kid):
             if not self._failure or time.monotonic() >= self._tried + _REFETCH_GAP:
                 await self._fetches.join(self._issuer, self._fetch)
             if self._failure:
                 raise ProviderError(self._failure)
-        return self._held(kid)
+        return self._matching(kid)
 
-    def _held(self, kid: object) -> list[_Key]:
+    def _matching(self, kid: object) -> list[_Key]:
         return [key for key in self._keys if kid is None or key.id in (None, kid)]
 
     async def _fetch(self) -> None:
         # Tokens with made-up key ids cause at most one fetch in each gap.
         await asyncio.sleep(max(0, self._tried + _REFETCH_GAP - time.monotonic()))
         try:
-            url = self._url or (await discover(self._issuer, "jwks_uri", timeout=PATIENCE)).endpoint("jwks_uri")
-            self._keys = list(_signing_keys(await fetch(url, timeout=PATIENCE)))
+            url = self._url or (await discover(self._issuer, "jwks_uri", timeout=PROVIDER_TIMEOUT)).endpoint("jwks_uri")
+            self._keys = list(_signing_keys(await fetch(url, timeout=PROVIDER_TIMEOUT)))
             self._fetched, self._failure = time.monotonic(), None
         except ProviderError as error:
             self._failure = str(error)

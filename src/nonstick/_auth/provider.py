@@ -79,11 +79,11 @@ async def fetch(
     """GET a JSON object, or POST `form` or `json` for one. No redirect is followed, and no error quotes `hidden`."""
     import aiohttp
 
-    fence = AddressGuard(reach)
+    guard = AddressGuard(reach)
     try:
         if proxy := _proxy_for(url):
-            await fence.look_ahead(url)
-        connector = aiohttp.TCPConnector(socket_factory=None if proxy else fence.open_socket)
+            await guard.look_ahead(url)
+        connector = aiohttp.TCPConnector(socket_factory=None if proxy else guard.open_socket)
         async with (
             aiohttp.ClientSession(connector=connector, timeout=aiohttp.ClientTimeout(timeout), proxy=proxy) as session,
             session.request(
@@ -104,7 +104,7 @@ async def fetch(
         raise ProviderError(f"{url} is refused: {error}. If it is your provider, name it with issuer=") from None
     except (aiohttp.ClientError, TimeoutError, ValueError) as error:
         raise ProviderError(f"{url} failed: {str(error) or 'timed out'}") from None
-    return Document(url, _read(url, reply.status, body, hidden), fence.source())
+    return Document(url, _read(url, reply.status, body, hidden), guard.source())
 
 
 def _proxy_for(url: str) -> str | None:
@@ -114,7 +114,9 @@ def _proxy_for(url: str) -> str | None:
     parts = urlsplit(url)
     host = parts.hostname or ""
     proxy = getproxies().get(parts.scheme)
-    return None if not proxy or reach_of(host) is Reach.LOOPBACK or proxy_bypass(host) else proxy
+    if not proxy or reach_of(host) is Reach.LOOPBACK or proxy_bypass(host):
+        return None
+    return proxy
 
 
 def _read(url: str, status: int, body: bytearray, hidden: Iterable[str]) -> Json:
@@ -140,7 +142,9 @@ def _metadata_urls(issuer: str) -> list[str]:
     parts = urlsplit(issuer)
     origin, path = f"{parts.scheme}://{parts.netloc}", parts.path.rstrip("/")
     urls = [f"{origin}/.well-known/{name}{path}" for name in ("oauth-authorization-server", "openid-configuration")]
-    return urls + ([f"{origin}{path}/.well-known/openid-configuration"] if path else [])
+    if path:
+        urls.append(f"{origin}{path}/.well-known/openid-configuration")
+    return urls
 
 
 async def discover(issuer: str, needed: str, *, reach: Reach = Reach.ANYWHERE, timeout: float = 10) -> Document:

@@ -14,6 +14,8 @@ _IPV4_COMPATIBLE = ipaddress.ip_network("::/96")
 
 
 class Reach(IntEnum):
+    """How deep in this machine's network an address lies."""
+
     PUBLIC = 0
     PRIVATE = 1
     LOOPBACK = 2
@@ -58,7 +60,10 @@ class AddressGuard:
         return socket.socket(family, kind, protocol)
 
     async def look_ahead(self, url: str) -> None:
-        """The best check of a connection that a proxy or a browser will make. Only they may know the name."""
+        """Resolve and check a URL's host, before a proxy or a browser connects to it.
+
+        A name that does not resolve passes, since only they may know it.
+        """
         host = urlsplit(url).hostname or ""
         named = self._admit(host)
         if self._limit is not Reach.ANYWHERE:

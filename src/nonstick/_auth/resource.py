@@ -26,18 +26,24 @@ def metadata(auth: Auth, resource: str) -> Json:
         raise ProtocolError(
             INVALID_REQUEST, "This server has no OAuth issuer: ask its operator for a token.", status=404
         )
-    scopes = auth._advertised()
-    return {"resource": resource, "authorization_servers": auth._issuers, "bearer_methods_supported": ["header"]} | (
-        {"scopes_supported": scopes} if scopes else {}
-    )
+    document = {"resource": resource, "authorization_servers": auth._issuers, "bearer_methods_supported": ["header"]}
+    if scopes := auth._advertised():
+        document["scopes_supported"] = scopes
+    return document
 
 
 def challenge(auth: Auth, error: ProtocolError, resource: str, *, had_token: bool, owns_root: bool) -> str:
     """The `WWW-Authenticate` value. An app that does not own its host's root serves metadata below its endpoint."""
-    where = metadata_url(resource) if owns_root else resource.rstrip("/") + WELL_KNOWN
-    scopes = auth._advertised(error.scopes if isinstance(error, ScopeError) else ())
-    fields = {
-        "error": "insufficient_scope" if isinstance(error, ScopeError) else "invalid_token" if had_token else "",
-        "scope": " ".join(scopes),
-    } | ({"resource_metadata": quote(where, safe="%/:[]@!$&'()*+,;=")} if auth._issuers else {"realm": "mcp"})
+    if isinstance(error, ScopeError):
+        code, scopes = "insufficient_scope", auth._advertised(error.scopes)
+    elif had_token:
+        code, scopes = "invalid_token", auth._advertised()
+    else:
+        code, scopes = "", auth._advertised()
+    fields = {"error": code, "scope": " ".join(scopes)}
+    if auth._issuers:
+        url = metadata_url(resource) if owns_root else resource.rstrip("/") + WELL_KNOWN
+        fields["resource_metadata"] = quote(url, safe="%/:[]@!$&'()*+,;=")
+    else:
+        fields["realm"] = "mcp"
     return "Bearer " + ", ".join(f'{name}="{value}"' for name, value in fields.items() if value)

@@ -17,7 +17,7 @@ from .claims import names, refuse
 from .provider import ProviderError
 
 # A request waits this long for each answer of the identity provider.
-PATIENCE = 3
+PROVIDER_TIMEOUT = 3
 
 _SCOPE = re.compile(r"[!#-\[\]-~]+")
 
@@ -39,11 +39,17 @@ class ScopeOptions(TypedDict, total=False):
 
 
 class Auth:
-    """Authenticates every HTTP request with `verify`, which gives a token's caller, or None to refuse it.
+    """Authenticates every HTTP request with a function of your own. It is also the base of the built-in verifiers.
 
-    If `verify` raises, the request fails with 503. `issuer` is where clients are sent for a token.
-    `scopes` are needed for every request. `scope_prefix` goes before each scope that clients are told to
-    request. `implies` maps a broad scope to the ones it grants. An acceptance is reused for `cache` seconds.
+    Args:
+        verify: An `async def` from a bearer token to its `Caller`, or to None to refuse it. If it raises, the request
+            fails with 503.
+        issuer: The authorization servers that clients are sent to for a token. Without one, no OAuth metadata is
+            published.
+        scopes: The scopes that every request needs. They are advertised to clients.
+        scope_prefix: Put before each scope that clients are told to request. A token may have it or not.
+        implies: Maps a broad scope to the narrow ones that it grants, transitively.
+        cache: Seconds for which an accepted token is not verified again, though never past its expiry.
     """
 
     def __init__(
@@ -64,18 +70,18 @@ class Auth:
         self._scopes = scope_set(scopes)
         self._scope_prefix = scope_prefix
         self._implies = {broad: scope_set(narrow) for broad, narrow in (implies or {}).items()}
-        self._lifetime = cache
+        self._cache_seconds = cache
         self._accepted = BoundedCache[str, Caller]()
         self._checks = SingleFlight[Caller]()
 
     async def _authenticate(self, token: str) -> Caller:
-        if not self._lifetime:
-            return await self._judge(token)
-        return self._accepted.get(token) or await self._checks.join(token, lambda: self._judge(token))
+        if not self._cache_seconds:
+            return await self._verify_and_cache(token)
+        return self._accepted.get(token) or await self._checks.join(token, lambda: self._verify_and_cache(token))
 
-    async def _judge(self, token: str) -> Caller:
+    async def _verify_and_cache(self, token: str) -> Caller:
         now = time.time()
-        caller = await self._ask(token)
+        caller = await self._call_verifier(token)
         if caller is not None and caller.expires_at is not None and caller.expires_at <= now:
             caller = refuse("it has expired")
         if caller is None:
@@ -83,11 +89,11 @@ class Auth:
         caller = replace(caller, scopes=self._expand(caller.scopes))
         if not self._scopes <= caller.scopes:
             raise ScopeError(self._scopes)
-        if self._lifetime:
-            self._accepted.put(token, caller, until=min(now + self._lifetime, caller.expires_at or float("inf")))
+        if self._cache_seconds:
+            self._accepted.put(token, caller, until=min(now + self._cache_seconds, caller.expires_at or float("inf")))
         return caller
 
-    async def _ask(self, token: str) -> Caller | None:
+    async def _call_verifier(self, token: str) -> Caller | None:
         try:
             caller: object = await self._verify(token)
             if caller is None or isinstance(caller, Caller):
@@ -113,7 +119,14 @@ class Auth:
 
 
 class StaticTokens(Auth):
-    """Fixed tokens for development, each mapped to a subject or to a `Caller` with scopes and claims."""
+    """Accepts fixed tokens, for development.
+
+    Args:
+        tokens: Maps each token to a subject, or to a `Caller` with scopes and claims.
+        scopes: The scopes that every request needs. They are advertised to clients.
+        scope_prefix: Put before each scope that clients are told to request. A token may have it or not.
+        implies: Maps a broad scope to the narrow ones that it grants, transitively.
+    """
 
     def __init__(self, tokens: Mapping[str, str | Caller], **options: Unpack[ScopeOptions]) -> None:
         # Looked up by digest, so that timing says nothing about a token's text.

@@ -1,11 +1,12 @@
 """`nonstick list`."""
 
 import argparse
+from collections.abc import Mapping
 from functools import partial
 
 from .._outbound.listing import objects
 from .._protocol.messages import Json
-from ..client import Client
+from ..client import Client, ListedPrompt
 from .connecting import add_target, connected
 from .terminal import line, print_json, table
 from .values import fields_of, required_of, types_of
@@ -44,13 +45,15 @@ def _parameters(schema: Json) -> str:
     )
 
 
-def _arguments(prompt: Json) -> str:
-    return " ".join(_usage(each.get("name"), "string", each.get("required")) for each in objects(prompt, "arguments"))
+def _arguments(prompt: ListedPrompt) -> str:
+    return " ".join(
+        _usage(each.get("name"), "string", each.get("required")) for each in objects(dict(prompt), "arguments")
+    )
 
 
 def _usage(name: object, kind: str, required: object) -> str:
     return f"{name}={kind}" if required else f"[{name}={kind}]"
 
 
-def _summary(item: Json) -> str:
+def _summary(item: Mapping[str, object]) -> str:
     return str(item.get("description") or item.get("title") or "").strip().partition("\n\n")[0]

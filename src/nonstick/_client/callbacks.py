@@ -39,9 +39,9 @@ class Callbacks:
     async def answer(self, method: object, params: Json) -> Json:
         if method == "elicitation/create" and self.question:
             question = Question(params)
-            return _elicited(question, await _consult(self.question, question))
+            return _elicitation_result(question, await _ask_callback(self.question, question))
         if method == "sampling/createMessage" and self.sample:
-            return _sampled(await _consult(self.sample, params))
+            return _sampling_result(await _ask_callback(self.sample, params))
         if method == "roots/list" and self.roots is not None:
             uris = [str(root) if "://" in str(root) else Path(root).resolve().as_uri() for root in self.roots]
             return {"roots": [{"uri": uri} for uri in uris]}
@@ -56,34 +56,40 @@ class CallbackFailed(Exception):
         self.error = error
 
 
-async def tell(callback: Callable[[Any], object], news: object) -> None:
-    """The call goes on whatever the callback raises, since its result would otherwise be lost."""
+async def notify_callback(callback: Callable[[Any], object], notification: object) -> None:
+    """Call `on_progress` or `on_log`. An exception is only logged, since the call's result would otherwise be lost."""
     try:
-        if inspect.isawaitable(outcome := callback(news)):
+        if inspect.isawaitable(outcome := callback(notification)):
             await outcome
     except Exception:
         log.exception("The callback for progress or log messages failed")
 
 
-async def _consult(callback: Callable[[Any], Any], subject: object) -> Any:
-    """A plain function may wait for a person or a model, so it gets a thread."""
-    outcome = callback(subject) if inspect.iscoroutinefunction(callback) else await asyncio.to_thread(callback, subject)
+async def _ask_callback(callback: Callable[[Any], Any], subject: object) -> Any:
+    """Call `on_question` or `on_sample`. A plain function may wait for a person or a model, so it gets a thread."""
+    if inspect.iscoroutinefunction(callback):
+        outcome = callback(subject)
+    else:
+        outcome = await asyncio.to_thread(callback, subject)
     return await outcome if inspect.isawaitable(outcome) else outcome
 
 
-def _elicited(question: Question, reply: object) -> Json:
-    if reply is None or reply is False:
-        return {"action": "cancel" if reply is None else "decline"}
+def _elicitation_result(question: Question, reply: object) -> Json:
+    if reply is None:
+        return {"action": "cancel"}
+    if reply is False:
+        return {"action": "decline"}
     if reply is not True and not isinstance(reply, Mapping):
         raise TypeError(f"on_question returned a {type(reply).__name__}. Return a dict of fields, True, False or None.")
     if question.url:
         return {"action": "accept"}
     fields = member(question.schema, "properties")
     defaults = {name: fields[name]["default"] for name in fields if member(fields, name).get("default") is not None}
-    return {"action": "accept", "content": defaults | (dict(reply) if isinstance(reply, Mapping) else {})}
+    given = dict(reply) if isinstance(reply, Mapping) else {}
+    return {"action": "accept", "content": defaults | given}
 
 
-def _sampled(reply: str | Json) -> Json:
+def _sampling_result(reply: str | Json) -> Json:
     if isinstance(reply, str):
         return {"role": "assistant", "content": {"type": "text", "text": reply}, "model": "unknown"}
     return reply

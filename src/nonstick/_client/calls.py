@@ -11,38 +11,43 @@ from .._outbound.link import FAILURES, is_error, member
 from .._protocol.errors import ERROR_KEY, quoted
 from .._protocol.messages import REPEAT_KEY, Json, text_result
 from .._protocol.rounds import TooManyRoundsError, run_rounds
-from .callbacks import CallbackFailed, OnProgress, tell
-from .exchange import Requester, progress_to
+from .callbacks import CallbackFailed, OnProgress, notify_callback
+from .requester import Requester, progress_to
 from .results import OutcomeUnknown, Progress, Task
-from .retries import RetryPolicy, backoff, harmless
+from .retries import RetryPolicy, backoff, send_with_retries
 
 _POLL_MS = 1000
+_SHORTEST_POLL_MS = 10
+_LONGEST_POLL_MS = 3_600_000
 
 
 @dataclass(slots=True)
 class ClientCall:
-    exchange: Requester
+    """Sends one call's requests until it has a result."""
+
+    requester: Requester
     retries: int
     timeout: float | None
     meta: Json = field(default_factory=dict)
     on_progress: OnProgress | None = None
     # Set for a request that may have an effect.
-    care: RetryPolicy | None = None
+    retry_policy: RetryPolicy | None = None
+    # Whether the server has run a round that ended in a question.
     asked: bool = False
 
     @property
     def _server(self) -> str:
-        return self.exchange.connection.name
+        return self.requester.connection.name
 
     async def rounds(self, method: str, params: Json) -> Json:
-        """The first result that is not a request for input."""
+        """Send a request and answer its questions, until the server gives a result or a task."""
         try:
             return await self._rounds(method, params)
         except CallbackFailed as failed:
             raise failed.error from failed.error.__cause__
         except FAILURES as error:
-            if self.care:
-                await self.care.raise_doubt(self._server, error, begun=self.asked)
+            if self.retry_policy:
+                await self.retry_policy.raise_doubt(self._server, error, begun=self.asked)
             raise
 
     async def _rounds(self, method: str, params: Json) -> Json:
@@ -62,12 +67,13 @@ class ClientCall:
         except TooManyRoundsError as error:
             raise InvalidReply(self._server, f"it {error}.") from None
         kind = result["resultType"]
-        if kind == "complete" or (kind == "task" and method == "tools/call" and type(result.get("taskId")) is str):
+        became_task = kind == "task" and method == "tools/call" and type(result.get("taskId")) is str
+        if kind == "complete" or became_task:
             return result
         raise InvalidReply(self._server, f"a result of type {quoted(kind)} makes no sense for {method}.")
 
     async def tool(self, params: Json) -> Json:
-        """A tool's last result. A doubt that only a repeat with this call's key can settle is tried again here."""
+        """Call a tool to its end. If the server reports a doubt that a repeat with this key can settle, repeat it."""
         failures = 0
         while True:
             try:
@@ -80,45 +86,47 @@ class ClientCall:
                 data = getattr(doubt.__cause__, "data", None)
                 if failures >= self.retries or not _needs_same_key(data, "retry"):
                     raise
-            if self.care:
-                self.care.note_doubt("an earlier try was interrupted.")
+            if self.retry_policy:
+                self.retry_policy.note_doubt("an earlier try was interrupted.")
             await asyncio.sleep(backoff(failures))
             failures += 1
 
     async def finish(self, created: Json) -> Json:
         """Follow a task that belongs to this call, so that cancelling the call cancels it."""
         try:
-            await asyncio.sleep(_interval(created) if created.get("status") == "working" else 0)
+            first_poll = _poll_interval(created) if created.get("status") == "working" else 0
+            await asyncio.sleep(first_poll)
             result = await self.follow(created["taskId"])
         except asyncio.CancelledError:
             with suppress(*FAILURES):
-                await self.exchange.send("tasks/cancel", {"taskId": created["taskId"]}, {}, 2, None)
+                await self.requester.send("tasks/cancel", {"taskId": created["taskId"]}, {}, 2, None)
             raise
         if member(created, "_meta").get(REPEAT_KEY):
             return result | {"_meta": member(result, "_meta") | {REPEAT_KEY: True}}
         return result
 
     async def follow(self, id: str, *, known: bool = True) -> Json:
-        """A task's result. Until the task is `known` to exist, a failure to find it is only that."""
+        """Poll a task until it ends. A failure to reach it is a doubt only once the task is `known` to exist."""
         answered: set[str] = set()
         message = None
         while True:
-            task = Task(await self._about(id, "tasks/get", {}, known))
+            task = Task(await self._task_request(id, "tasks/get", {}, known))
             known = True
             if task.status not in ("working", "input_required"):
                 return self._outcome(task)
             if self.on_progress and task.message != message:
-                await tell(self.on_progress, Progress(None, None, message := task.message))
+                message = task.message
+                await notify_callback(self.on_progress, Progress(None, None, message))
             questions = {key: each for key, each in member(task.raw, "inputRequests").items() if key not in answered}
             if questions:
-                await self._about(id, "tasks/update", {"inputResponses": await self._answers(questions)}, known)
+                await self._task_request(id, "tasks/update", {"inputResponses": await self._answers(questions)}, known)
                 answered.update(questions)
-            await asyncio.sleep(_interval(task.raw))
+            await asyncio.sleep(_poll_interval(task.raw))
 
-    async def _about(self, id: str, method: str, params: Json, known: bool) -> Json:
-        send = partial(self.exchange.send, method, params | {"taskId": id}, {}, self.timeout, None)
+    async def _task_request(self, id: str, method: str, params: Json, known: bool) -> Json:
+        send = partial(self.requester.send, method, params | {"taskId": id}, {}, self.timeout, None)
         try:
-            return await harmless(send, self.retries)
+            return await send_with_retries(send, self.retries)
         except FAILURES as error:
             if not known:
                 raise
@@ -134,21 +142,25 @@ class ClientCall:
             error = RemoteError(self._server, task.raw["error"])
             if not error._in_doubt:
                 raise error
-            key = self.care.key if self.care and _needs_same_key(error.data, "retry") else None
+            key = self.retry_policy.key if self.retry_policy and _needs_same_key(error.data, "retry") else None
             raise OutcomeUnknown(self._server, error.message, key=key, task=task.id) from error
         cause = f"the task {quoted(task.id)} ended as {quoted(task.status)}, with no result or error."
         raise OutcomeUnknown(self._server, cause, task=task.id)
 
     async def _answers(self, questions: Json) -> Json:
         asked = {key: member(questions, key) for key in questions}
-        answer = self.exchange.callbacks.answer
+        answer = self.requester.callbacks.answer
         return {key: await answer(each.get("method"), member(each, "params")) for key, each in asked.items()}
 
     def _send(self, method: str, params: Json) -> Awaitable[Json]:
-        meta = self.meta | {"progressToken": 0} if self.on_progress else self.meta
-        heard = progress_to(self.on_progress) if self.on_progress else None
-        send = partial(self.exchange.send, method, params, meta, self.timeout, heard)
-        return self.care.send(send, self.retries) if self.care else harmless(send, self.retries)
+        meta, on_notification = self.meta, None
+        if self.on_progress:
+            meta = meta | {"progressToken": 0}
+            on_notification = progress_to(self.on_progress)
+        send = partial(self.requester.send, method, params, meta, self.timeout, on_notification)
+        if self.retry_policy:
+            return self.retry_policy.send(send, self.retries)
+        return send_with_retries(send, self.retries)
 
 
 def _needs_same_key(details: object, name: str) -> bool:
@@ -156,6 +168,8 @@ def _needs_same_key(details: object, name: str) -> bool:
     return type(details) is dict and details.get(ERROR_KEY) == "outcome_unknown" and details.get(name) == "same_key"
 
 
-def _interval(task: Json) -> float:
-    asked = task.get("pollIntervalMs")
-    return min(max(asked if isinstance(asked, int | float) else _POLL_MS, 10), 3_600_000) / 1000
+def _poll_interval(task: Json) -> float:
+    milliseconds = task.get("pollIntervalMs")
+    if not isinstance(milliseconds, int | float):
+        milliseconds = _POLL_MS
+    return min(max(milliseconds, _SHORTEST_POLL_MS), _LONGEST_POLL_MS) / 1000

@@ -17,7 +17,7 @@ _UNBOUNDED = {"$id", "$dynamicRef", "$recursiveRef", "unevaluatedItems", "uneval
 
 
 def mismatch(schema: bytes, result: Json) -> str | None:
-    """The rule that a result breaks. It quotes no value, so that it may be logged."""
+    """Say which rule of the schema a result breaks, or None. The text quotes no value, so that it may be logged."""
     if "structuredContent" not in result:
         return "there is no structured content"
     validator = _validator(schema)
@@ -45,7 +45,7 @@ def _validator(encoded: bytes) -> "Validator | None":
 
 
 def _bounded(schema: Json) -> bool:
-    """Whether it is small with every reference written out, which a recursive one never is."""
+    """Whether a schema is small with every reference written out, which a recursive one never is."""
     # Draft 4 spells `$id` without the dollar.
     if "draft-04" in str(schema.get("$schema")):
         return False
@@ -56,9 +56,13 @@ def _bounded(schema: Json) -> bool:
         if type(part) is list:
             waiting += part
         elif type(part) is dict:
-            if not _UNBOUNDED.isdisjoint(part) or ("$ref" in part and not (target := _target(schema, part["$ref"]))):
+            if not _UNBOUNDED.isdisjoint(part):
                 return False
-            waiting += [*part.values(), target] if "$ref" in part else part.values()
+            waiting += part.values()
+            if "$ref" in part:
+                if not (target := _target(schema, part["$ref"])):
+                    return False
+                waiting.append(target)
     return True
 
 

@@ -16,12 +16,20 @@ def _text(blocks: list[Json]) -> str:
 
 @dataclass(frozen=True, slots=True)
 class ToolResult:
+    """What a tool call gave.
+
+    Attributes:
+        raw: The protocol's own result, with nothing left out.
+        mismatch: How `data` breaks the output schema that the tool was last listed with. None if it does not, or if it
+            was not checked.
+    """
+
     raw: Json
-    # How `data` breaks the output schema that the tool was last listed with.
     mismatch: str | None = None
 
     @property
     def content(self) -> list[Json]:
+        """The content blocks, as the protocol's dicts."""
         return objects(self.raw, "content")
 
     @property
@@ -36,6 +44,7 @@ class ToolResult:
 
     @property
     def is_error(self) -> bool:
+        """Whether the tool reported an error."""
         return self.raw.get("isError") is True
 
     @property
@@ -51,14 +60,22 @@ class ToolResult:
 
 @dataclass(frozen=True, slots=True)
 class ResourceResult:
+    """What reading a resource gave.
+
+    Attributes:
+        raw: The protocol's own result, with nothing left out.
+    """
+
     raw: Json
 
     @property
     def contents(self) -> list[Json]:
+        """The parts of the resource, each a dict with a `uri`, and `text` or `blob`."""
         return objects(self.raw, "contents")
 
     @property
     def text(self) -> str:
+        """The text parts, joined by line breaks."""
         return _text(self.contents)
 
     @property
@@ -69,25 +86,38 @@ class ResourceResult:
 
 @dataclass(frozen=True, slots=True)
 class PromptResult:
+    """What getting a prompt gave.
+
+    Attributes:
+        raw: The protocol's own result, with nothing left out.
+    """
+
     raw: Json
 
     @property
     def messages(self) -> list[Json]:
+        """The messages, each a dict with a `role` and its `content`."""
         return objects(self.raw, "messages")
 
     @property
     def text(self) -> str:
+        """The text of the messages, joined by line breaks."""
         return _text([member(message, "content") for message in self.messages])
 
 
 @dataclass(frozen=True, slots=True)
 class Task:
-    """A call as it stood when last seen. `id` is None if the server finished it without making a task."""
+    """A tool call that runs on the server, as it stood when it was last fetched.
+
+    Attributes:
+        raw: The protocol's own task, with nothing left out.
+    """
 
     raw: Json
 
     @property
     def id(self) -> str | None:
+        """The task's id. None if the server finished the call without making a task."""
         return self.raw.get("taskId")
 
     @property
@@ -97,34 +127,49 @@ class Task:
 
     @property
     def message(self) -> str | None:
+        """The server's latest word on its progress, or None."""
         return self.raw.get("statusMessage")
 
     @property
     def result(self) -> ToolResult | None:
+        """The tool's result, or None if there is none yet."""
         return ToolResult(member(self.raw, "result")) if "result" in self.raw else None
 
 
 @dataclass(frozen=True, slots=True)
 class Question:
-    """A server's question for the user: a form to fill in, or a page to visit if `url` is set."""
+    """A server's question for the user: a form to fill in, or a page to visit if `url` is set.
+
+    Attributes:
+        raw: The params of `elicitation/create`, with nothing left out.
+    """
 
     raw: Json
 
     @property
     def message(self) -> str:
+        """The text to show to the user."""
         return str(self.raw.get("message", ""))
 
     @property
     def schema(self) -> Json:
+        """The JSON Schema of the form. It has no properties for a plain yes or no, and is empty for a page."""
         return member(self.raw, "requestedSchema")
 
     @property
     def url(self) -> str | None:
+        """The page to visit, or None for a form."""
         return str(self.raw.get("url")) if self.raw.get("mode") == "url" else None
 
 
 class Progress(NamedTuple):
-    """`done` is None for a task, which reports only a message."""
+    """One report of a call's progress.
+
+    Attributes:
+        done: How much is done. None for a task, which reports only a message.
+        total: How much there is to do, if the server says.
+        message: What is going on, if the server says.
+    """
 
     done: float | None
     total: float | None
@@ -132,14 +177,24 @@ class Progress(NamedTuple):
 
 
 class Change(NamedTuple):
-    """A list that changed, or with the kind "resource", the resource at `uri`."""
+    """Something that a subscription reports as changed.
+
+    Attributes:
+        kind: "resource" for one resource's content, or else the list that changed.
+        uri: That resource's URI. None for a list.
+    """
 
     kind: Literal["tools", "prompts", "resources", "resource"]
     uri: str | None = None
 
 
 class ToolFailed(Exception):
-    """The tool reported an error. Unlike a `ToolError`, this does not state that the call had no effect."""
+    """The tool reported an error. Unlike a `ToolError`, this does not state that the call had no effect.
+
+    Attributes:
+        server: The server's name in messages.
+        result: The tool's result, whose `text` says what went wrong.
+    """
 
     def __init__(self, server: str, result: ToolResult) -> None:
         super().__init__(server, result)
@@ -153,8 +208,12 @@ class ToolFailed(Exception):
 class OutcomeUnknown(Exception):
     """A call may or may not have taken effect.
 
-    `key` is set if the server honours it, and then calling again with that key is safe. `task` is set if the call
-    became a task, which can still be waited for. `result` is set if the server itself reported the doubt.
+    Attributes:
+        server: The server's name in messages.
+        cause: What happened, and what may be done about it.
+        key: The call's idempotency key, if the server honours it. Then calling again with that key is safe.
+        task: The id of the task that the call became, if it did. That task can still be waited for.
+        result: The tool's result, if the server itself reported the doubt.
     """
 
     def __init__(

@@ -19,6 +19,8 @@ from .results import OutcomeUnknown, ToolResult
 
 
 class Safety(Enum):
+    """Why a tool may be called again, going by its listing. `KEYED` means that it honours idempotency keys."""
+
     READ_ONLY = auto()
     IDEMPOTENT = auto()
     KEYED = auto()
@@ -38,26 +40,27 @@ def backoff(failures: int) -> float:
     return min(0.2 * 2.0 ** min(failures, 10), 5) * random.uniform(0.5, 1)
 
 
-async def pause(error: Exception, failures: int, retries: int) -> bool:
+async def wait_to_retry(error: Exception, failures: int, retries: int) -> bool:
     """Wait for the next try. False if there should be none."""
     if not isinstance(error, TransportError | RemoteError) or failures >= retries:
         return False
-    asked = error.retry_after or 0
-    if not (error.retryable if isinstance(error, RemoteError) else error.transient) or asked > LONGEST_PAUSE:
+    may_pass = error.retryable if isinstance(error, RemoteError) else error.transient
+    retry_after = error.retry_after or 0
+    if not may_pass or retry_after > LONGEST_PAUSE:
         return False
     log.info("Trying again after %s from %s", type(error).__name__, error.server)
-    await asyncio.sleep(max(asked, backoff(failures)))
+    await asyncio.sleep(max(retry_after, backoff(failures)))
     return True
 
 
-async def harmless(send: Callable[[], Awaitable[Json]], retries: int) -> Json:
+async def send_with_retries(send: Callable[[], Awaitable[Json]], retries: int) -> Json:
     """Send a request that changes nothing, or nothing more the second time."""
     failures = 0
     while True:
         try:
             return await send()
         except FAILURES as error:
-            if not await pause(error, failures, retries):
+            if not await wait_to_retry(error, failures, retries):
                 raise
         failures += 1
 
@@ -71,11 +74,11 @@ _ADVICE = {
 
 @dataclass(slots=True)
 class RetryPolicy:
-    """The rounds of one call that may have an effect. Its safety is looked up only when something goes wrong."""
+    """Decides about retries of a call that may have an effect. The tool's safety is looked up only after a failure."""
 
     name: str
     key: str | None
-    look_up: Callable[[Exception], Awaitable[Safety]]
+    look_up_safety: Callable[[Exception], Awaitable[Safety]]
     _safety: Safety | None = None
     # Why an attempt may have had an effect that no reply has told of.
     _doubt: str | None = None
@@ -86,11 +89,11 @@ class RetryPolicy:
             try:
                 result = await send()
             except FAILURES as error:
-                if cause := _lost(error):
+                if cause := _cause_of_doubt(error):
                     self.note_doubt(cause)
-                    if await self._look_up(error) is Safety.UNSAFE:
+                    if await self._known_safety(error) is Safety.UNSAFE:
                         raise
-                if not await pause(error, failures, retries):
+                if not await wait_to_retry(error, failures, retries):
                     raise
             else:
                 if failures >= retries or ToolResult(result).reason != "idempotency_key_in_progress":
@@ -103,21 +106,29 @@ class RetryPolicy:
         self._doubt = self._doubt or cause
 
     async def raise_doubt(self, server: str, error: Exception, *, begun: bool) -> None:
-        """Called with the failure that ends the call. `begun` means that the server has run an earlier round."""
-        doubt = self._doubt or _lost(error, begun)
-        if doubt and (safety := await self._look_up(error)) is not Safety.READ_ONLY:
+        """Raise `OutcomeUnknown` if the call that `error` ends may have had an effect.
+
+        `begun` means that the server has run an earlier round.
+        """
+        doubt = self._doubt or _cause_of_doubt(error, begun)
+        if doubt and (safety := await self._known_safety(error)) is not Safety.READ_ONLY:
             cause = f"the outcome of {quoted(self.name)} is unknown: {doubt} {_ADVICE[safety]}"
             raise OutcomeUnknown(server, cause, key=self.key if safety is Safety.KEYED else None) from error
 
-    async def _look_up(self, error: Exception) -> Safety:
-        self._safety = self._safety or await self.look_up(error)
+    async def _known_safety(self, error: Exception) -> Safety:
+        self._safety = self._safety or await self.look_up_safety(error)
         return self._safety
 
 
-def _lost(error: Exception, begun: bool = False) -> str | None:
-    """The cause, unless the failure is the server's verdict or shows that nothing was done."""
+def _cause_of_doubt(error: Exception, begun: bool = False) -> str | None:
+    """Why this failure leaves the outcome unknown. None if it is the server's verdict, or nothing was done."""
     if isinstance(error, RemoteError):
-        return (error.message or "it gave up.") if error._in_doubt or (begun and error.retryable) else None
-    if isinstance(error, AuthError):
-        return str(error) if begun else None
-    return error.cause if isinstance(error, TransportError) and (error.sent or begun) else None
+        refused_halfway = begun and error.retryable
+        if error._in_doubt or refused_halfway:
+            return error.message or "it gave up."
+        return None
+    if isinstance(error, AuthError) and begun:
+        return str(error)
+    if isinstance(error, TransportError) and (error.sent or begun):
+        return error.cause
+    return None

@@ -1,4 +1,4 @@
-"""What a user may name as a server."""
+"""Turns what a user gives as a server, a URL, a command or a `Server`, into a target to connect to."""
 
 import os
 import re
@@ -11,34 +11,34 @@ from .._outbound.link import Target
 from .._outbound.memory import InMemory, Servable
 from .._outbound.stdio import Command
 
-Where = str | Sequence[str | os.PathLike[str]] | Servable
+ClientTarget = str | Sequence[str | os.PathLike[str]] | Servable
 
 
 def resolve(
-    where: Where,
+    target: ClientTarget,
     auth: str | Credentials | None,
     headers: Mapping[str, str] | None,
     env: Mapping[str, str] | None,
     cwd: str | os.PathLike[str] | None,
 ) -> Target:
-    if isinstance(where, str) and is_url(where):
+    if isinstance(target, str) and is_url(target):
         # aiohttp is slow to import, and a child or a server in memory has no use for it.
         from .._outbound.http import Endpoint
 
-        _refuse("a URL", env=env, cwd=cwd)
-        return Endpoint(where.strip(), auth=auth, headers=headers)
-    if isinstance(where, Sequence):
-        _refuse("a command", auth=auth, headers=headers)
-        argv = _split(where) if isinstance(where, str) else [os.fspath(part) for part in where]
+        _refuse_options("a URL", env=env, cwd=cwd)
+        return Endpoint(target.strip(), auth=auth, headers=headers)
+    if isinstance(target, Sequence):
+        _refuse_options("a command", auth=auth, headers=headers)
+        argv = _split(target) if isinstance(target, str) else [os.fspath(part) for part in target]
         if len(argv) == 1 and argv[0].endswith(".py") and cwd is None and not shutil.which(argv[0]):
             raise ValueError(f'Give the command that serves that file, such as "nonstick serve {argv[0]} --stdio".')
         return Command(argv, env=os.environ if env is None else env, cwd=cwd)
-    if not hasattr(where, "_connect"):
-        raise TypeError(f"Cannot connect to a {type(where).__name__}. Give a URL, a command or a nonstick.Server.")
+    if not hasattr(target, "_connect"):
+        raise TypeError(f"Cannot connect to a {type(target).__name__}. Give a URL, a command or a nonstick.Server.")
     if isinstance(auth, Credentials):
         raise ValueError("A server in memory takes its token as a string: auth='...'.")
-    _refuse("a server in memory", headers=headers, env=env, cwd=cwd)
-    return InMemory(where, auth)
+    _refuse_options("a server in memory", headers=headers, env=env, cwd=cwd)
+    return InMemory(target, auth)
 
 
 def is_url(text: str) -> bool:
@@ -56,7 +56,7 @@ def _split(command: str) -> list[str]:
         raise ValueError(f"The command cannot be split into words: {error}.") from None
 
 
-def _refuse(kind: str, **options: object) -> None:
+def _refuse_options(kind: str, **options: object) -> None:
     for name, value in options.items():
         if value:
             raise ValueError(f"The target is {kind}, to which {name} cannot be given.")

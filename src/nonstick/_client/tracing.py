@@ -15,14 +15,16 @@ _UNTRACED = nullcontext()
 
 
 def span(method: str, params: Json, meta: Json | None = None) -> AbstractContextManager[None]:
-    """With `meta`, the span is a request's, and its context is written there."""
+    """Open a span for a call. With `meta`, it is a span for one request, and its context is written into `meta`."""
     # A program that has not imported OpenTelemetry has neither a tracer nor a context to pass on.
     trace = sys.modules.get("opentelemetry.trace")
     if trace is None:
         return _UNTRACED
     # Many libraries import it. Without a provider, spans would cost a tenth of a call and record nothing.
-    idle = isinstance(trace.get_tracer_provider(), trace.ProxyTracerProvider)
-    return _UNTRACED if idle and trace.get_current_span() is trace.INVALID_SPAN else _span(method, params, meta)
+    no_provider = isinstance(trace.get_tracer_provider(), trace.ProxyTracerProvider)
+    if no_provider and trace.get_current_span() is trace.INVALID_SPAN:
+        return _UNTRACED
+    return _span(method, params, meta)
 
 
 @contextmanager

@@ -42,9 +42,26 @@ class _Names(NamedTuple):
 
 
 class CodeMode(SearchFacade):
-    """Middleware that lists `search_tools`, `run_code` and the `pinned` tools, and no more. Times are in seconds.
+    """Middleware that lists `search_tools` and `run_code` in place of a server's tools.
 
-    Add it first, so that other middleware sees each call that a script makes.
+    `run_code` runs a model's Python script of tool calls in a sandbox. It needs `pip install 'nonstick[code]'`. Add
+    this middleware first, so that other middleware sees each call that a script makes.
+
+    Args:
+        pinned: The tools that stay listed: names, or patterns such as "files_*".
+        semantic: Also rank by meaning. This needs `pip install 'nonstick[search]'`.
+        model: The embedding model for `semantic`: a name on Hugging Face, or a folder, with `tokenizer.json` and
+            `onnx/model.onnx`.
+        memory_bytes: The size of a script's heap. It also bounds the sum of the results that one request reads, and the
+            sum of all calls' arguments.
+        run_time: Seconds of computing, without waits.
+        wall_time: Seconds for one request, with its calls. Waiting for the user does not count.
+        calls: How many calls and sleeps a script may make. Keep it below `Limits.steps`.
+        output_bytes: The size of the result and the printed text together.
+        scripts: How many scripts run at once in one process. Others wait for `Limits.wait` seconds, then get a 503.
+
+    Attributes:
+        needs: What this middleware needs of a call: see `Needs`.
     """
 
     needs = SearchFacade.needs | Needs.STORE
@@ -77,12 +94,16 @@ class CodeMode(SearchFacade):
             self._names[view] = _Names(tools, functions, [functions[tool] for tool in view.offered])
         return self._names[view]
 
-    def _entry(self, view: View, tool: Json, brief: bool) -> Json:
+    def _search_entry(self, view: View, tool: Json, brief: bool) -> Json:
         signature = Function(self._named(view).functions[tool["name"]], tool).signature
-        output = {"outputSchema": tool["outputSchema"]} if "outputSchema" in tool and not brief else {}
-        return super()._entry(view, tool, brief) | {"signature": signature} | output
+        entry = super()._search_entry(view, tool, brief) | {"signature": signature}
+        if "outputSchema" in tool and not brief:
+            entry["outputSchema"] = tool["outputSchema"]
+        return entry
 
-    async def _act(self, runtime: Runtime, view: View, request: Request, arguments: Json, call_next: Handler) -> Json:
+    async def _call_own_tool(
+        self, runtime: Runtime, view: View, request: Request, arguments: Json, call_next: Handler
+    ) -> Json:
         from .running import Runner, sandbox
 
         slots = runtime.local((self, "slots"), lambda: asyncio.Semaphore(self._bounds.scripts))
@@ -93,8 +114,9 @@ class CodeMode(SearchFacade):
 
 
 def _unwrapped(code: str) -> str:
-    """Models sometimes send a script as they would show it: in a Markdown fence, or indented."""
+    """Undo how models sometimes send a script: as they would show it, in a Markdown fence or indented."""
     code = code.removeprefix("\ufeff").replace("\r\n", "\n")
     if (fenced := code.strip()).startswith("```") and fenced.endswith("\n```"):
         code = fenced.partition("\n")[2].removesuffix("```")
-    return textwrap.dedent(code) if code.lstrip("\n")[:1].isspace() else code
+    indented = code.lstrip("\n")[:1].isspace()
+    return textwrap.dedent(code) if indented else code

@@ -16,8 +16,8 @@ from .differences import reversed_by
 
 
 @dataclass(slots=True)
-class Place:
-    """Where a handler has come to make a change."""
+class ChangePoint:
+    """A point in a handler at which it creates or edits a handle."""
 
     name: str
     site: str
@@ -27,33 +27,39 @@ class Place:
 
 
 class Changes:
+    """Matches one round's changes of handles with those that earlier rounds recorded, and records the new ones."""
+
     def __init__(self, round: Round) -> None:
         self._round = round
         self._reached: dict[str, HandleChanged] = {}
 
-    async def reach(self, name: str) -> Place | None:
-        """None inside a step, which is not replayed, so that what it does needs no event."""
+    async def reach(self, name: str) -> ChangePoint | None:
+        """Note that the handler has come to a change, and find the one that an earlier round made there.
+
+        Returns None inside a step, which is not replayed, so that what it does needs no event.
+        """
         round = self._round
         if round.in_step:
             return None
         site = call_site()
         if round.halter.stopping or round.joined or not round.private:
             await round.join()
-        place = Place(name, site, self._path(), None)
+        point = ChangePoint(name, site, self._history_digest(), None)
         for id, change in self._unreached(name):
-            if (not change.aside or change.made.path == place.path) and not other_branch(change.made.site, site):
+            still_applies = not change.aside or change.made.path == point.path
+            if still_applies and not other_branch(change.made.site, site):
                 self._reached[id] = change.made
-                place.earlier, place.for_other_arguments = change, change.arguments != round.held.arguments
+                point.earlier, point.for_other_arguments = change, change.arguments != round.held.arguments
                 break
-        return place
+        return point
 
     async def text(self, change: HandleChange) -> bytes:
         return await self._round.guard(self._round.operation.require(change.value))
 
     def ahead(self, name: str, revision: int) -> dict[int, HandleChange]:
-        """The edits that this round has yet to reach, by the revision that each saw, oldest first.
+        """The recorded edits that this round has yet to replay, by the revision that each saw, oldest first.
 
-        They are the last that led to `revision`: none counts that somebody else's edit has followed.
+        Only the unbroken run that led to `revision` counts: not an edit that somebody else's has followed.
         """
         own = {change.made.revision: change for _, change in self._unreached(name) if not change.aside}
         first = revision
@@ -61,17 +67,17 @@ class Changes:
             first -= 1
         return {seen: own[seen] for seen in range(first, revision)}
 
-    async def commit(self, write: Write, place: Place | None, event: HandleChanged) -> bool:
+    async def commit(self, write: Write, point: ChangePoint | None, event: HandleChanged) -> bool:
         """Make a write, and append its event to the operation in the same transaction."""
         round = self._round
-        if place is None:
+        if point is None:
             return await round.runtime.store.write(write)
-        replaces = place.earlier.made.id if place.earlier else None
-        earlier = [each for each in self._reached.values() if each.name == place.name and each.id != replaces]
+        replaces = point.earlier.made.id if point.earlier else None
+        earlier = [each for each in self._reached.values() if each.name == point.name and each.id != replaces]
         event = replace(
             event,
-            site=place.site,
-            path=place.path if place.path == self._path() else None,
+            site=point.site,
+            path=point.path if point.path == self._history_digest() else None,
             failures=max(round.failures.values(), default=-1),
             reverses=() if event.revision is None else reversed_by(event, earlier),
             replaces=replaces,
@@ -84,11 +90,14 @@ class Changes:
         return outcome
 
     async def _commit(self, write: Write, event: HandleChanged) -> bool | StoreFullError | None:
-        """None when the handler has been told to stop."""
+        """Say whether the write was made. None means that the handler has been told to stop."""
         round = self._round
         round.acted = round.acted or event.revision is not None
         try:
-            made = await (self._append(write, event) if round.joined else self._defer(write, event))
+            if round.joined:
+                made = await self._append(write, event)
+            else:
+                made = await self._defer(write, event)
         except StoreFullError as error:
             return error
         except StoreError as error:
@@ -107,10 +116,15 @@ class Changes:
             lambda record: machine.change(record, token, event, answers, round.since), also=[write]
         ):
             return True
-        return None if round.obstructed(None) else False
+        if round.obstructed(None):
+            return None
+        return False
 
     async def _defer(self, write: Write, event: HandleChanged) -> bool:
-        """A call that nothing can repeat needs no record, unless it later asks a question or runs a step."""
+        """Write now, and keep the event in memory.
+
+        A call that nothing can repeat needs no record, unless it later asks a question or runs a step.
+        """
         if made := await self._round.runtime.store.write(write):
             self._round.unsaved.append(event)
         return made
@@ -119,7 +133,7 @@ class Changes:
         changes = self._round.recorded_changes.items()
         return [(id, change) for id, change in changes if change.made.name == name and id not in self._reached]
 
-    def _path(self) -> str:
-        """What the handler has been told so far: the client's responses, and which steps failed."""
+    def _history_digest(self) -> str:
+        """A digest of what the handler has been told so far: the client's responses, and which steps failed."""
         responses, failures = [answer.response for answer in self._round.answers.used.values()], self._round.failures
         return digest(sorted(responses), sorted(failures)) if responses or failures else ""

@@ -29,7 +29,10 @@ def reversed_by(edit: HandleChanged, earlier: Sequence[HandleChanged]) -> tuple[
 
 
 def _reverses(later: dict[str, str], earlier: dict[str, str]) -> bool:
-    """It undoes something, and all else that the earlier one changed it changes again, as it would a time or a log."""
+    """Whether the later edit takes back the earlier one.
+
+    It must restore one field wholly, and change again all else that the earlier changed, as it would a time or a log.
+    """
     opposite = {"+": "-", "-": "+"}
     undone = {change for change in earlier if opposite[change[0]] + change[1:] in later}
     places = {earlier[change] for change in undone}

@@ -29,7 +29,7 @@ from .._values.codec import Codec, codec_for
 from .._values.digest import digest_of, random_id
 from .._values.owners import owner_of
 from .._values.revisions import pack, unpack
-from .changes import Changes, Place
+from .changes import ChangePoint, Changes
 from .differences import difference
 from .unknown import UnknownFields
 
@@ -38,7 +38,7 @@ T = TypeVar("T")
 _SEALED_BYTES = 2048
 
 # Edits from one process queue here, so that only one of them at a time polls the store.
-_turns: WeakValueDictionary[tuple[int, str], asyncio.Lock] = WeakValueDictionary()
+_edit_locks: WeakValueDictionary[tuple[int, str], asyncio.Lock] = WeakValueDictionary()
 
 
 @dataclass
@@ -65,7 +65,13 @@ class Kind:
 
 
 class Handle(Generic[T]):
-    """A stored value. As a parameter it is a string on the wire, and is loaded before the handler runs."""
+    """A short name for a stored value that any replica can load. `ctx.create` makes one.
+
+    A parameter of the type `Handle[Model]` is a string on the wire, and is loaded before the handler runs.
+
+    Attributes:
+        id: The name to give to the client. `str(handle)` is the same.
+    """
 
     __slots__ = ("_ahead", "_handles", "_key", "_latest", "_model", "_value", "id")
 
@@ -87,7 +93,15 @@ class Handle(Generic[T]):
 
     @asynccontextmanager
     async def edit(self) -> AsyncIterator[T]:
-        """Change the current value while other edits wait. It is saved only if the block ends without an error."""
+        """Change the stored value: `async with handle.edit() as value`. Other edits, on any replica, wait their turn.
+
+        The value is saved only if the block ends without an error. In a replay, the block runs on the value that it
+        first saw, and its changes are dropped. Do not nest edits of one handle.
+
+        Raises:
+            ToolError: The handle has expired, the value has grown too large, or the edit did not get its turn in time.
+            TypeError: The handle is sealed.
+        """
         async with self._loaded().edit(self) as value:
             yield value
 
@@ -146,7 +160,7 @@ class _HeldRow:
 
 
 class Handles:
-    """The handles of one round."""
+    """Loads, creates, edits and closes handles for one round of a call."""
 
     def __init__(self, round: Round, kinds: dict[type, Kind]) -> None:
         self._round = round
@@ -168,7 +182,8 @@ class Handles:
         text: bytes | None = None
         if kind.sealed and handle.id.startswith(kind.prefix):
             opened = (await self._runtime.sealer()).open(handle.id.removeprefix(kind.prefix), self._scope(kind), str)
-            text, lifetime = None if opened is None else opened.encode(), kind.ttl
+            text = None if opened is None else opened.encode()
+            lifetime = kind.ttl
         elif not kind.sealed and (row := await self._runtime.store.get(handle._key)) is not None:
             revision, text = unpack(row.value)
             lifetime = row.ttl or 0
@@ -191,15 +206,15 @@ class Handles:
             sealer = await round.guard(self._runtime.sealer())
             handle.id = kind.prefix + sealer.seal(text.decode(), self._scope(kind), kind.ttl)
         else:
-            place = await self._changes.reach(f"create {kind.name}")
-            if place is not None and (made := await self._made_earlier(place, type(value), text)):
+            point = await self._changes.reach(f"create {kind.name}")
+            if point is not None and (made := await self._made_earlier(point, type(value), text)):
                 return made
             handle._key, most = self._scope(kind, handle.id), self._runtime.limits.handles
             write = Write(handle._key, ABSENT, pack(0, text), kind.ttl, tag=self._scope(kind), limit=most)
             id = msgspec.json.encode(handle.id)
             event = HandleChanged(id=handle._key, name=f"create {kind.name}", outcome=digest_of(text), value=id)
             try:
-                if not await self._changes.commit(write, place, event):
+                if not await self._changes.commit(write, point, event):
                     await round.halter.halt(endings.Superseded())
             except StoreFullError:
                 message = f"You have {most} live {kind.name} handles, the limit. Close one, or wait until one expires."
@@ -207,16 +222,16 @@ class Handles:
         handle._value, handle._handles = value, self
         return handle
 
-    async def _made_earlier(self, place: Place, model: type[T], text: bytes) -> Handle[T] | None:
+    async def _made_earlier(self, point: ChangePoint, model: type[T], text: bytes) -> Handle[T] | None:
         """The handle that an earlier round made here. Until a step depends on it, it can be made afresh instead."""
-        if place.earlier is None:
+        if point.earlier is None:
             return None
         needed = self._round.held.acted
-        if place.for_other_arguments and place.earlier.made.outcome != digest_of(text):
+        if point.for_other_arguments and point.earlier.made.outcome != digest_of(text):
             if needed:
                 await self._round.halter.halt(endings.Diverged("it made a handle for other arguments"))
             return None
-        made = Handle(model, msgspec.json.decode(await self._changes.text(place.earlier)))
+        made = Handle(model, msgspec.json.decode(await self._changes.text(point.earlier)))
         try:
             await self._round.guard(self.load(made))
         except HandleGoneError:
@@ -228,57 +243,66 @@ class Handles:
     @asynccontextmanager
     async def edit(self, handle: Handle[T]) -> AsyncIterator[T]:
         kind = self._stored_kind(handle)
-        place = await self._changes.reach(f"edit {handle._key}")
-        if place is None or place.earlier is None:
-            async with self._holding(kind, handle) as held:
+        point = await self._changes.reach(f"edit {handle._key}")
+        if point is None or point.earlier is None:
+            async with self._locked_row(kind, handle) as held:
                 value = kind.codec.load(held.text)
                 unknown = UnknownFields(kind.codec, value, held.text)
                 yield value
-                await self._save(handle, place, held, held.text, value, unknown)
+                await self._save(handle, point, held, held.text, value, unknown)
             return
         # The block runs on what it first saw, and its changes are dropped.
-        before = await self._changes.text(place.earlier)
+        before = await self._changes.text(point.earlier)
         value = kind.codec.load(before)
         unknown = UnknownFields(kind.codec, value, before)
         yield value
-        if place.for_other_arguments and digest_of(kind.codec.text(value)) != place.earlier.made.outcome:
-            await self._redo(handle, place, before, value, unknown)
-        elif (revision := place.earlier.made.revision) is not None and revision in handle._ahead:
+        if point.for_other_arguments and digest_of(kind.codec.text(value)) != point.earlier.made.outcome:
+            await self._redo(handle, point, before, value, unknown)
+        elif (revision := point.earlier.made.revision) is not None and revision in handle._ahead:
             following = handle._ahead.get(revision + 1)
-            handle._value = kind.codec.load(await self._changes.text(following) if following else handle._latest)
+            after = await self._changes.text(following) if following else handle._latest
+            handle._value = kind.codec.load(after)
 
-    async def _redo(self, handle: Handle[T], place: Place, before: bytes, value: T, unknown: UnknownFields) -> None:
-        """Other arguments have made another edit of it. That takes the first one's place, if none has followed."""
-        assert place.earlier is not None
+    async def _redo(
+        self, handle: Handle[T], point: ChangePoint, before: bytes, value: T, unknown: UnknownFields
+    ) -> None:
+        """Replace an earlier attempt's edit, which other arguments have changed. Halt if another edit has followed."""
+        assert point.earlier is not None
         kind = self._stored_kind(handle)
-        async with self._holding(kind, handle) as held:
-            if held.revision - 1 != place.earlier.made.revision:
+        async with self._locked_row(kind, handle) as held:
+            if held.revision - 1 != point.earlier.made.revision:
                 cause = f"it has edited the {kind.name} for other arguments, and other edits have followed"
                 await self._round.halter.halt(endings.Diverged(cause))
-            await self._save(handle, place, held, before, value, unknown)
+            await self._save(handle, point, held, before, value, unknown)
 
     @asynccontextmanager
-    async def _holding(self, kind: Kind, handle: Handle[Any]) -> AsyncIterator[_HeldRow]:
-        """Keep other edits waiting."""
-        turn = _turns.setdefault((id(self._runtime), handle._key), asyncio.Lock())
+    async def _locked_row(self, kind: Kind, handle: Handle[Any]) -> AsyncIterator[_HeldRow]:
+        """Hold a handle's row during the block, first against this process's edits, then against other replicas'."""
+        lock = _edit_locks.setdefault((id(self._runtime), handle._key), asyncio.Lock())
         try:
             async with asyncio.timeout(self._runtime.limits.wait):
-                await self._round.guard(turn.acquire())
+                await self._round.guard(lock.acquire())
         except TimeoutError:
             raise _busy(kind) from None
         try:
-            row, lease = await self._round.guard(self._hold(kind, handle._key))
+            row, lease = await self._round.guard(self._acquire(kind, handle._key))
             held = _HeldRow(*unpack(row.value), lease)
             try:
                 yield held
             finally:
                 if not held.saved:
-                    self._let_go(kind, lease, row)
+                    self._release(kind, lease, row)
         finally:
-            turn.release()
+            lock.release()
 
     async def _save(
-        self, handle: Handle[T], place: Place | None, held: _HeldRow, before: bytes, value: T, unknown: UnknownFields
+        self,
+        handle: Handle[T],
+        point: ChangePoint | None,
+        held: _HeldRow,
+        before: bytes,
+        value: T,
+        unknown: UnknownFields,
     ) -> None:
         kind = self._stored_kind(handle)
         text, saved = self._dump(kind, value)
@@ -293,7 +317,7 @@ class Handles:
             value=before,
         )
         write = await held.lease.final(pack(held.revision + 1, whole), KEEP, self._scope(kind))
-        held.saved = await self._changes.commit(write, place, event)
+        held.saved = await self._changes.commit(write, point, event)
         if not held.saved:
             raise OwnError(f"The {kind.name} expired, or was changed elsewhere, during this edit.", "Try again.")
         handle._value, handle._ahead = saved, {}
@@ -318,7 +342,7 @@ class Handles:
             raise OwnError(f"The {kind.name} would be larger than its limit of {most} bytes, so it was not saved.")
         return text, value
 
-    async def _hold(self, kind: Kind, key: str) -> tuple[Row, Lease]:
+    async def _acquire(self, kind: Kind, key: str) -> tuple[Row, Lease]:
         backoff = Backoff(self._runtime.limits.wait)
         while (row := await self._runtime.store.get(key)) is not None:
             lease = Lease(self._runtime, key, row.version)
@@ -326,13 +350,13 @@ class Handles:
                 if row.lease <= 0 and await lease.write(row.value, KEEP, self._scope(kind), hold=True):
                     return row, lease
             except BaseException:
-                self._let_go(kind, lease, row)
+                self._release(kind, lease, row)
                 raise
             if not await backoff.pause():
                 raise _busy(kind)
         raise kind.unknown()
 
-    def _let_go(self, kind: Kind, lease: Lease, row: Row) -> None:
+    def _release(self, kind: Kind, lease: Lease, row: Row) -> None:
         """Release an edit unsaved. If its commit is still in flight, whichever write comes second is refused."""
         self._runtime.spawn(
             retry_store(lambda: lease.write(row.value, KEEP, self._scope(kind), hold=False), OUTAGE_SECONDS)

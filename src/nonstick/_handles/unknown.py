@@ -12,7 +12,7 @@ from .._values.codec import Codec, from_stored, to_stored
 
 
 class UnknownFields:
-    """They are remembered by the object that they were found in, so they follow it if an edit moves it."""
+    """A value's unknown fields, kept by the object that each was found in, so that they follow it if it is moved."""
 
     def __init__(self, codec: Codec, value: object, stored: bytes) -> None:
         self._codec = codec
@@ -37,7 +37,8 @@ class UnknownFields:
         if isinstance(stored, dict) and (extra := {key: item for key, item in stored.items() if key not in known}):
             self._fields[id(value)] = value, extra
         for key, part in _parts(value, known):
-            if key in stored if isinstance(stored, dict) else key < len(stored):
+            is_stored = key in stored if isinstance(stored, dict) else key < len(stored)
+            if is_stored:
                 self._find(part, known[key], stored[key])
 
     def _put_back(self, value: object, data: Any) -> None:

@@ -25,10 +25,14 @@ class Authority:
 
 
 async def find_authority(url: str, hint: str | None, *, trusted: str | None, usual: str | None) -> Authority:
-    """`hint` is the challenge's metadata URL. Only the issuer `trusted` will do, and else `usual` is preferred."""
-    described = await _describe(url, hint)
+    """Find the authorization server of the MCP server at `url`.
+
+    `hint` is the metadata URL in its challenge. If there is a `trusted` issuer, no other will do. Otherwise `usual` is
+    preferred among those that the server names.
+    """
+    described = await _resource_metadata(url, hint)
     if described is None:
-        return await _undescribed(url, trusted)
+        return await _authority_without_metadata(url, trusted)
     resource = described.body.get("resource")
     if not isinstance(resource, str) or not covers(resource, url):
         raise AuthError(f"{described.url} describes the resource {quoted(resource)}, which is not this server")
@@ -37,8 +41,12 @@ async def find_authority(url: str, hint: str | None, *, trusted: str | None, usu
         raise AuthError(f"{described.url} names no authorization server, so the token must come from its operator")
     if trusted and trusted not in issuers:
         raise AuthError(f"these credentials are for the issuer {trusted!r}, and the server uses {quoted(issuers)}")
-    issuer = trusted or (usual if usual and usual in issuers else issuers[0])
-    reach = Reach.ANYWHERE if trusted else described.source
+    if trusted:
+        issuer, reach = trusted, Reach.ANYWHERE
+    elif usual and usual in issuers:
+        issuer, reach = usual, described.source
+    else:
+        issuer, reach = issuers[0], described.source
     metadata = await discover(_checked(issuer, secure=True), "token_endpoint", reach=reach)
     return Authority(issuer, metadata, resource, frozenset(described.strings("scopes_supported")))
 
@@ -58,8 +66,8 @@ def origin(url: str) -> str:
     return f"{parts.scheme}://{host}"
 
 
-async def _describe(url: str, hint: str | None) -> Document | None:
-    """The server's resource metadata. Its own origin is the user's choice, and may lie anywhere."""
+async def _resource_metadata(url: str, hint: str | None) -> Document | None:
+    """Fetch the server's resource metadata. Its own origin is the user's choice, so that may be at any address."""
     if hint:
         own = origin(_checked(hint, secure=False)) == origin(url)
         reach = Reach.ANYWHERE if own else reach_of(urlsplit(url).hostname or "")
@@ -73,7 +81,7 @@ async def _describe(url: str, hint: str | None) -> Document | None:
     return None
 
 
-async def _undescribed(url: str, trusted: str | None) -> Authority:
+async def _authority_without_metadata(url: str, trusted: str | None) -> Authority:
     """Under revision 2025-03-26, a server's own origin is its authorization server."""
     issuer = trusted or origin(url)
     try:

@@ -4,14 +4,26 @@ from collections.abc import Awaitable, Callable, Iterable
 
 from .._auth.provider import check_secure, discover
 from .grant import TOKEN_EXCHANGE, TOKEN_TYPE, Registration, TokenEndpoint
-from .machine import Unattended
+from .unattended import Unattended
 
 
 class EnterpriseAuth(Unattended):
-    """Trades a user's ID token at the identity provider `idp` for a grant, and that grant for an access token.
+    """Signs in a user who has already signed in to their company's identity provider.
 
-    `id_token` is the token or an async function that gives a current one. The `idp_` options are this client's
-    registration at the identity provider; the others are its registration at the MCP server's `issuer`.
+    It trades their ID token at that provider for a grant, and the grant at the MCP server's issuer for an access token.
+
+    Args:
+        client_id: This client's id at the MCP server's issuer.
+        client_secret: Its secret there.
+        id_token: The user's ID token, or an async function that gives a current one. It is sent only to `idp`.
+        idp: The identity provider's issuer URL.
+        idp_client_id: This client's id at the identity provider.
+        idp_client_secret: Its secret there, if it has one.
+        private_key: In place of a secret, the text of an unencrypted RSA, EC or Ed25519 key in PEM form.
+        key_id: The `kid` of that key.
+        issuer: The only authorization server to talk to. Give it with any secret: without it, the first server that the
+            client meets chooses where the secret goes.
+        scopes: Scopes to ask for besides those that the server's challenge names.
     """
 
     _extensions = ("io.modelcontextprotocol/enterprise-managed-authorization",)

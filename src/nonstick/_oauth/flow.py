@@ -17,13 +17,15 @@ from .grant import Grant
 
 
 class Flow(Credentials):
+    """The base of the built-in credentials. A subclass says how to obtain a grant, and how to renew its token."""
+
     def __init__(self, issuer: str | None, scopes: str | Iterable[str], *, registered: bool) -> None:
         self._issuer = issuer and check_secure(issuer)
         self._scopes = scope_set(" ".join(names(scopes)))
         self._registered = registered
         self._first_issuer: str | None = None
         self._grants: dict[str, Grant | None] = {}
-        self._asked: dict[str, frozenset[str]] = {}
+        self._requested_scopes: dict[str, frozenset[str]] = {}
         self._changes = SingleFlight[bool]()
 
     @abstractmethod
@@ -32,74 +34,100 @@ class Flow(Credentials):
 
     @abstractmethod
     async def _renew(self, url: str, grant: Grant) -> bool:
-        """Keep the same grant with a fresh token. False means that this takes a person."""
+        """Replace a grant's token with a fresh one. False means that a person must sign in again."""
 
-    def _held(self, url: str) -> Grant | None:
+    def _current_grant(self, url: str) -> Grant | None:
         return self._grants.get(url)
 
     def _keep(self, url: str, grant: Grant) -> None:
         self._grants[url] = grant
 
     async def headers(self, url: str) -> dict[str, str]:
-        grant = self._held(url)
+        """Give the `Authorization` header, after renewing a token that is due. There is none until a server has asked.
+
+        Args:
+            url: The MCP endpoint that the request goes to.
+
+        Raises:
+            AuthError: The token has expired, and could not be renewed.
+        """
+        grant = self._current_grant(url)
         if grant is not None and grant.token.due():
             try:
-                await self._changes.join(url, lambda: self._renewed(url))
+                await self._changes.join(url, lambda: self._renew_current(url))
             except (AuthError, ProviderError) as error:
                 # After a refusal the old token goes out, and the server's challenge says where to turn now.
-                if grant.token.expired() and not (isinstance(error, ProviderError) and error.final):
-                    raise AuthError(f"Cannot renew the token for {_shown(url)}: {error}.") from None
-            grant = self._held(url)
+                refused = isinstance(error, ProviderError) and error.final
+                if grant.token.expired() and not refused:
+                    raise AuthError(f"Cannot renew the token for {_without_query(url)}: {error}.") from None
+            grant = self._current_grant(url)
         return grant.token.header() if grant else {}
 
     async def challenged(self, url: str, status: int, www_authenticate: str, sent: dict[str, str]) -> bool:
+        """Answer a refusal by renewing the token, signing in, or asking for more scopes.
+
+        Args:
+            url: The MCP endpoint that refused the request.
+            status: 401 or 403.
+            www_authenticate: The reply's `WWW-Authenticate` header, or "".
+            sent: The headers that the refused request carried.
+
+        Returns:
+            True to have the request sent again, which happens at most three times.
+
+        Raises:
+            AuthError: No token could be had.
+        """
         challenge = bearer_challenge(www_authenticate)
         lacks_scope = challenge.get("error") == "insufficient_scope"
         if status != 401 and not lacks_scope:
             return False
-        if self._outdated(url, sent):
+        if self._token_changed_since(url, sent):
             return True
         wanted = frozenset(filter(str.isprintable, challenge.get("scope", "").split()))
-        if lacks_scope and url in self._asked and wanted <= self._asked[url]:
+        if lacks_scope and url in self._requested_scopes and wanted <= self._requested_scopes[url]:
             return False
         hint = challenge.get("resource_metadata")
         try:
-            await self._changes.join(url, lambda: self._replace(url, sent, hint, wanted, lacks_scope))
+            await self._changes.join(url, lambda: self._replace_grant(url, sent, hint, wanted, lacks_scope))
         except (AuthError, ProviderError) as error:
-            raise AuthError(f"Cannot sign in to {_shown(url)}: {error}.") from None
+            raise AuthError(f"Cannot sign in to {_without_query(url)}: {error}.") from None
         return True
 
-    async def _renewed(self, url: str) -> bool:
-        grant = self._held(url)
+    async def _renew_current(self, url: str) -> bool:
+        grant = self._current_grant(url)
         return grant is not None and await self._renew(url, grant)
 
-    def _outdated(self, url: str, sent: dict[str, str]) -> bool:
-        grant = self._held(url)
+    def _token_changed_since(self, url: str, sent: dict[str, str]) -> bool:
+        grant = self._current_grant(url)
         return grant is not None and grant.token.header()["Authorization"] not in sent.values()
 
-    async def _replace(
+    async def _replace_grant(
         self, url: str, sent: dict[str, str], hint: str | None, wanted: frozenset[str], lacks_scope: bool
     ) -> bool:
-        if self._outdated(url, sent):  # Another thread's change may have ended just before this one began.
+        if self._token_changed_since(url, sent):  # Another thread's change may have ended just before this one began.
             return True
-        grant = self._held(url)
+        grant = self._current_grant(url)
         usual = self._first_issuer or (grant.endpoint.issuer if grant else None)
         authority = await find_authority(url, hint, trusted=self._issuer, usual=usual)
         if self._registered and usual not in (None, authority.issuer):
             raise AuthError(f"this client is registered with {usual!r}, and the server uses {authority.issuer!r}")
         if grant is not None and grant.endpoint.issuer != authority.issuer:
             grant = None
-        if grant is not None and not lacks_scope and wanted <= grant.scopes and await self._renewed(url):
+        has_the_scopes = grant is not None and not lacks_scope and wanted <= grant.scopes
+        if has_the_scopes and await self._renew_current(url):
             return True
         scopes = (self._scopes | wanted) or authority.default_scopes
-        scopes |= grant.scopes if grant else frozenset()
-        self._keep(url, await self._obtain(url, authority, scopes, grant and self._held(url)))
-        self._asked[url] = scopes
+        if grant is not None:
+            scopes |= grant.scopes
+            grant = self._current_grant(url)  # the failed renewal may have changed it
+        self._keep(url, await self._obtain(url, authority, scopes, grant))
+        self._requested_scopes[url] = scopes
         if self._registered:
             self._first_issuer = authority.issuer
         return True
 
 
-def _shown(url: str) -> str:
-    """A query may hold a key."""
+def _without_query(url: str) -> str:
+    """A URL as it may be shown in an error. Its query may hold a key."""
     return url.partition("?")[0]

@@ -19,7 +19,7 @@ TOKEN_TYPE = "urn:ietf:params:oauth:token-type:"
 
 _HEADER_SAFE = re.compile(r"[!-~]+")
 _SECRET_FIELDS = ("token", "assertion", "code", "verifier")
-_EARLY = 30
+_RENEW_EARLY_SECONDS = 30
 
 
 class _Secret(msgspec.Struct, frozen=True):
@@ -73,7 +73,7 @@ class TokenEndpoint(msgspec.Struct, frozen=True):
         self, client: Registration, form: Mapping[str, str], *, key: SigningKey | None = None, kind: str = "bearer"
     ) -> Token:
         """Empty fields of `form` are left out. `kind` is the token type to expect."""
-        fields, headers = self._proof(client, key)
+        fields, headers = self._client_authentication(client, key)
         asked = time.time()
         sent = {name: value for name, value in form.items() if value} | fields
         hidden = [client.secret or "", *(value for name, value in sent.items() if name.endswith(_SECRET_FIELDS))]
@@ -87,9 +87,13 @@ class TokenEndpoint(msgspec.Struct, frozen=True):
         life = reply.expires_in
         if not life or math.isinf(life):
             return Token(reply.access_token, reply.refresh_token, None, None)
-        return Token(reply.access_token, reply.refresh_token, asked + life - min(_EARLY, life / 2), asked + life)
+        return Token(
+            reply.access_token, reply.refresh_token, asked + life - min(_RENEW_EARLY_SECONDS, life / 2), asked + life
+        )
 
-    def _proof(self, client: Registration, key: SigningKey | None) -> tuple[dict[str, str], dict[str, str]]:
+    def _client_authentication(
+        self, client: Registration, key: SigningKey | None
+    ) -> tuple[dict[str, str], dict[str, str]]:
         """The form fields and headers that authenticate a client."""
         if key is not None:
             now = int(time.time())

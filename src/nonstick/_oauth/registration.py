@@ -14,13 +14,16 @@ async def register(authority: Authority, name: str, redirect_uri: str) -> Regist
         raise AuthError(f"{authority.issuer} does not let clients register: register one there, and give its client id")
     offered = metadata.strings("token_endpoint_auth_methods_supported")
     method = next((each for each in _METHODS if each in offered), None)
-    grants = metadata.strings("grant_types_supported")
+    supported_grants = metadata.strings("grant_types_supported")
+    grants = ["authorization_code"]
+    if not supported_grants or "refresh_token" in supported_grants:
+        grants.append("refresh_token")
     request = {
         "client_name": name,
         "application_type": "native",
         "redirect_uris": [redirect_uri],
         "response_types": ["code"],
-        "grant_types": ["authorization_code"] + (["refresh_token"] if not grants or "refresh_token" in grants else []),
+        "grant_types": grants,
         "token_endpoint_auth_method": method or "client_secret_basic",
     }
     reply = await fetch(metadata.endpoint("registration_endpoint"), json=request, reach=metadata.source)

@@ -24,12 +24,12 @@ class SavedLogins:
 
     def read(self, url: str) -> Grant | None:
         """A file that is damaged counts as no login."""
-        with self._explained(), suppress(FileNotFoundError, ValueError):
+        with self._as_auth_error(), suppress(FileNotFoundError, ValueError):
             return msgspec.json.decode(self._path(url).read_bytes(), type=Grant)
         return None
 
     def write(self, url: str, grant: Grant) -> None:
-        with self._explained():
+        with self._as_auth_error():
             self._folder.mkdir(0o700, parents=True, exist_ok=True)
             descriptor, draft = tempfile.mkstemp(dir=self._folder)  # Its mode is 0600 from the start.
             with open(descriptor, "wb") as file:
@@ -37,14 +37,14 @@ class SavedLogins:
             os.replace(draft, self._path(url))
 
     def remove(self, url: str) -> bool:
-        with self._explained(), suppress(FileNotFoundError):
+        with self._as_auth_error(), suppress(FileNotFoundError):
             self._path(url).unlink()
             return True
         return False
 
     @asynccontextmanager
     async def locked(self, url: str) -> AsyncIterator[None]:
-        """Excludes other processes. An issuer that sees one refresh token twice takes it for stolen."""
+        """Keep other processes from refreshing. An issuer that sees one refresh token twice takes it for stolen."""
         lock = self._path(url).with_suffix(".lock")
         while not self._take(lock):
             await asyncio.sleep(0.05)
@@ -54,7 +54,7 @@ class SavedLogins:
             lock.unlink(missing_ok=True)
 
     def _take(self, lock: Path) -> bool:
-        with self._explained():
+        with self._as_auth_error():
             self._folder.mkdir(0o700, parents=True, exist_ok=True)
             with suppress(FileExistsError):
                 lock.touch(0o600, exist_ok=False)
@@ -68,7 +68,7 @@ class SavedLogins:
         return self._folder / f"{hashlib.sha256(url.rstrip('/').encode()).hexdigest()}.json"
 
     @contextmanager
-    def _explained(self) -> Iterator[None]:
+    def _as_auth_error(self) -> Iterator[None]:
         try:
             yield
         except OSError as error:

@@ -22,11 +22,11 @@ from .machine import Status
 from .operation import Operation
 from .record import BODY, Record, step_name
 
-_MOST = 10_000
+_MAX_PAGE = 10_000
 _AT_ONCE = 4  # histories that are read side by side
 # The facts that mean something to a person. Tokens and digests do not, and a task's id may be a bearer secret.
 _SHOWN = ("caller", "step", "key", "verdict", "cause", "status", "happened", "name")
-_CLAIMS = (events.TaskStarted, events.TaskPassed)
+_EVENTS_WITH_CLAIMS = (events.TaskStarted, events.TaskPassed)
 
 
 class OperationError(Exception):
@@ -57,19 +57,28 @@ class Operations:
         after: str | None = None,
         limit: int = 100,
     ) -> builtins.list[Json]:
-        """Operations, oldest first, each as `show` gives it but without its history.
+        """List operations, oldest first.
 
-        `status` is one of running, waiting, done, failed, stalled, in_doubt and abandoned. `tool` is a name, `caller` a
-        token's subject, and `kind` one of tool, prompt, resource, script and upstream. For the next page of `limit`
-        operations, give the id of the last one as `after`.
+        Args:
+            status: Only those with this status: running, waiting, done, failed, stalled, in_doubt or abandoned.
+            tool: Only those of the tool, prompt or resource with this name.
+            caller: Only those of the caller with this subject.
+            kind: Only those of this kind: tool, prompt, resource, script, upstream or middleware.
+            after: For the next page, the id of the last operation of this one.
+            limit: The size of a page, from 1 to 10,000.
+
+        Returns:
+            Each operation as `show` gives it, but without its `history`.
         """
         _check_choice("status", status, [each.value for each in Status])
         _check_choice("kind", kind, get_args(events.Kind))
-        if type(limit) is not int or not 0 < limit <= _MOST:
-            raise OperationError(f"The limit is {quoted(limit)}. Give a whole number from 1 to {_MOST}.")
+        if type(limit) is not int or not 0 < limit <= _MAX_PAGE:
+            raise OperationError(f"The limit is {quoted(limit)}. Give a whole number from 1 to {_MAX_PAGE}.")
         async with self._runtime() as runtime:
-            last = None if after is None else await self._row(runtime, after)
-            start = None if last is None else (last.created, last.id)
+            start = None
+            if after is not None:
+                last = await self._row(runtime, after)
+                start = (last.created, last.id)
             wanted = Selection(
                 status=status, kind=kind, server=self._server, tool=tool, caller=caller, after=start, limit=limit
             )
@@ -79,7 +88,15 @@ class Operations:
         return [each for each in found if each is not None]
 
     async def show(self, id: str) -> Json:
-        """One operation: its status, caller, arguments and steps, and as `history` all that has happened to it."""
+        """Describe one operation.
+
+        Args:
+            id: The operation's id, as `list` gives it.
+
+        Returns:
+            A dict of its `id`, `status`, `kind`, `server`, `tool`, `owner`, `caller`, `created`, `since` (its last
+            change), `arguments` and `steps`, and as `history` all that has happened to it.
+        """
         async with self._runtime() as runtime:
             row = await self._row(runtime, id)
             described, entries = await _describe(runtime, row), await runtime.store.history(id, 0, row.length)
@@ -88,10 +105,16 @@ class Operations:
         return described | {"history": _timeline(entries)}
 
     async def resolve(self, id: str, *, happened: bool, value: Any = None, step: str | None = None) -> str:
-        """Record whether an interrupted step `happened`, and give its slot, such as "charge#1". This runs nothing.
+        """Record whether a step that is in doubt took effect. This runs nothing: the next call goes on from there.
 
-        `value` is what the step returned, or for a handler without steps, the tool's result. `step` says which step
-        is meant, if several are in doubt.
+        Args:
+            id: The operation's id, as `list` gives it.
+            happened: Whether the step took effect. If it did not, the next call may run it, under the same key.
+            value: What the step returned, if it happened. For a handler without steps, this is the tool's result.
+            step: Which step is meant, if several are in doubt: "charge", or "charge#2" for its second occurrence.
+
+        Returns:
+            The step that was settled, such as "charge#1".
         """
         if not happened and value is not None:
             raise OperationError("A step that did not happen has no value. Leave it out.")
@@ -100,14 +123,20 @@ class Operations:
         def resolve(record: Record) -> builtins.list[events.Event]:
             nonlocal slot
             _check_unheld(id, record)
-            slot = _choose(id, record, step)
-            return machine.resolve(record, slot, _stored(value, slot) if happened else None)
+            slot = _step_to_resolve(id, record, step)
+            return machine.resolve(record, slot, _encode_value(value, slot) if happened else None)
 
-        await self._act(id, resolve)
+        await self._commit(id, resolve)
         return slot
 
     async def abandon(self, id: str) -> None:
-        """Close an operation that is waiting, stalled or in doubt. Nothing is undone; the next call starts afresh."""
+        """Close an operation that is waiting, stalled or in doubt. Nothing is undone.
+
+        The same call is then a new operation, which runs every step again under new keys.
+
+        Args:
+            id: The operation's id, as `list` gives it.
+        """
 
         def abandon(record: Record) -> builtins.list[events.Event]:
             _check_unheld(id, record)
@@ -116,9 +145,9 @@ class Operations:
             status = machine.status(record)
             raise OperationError(f"Operation {id} is {status}. Only a waiting, stalled or in_doubt one is abandoned.")
 
-        await self._act(id, abandon)
+        await self._commit(id, abandon)
 
-    async def _act(self, id: str, decision: Callable[[Record], builtins.list[events.Event]]) -> None:
+    async def _commit(self, id: str, decision: Callable[[Record], builtins.list[events.Event]]) -> None:
         async with self._runtime() as runtime:
             await self._row(runtime, id)
             operation = Operation(runtime, id)
@@ -161,7 +190,7 @@ def _check_unheld(id: str, record: Record) -> None:
         raise OperationError(f"Operation {id} is still running. Wait until `nonstick ops list` shows it.")
 
 
-def _choose(id: str, record: Record, step: str | None) -> str:
+def _step_to_resolve(id: str, record: Record, step: str | None) -> str:
     slots = machine.resolvable(record)
     if not slots:
         raise OperationError(f"Operation {id} is not in doubt.")
@@ -172,7 +201,7 @@ def _choose(id: str, record: Record, step: str | None) -> str:
     return matching[0]
 
 
-def _stored(value: object, slot: str) -> bytes:
+def _encode_value(value: object, slot: str) -> bytes:
     try:
         text = to_json(value, bytes_mode="base64", inf_nan_mode="null")
     except PydanticSerializationError as error:
@@ -188,7 +217,6 @@ async def _describe(runtime: Runtime, row: OperationRow) -> Json | None:
     if (record := operation.record) is None:
         return None
     steps = sorted((record.settled | record.begun).items(), key=lambda item: item[1].position)
-    unfinished = "running" if row.lease > 0 else "in doubt"
     arguments = await operation.read(record.preview) or b'""'
     return {
         "id": row.id,
@@ -205,7 +233,7 @@ async def _describe(runtime: Runtime, row: OperationRow) -> Json | None:
         "steps": [
             {
                 "step": slot,
-                "status": unfinished if slot in record.begun else "failed" if step.failed else "done",
+                "status": _step_status(begun=slot in record.begun, failed=bool(step.failed), leased=row.lease > 0),
                 "key": None if slot == BODY else record.key(slot),
             }
             for slot, step in steps
@@ -213,15 +241,24 @@ async def _describe(runtime: Runtime, row: OperationRow) -> Json | None:
     }
 
 
+def _step_status(*, begun: bool, failed: bool, leased: bool) -> str:
+    if begun:
+        return "running" if leased else "in doubt"
+    return "failed" if failed else "done"
+
+
 def _timeline(entries: list[HistoryEntry]) -> list[Json]:
-    """It includes earlier operations with the same id. A value is left out if it is long, or is not to be kept."""
+    """Describe a history, which includes earlier operations with the same id.
+
+    A value is left out if it is long, or is not to be kept.
+    """
     timeline, with_values = [], False
     for entry in entries:
         event = events.event_of(entry)
         if isinstance(event, events.Called) and event.opens is not None:
             with_values = event.opens.values
         shown = {name: getattr(event, name) for name in _SHOWN if getattr(event, name, None) not in (None, "")}
-        if with_values and event.value is not None and not isinstance(event, _CLAIMS):
+        if with_values and event.value is not None and not isinstance(event, _EVENTS_WITH_CLAIMS):
             shown["value"] = msgspec.json.decode(event.value)
         timeline.append({"at": _time(entry.at, "milliseconds"), "event": entry.type} | shown)
     return timeline

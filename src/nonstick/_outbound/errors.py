@@ -9,7 +9,14 @@ from .._protocol.errors import ERROR_KEY, ProtocolError
 class TransportError(Exception):
     """A request got no usable reply.
 
-    `sent` is False only if the server certainly did not act on it. `transient` means that a later try may succeed.
+    Attributes:
+        server: The server's name in messages.
+        cause: What went wrong.
+        sent: Whether the request may have arrived. False only if the server certainly did not act on it.
+        transient: Whether a later try may succeed.
+        retry_after: The seconds that the server asked the client to wait, or None.
+        stderr: The last output of a child process that exited. It is for the child's operator, so it is no part of
+            `cause`.
     """
 
     sent = True
@@ -20,7 +27,6 @@ class TransportError(Exception):
         super().__init__(server, cause)
         self.server = server
         self.cause = cause
-        # The last words of a child that exited. They are for its operator, so they are no part of `cause`.
         self.stderr = ""
 
     def __str__(self) -> str:
@@ -49,7 +55,14 @@ class TimedOut(TransportError):
 
 
 class StatusError(TransportError):
-    """An HTTP error with no JSON-RPC error in it."""
+    """An HTTP error with no JSON-RPC error in it.
+
+    Attributes:
+        server: The server's name in messages.
+        cause: What went wrong.
+        status: The HTTP status.
+        retry_after: The seconds in its `Retry-After` header, or None.
+    """
 
     def __init__(self, server: str, cause: str, status: int, retry_after: float | None = None) -> None:
         super().__init__(server, cause)
@@ -75,9 +88,16 @@ class Unauthorized(AuthError):
 
 
 class RemoteError(ProtocolError):
-    """A JSON-RPC error from a server.
+    """A JSON-RPC error from a server. Its `code`, `message` and `data` are those that the server sent.
 
-    `retryable` means that it was refused before any effect, and `_in_doubt` that its sender lost sight of the request.
+    Args:
+        server: The server's name in messages.
+        error: The JSON-RPC error object.
+        throttled: Whether it is known to have been refused before any effect, as with HTTP status 429.
+        retry_after: The seconds in the reply's `Retry-After` header, or None.
+
+    Attributes:
+        retryable: Whether the request was refused before any effect, so that sending it again is safe.
     """
 
     def __init__(self, server: str, error: Any, *, throttled: bool = False, retry_after: float | None = None) -> None:
@@ -85,6 +105,7 @@ class RemoteError(ProtocolError):
         reason = data.get(ERROR_KEY) if type(data) is dict else None
         # Other servers also say `retryable`, and mean only that the failure may pass, perhaps after an effect.
         self.retryable = throttled or (reason is not None and data.get("retryable") is True)
+        # Whoever sent this error lost sight of the request, which may have taken effect.
         self._in_doubt = reason == "outcome_unknown"
         super().__init__(error["code"], str(error.get("message", "")), data, status=503 if self.retryable else None)
         self.server = server

@@ -25,11 +25,21 @@ _STATUS = {METHOD_NOT_FOUND: 404, INTERNAL_ERROR: 500, UNAUTHORIZED: 401, FORBID
 
 
 class ToolError(Exception):
-    """A failure for the model to read. Raising it also states that the failed work had no effect."""
+    """A failure for the model to read. Raising it also states that the failed work had no effect.
+
+    Its text becomes the tool's error result, so say how to repair the call: `ToolError("There is no such city.")`.
+    """
 
 
 class ProtocolError(Exception):
-    """A JSON-RPC error. `status` overrides the HTTP status that its code implies."""
+    """A JSON-RPC error. A handler or a middleware raises it to answer with that error in place of a result.
+
+    Attributes:
+        code: The JSON-RPC error code.
+        message: What went wrong, for the client to read.
+        data: Any JSON value with more details, or None.
+        status: The HTTP status of the reply. By default it follows from the code, and is 400 for most.
+    """
 
     def __init__(self, code: int, message: str, data: Any = None, *, status: int | None = None) -> None:
         super().__init__(message)
@@ -51,7 +61,10 @@ class NotFoundError(ProtocolError):
 
 
 def error_object(error: ProtocolError) -> Json:
-    return {"code": error.code, "message": error.message} | ({} if error.data is None else {"data": error.data})
+    described = {"code": error.code, "message": error.message}
+    if error.data is not None:
+        described["data"] = error.data
+    return described
 
 
 def unavailable(reason: str, message: str) -> ProtocolError:
@@ -91,8 +104,11 @@ def missing_capability(*path: str) -> ProtocolError:
 def error_result(text: str, reason: str | None = None, **details: Any) -> Json:
     """A tool error. `reason` and `details` tell a program what the text tells a model."""
     result = text_result(text) | {"isError": True}
-    meta = ({ERROR_KEY: reason} if reason else {}) | {f"nonstick/{name}": value for name, value in details.items()}
-    return result | {"_meta": meta} if meta else result
+    meta: Json = {ERROR_KEY: reason} if reason else {}
+    meta |= {f"nonstick/{name}": value for name, value in details.items()}
+    if meta:
+        result["_meta"] = meta
+    return result
 
 
 def quoted(text: object) -> str:

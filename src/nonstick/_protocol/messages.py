@@ -34,7 +34,15 @@ Send = Callable[[Json], Awaitable[None]]
 
 @dataclass(frozen=True, slots=True)
 class Caller:
-    """Who sent a request. Two callers are the same one when issuer and subject agree."""
+    """Who sent a request. Two callers are the same one when issuer and subject agree.
+
+    Attributes:
+        subject: Who it is, by default the token's `sub` claim. On a server without auth, "anonymous".
+        issuer: Who vouches for that: the token's issuer, or "" if there is none.
+        scopes: The scopes that it has, with those that they imply.
+        claims: All the claims of its token.
+        expires_at: When its token expires, in seconds since the epoch, or None.
+    """
 
     subject: str
     issuer: str = field(default="", kw_only=True)
@@ -82,12 +90,24 @@ class Request:
     extensions: Extensions = field(default_factory=Extensions)
 
     def header(self, name: str) -> str | None:
-        """An HTTP header of the request. None when it is absent, and always on stdio."""
+        """Get an HTTP header of the request.
+
+        Args:
+            name: The header's name, in any case.
+
+        Returns:
+            Its value. None when it is absent, and always on stdio.
+        """
         value = self._headers.get(name.lower().encode()) if self._headers else None
         return None if value is None else value.decode("latin-1")
 
     async def notify(self, method: str, params: Json) -> None:
-        """Send a notification on this request's stream."""
+        """Send a notification on this request's stream.
+
+        Args:
+            method: The notification's method, such as `"notifications/progress"`.
+            params: Its params.
+        """
         await self.send({"jsonrpc": "2.0", "method": method, "params": params})
 
 

@@ -90,19 +90,24 @@ class SearchFacade:
         view, _ = await views.of(request, call_next)
         if name == SEARCH:
             return await self._search(view, **arguments)
-        return await self._act(runtime, view, request, arguments, call_next)
+        return await self._call_own_tool(runtime, view, request, arguments, call_next)
 
     async def _search(self, view: View, query: str, limit: int, detail: str) -> Json:
-        tools = [self._entry(view, tool, detail == "brief") for tool in await view.search(query, limit)]
-        advice = {} if tools else {"advice": f"None of the {len(view.offered)} tools matches. Try other words."}
-        return structured_result(encode({"tools": tools} | advice))
+        tools = [self._search_entry(view, tool, detail == "brief") for tool in await view.search(query, limit)]
+        found: Json = {"tools": tools}
+        if not tools:
+            found["advice"] = f"None of the {len(view.offered)} tools matches. Try other words."
+        return structured_result(encode(found))
 
-    def _entry(self, view: View, tool: Json, brief: bool) -> Json:
-        description = first_sentence(prose(tool, "description"))[:200] if brief else tool.get("description", "")
-        schema = {} if brief else {"inputSchema": tool.get("inputSchema", {"type": "object"})}
-        return {"name": tool["name"], "description": description, "readOnly": read_only(tool)} | schema
+    def _search_entry(self, view: View, tool: Json, brief: bool) -> Json:
+        entry = {"name": tool["name"], "description": tool.get("description", ""), "readOnly": read_only(tool)}
+        if brief:
+            return entry | {"description": first_sentence(prose(tool, "description"))[:200]}
+        return entry | {"inputSchema": tool.get("inputSchema", {"type": "object"})}
 
-    async def _act(self, runtime: Runtime, view: View, request: Request, arguments: Json, call_next: Handler) -> Json:
+    async def _call_own_tool(
+        self, runtime: Runtime, view: View, request: Request, arguments: Json, call_next: Handler
+    ) -> Json:
         """Serve a call of one of the other own tools."""
         raise NotImplementedError
 

@@ -13,6 +13,7 @@ from .words import Words
 if TYPE_CHECKING:
     from .meaning import Meanings, Model
 
+# How many of the best matches by words add to the ranking by meaning.
 _FUSED = 100
 
 
@@ -21,13 +22,13 @@ class Index:
         self._runtime = runtime
         self._words = runtime.spawn(runtime.invoke(_by_words, tools), daemon=True)
         self._meanings = runtime.spawn(self._by_meaning(model), daemon=True) if model and tools else None
-        self._patience = time.monotonic() + runtime.limits.wait
+        self._embedding_deadline = time.monotonic() + runtime.limits.wait
 
     async def best(self, query: str, limit: int) -> list[int]:
-        """Embedding a large catalogue takes minutes. Until that is done, words alone decide."""
+        """The rows that match best. Embedding a large catalogue takes minutes; until then, words alone decide."""
         _, words = await asyncio.shield(self._words)
         if self._meanings is not None:
-            await asyncio.wait([self._meanings], timeout=self._patience - time.monotonic())
+            await asyncio.wait([self._meanings], timeout=self._embedding_deadline - time.monotonic())
             if self._meanings.done():
                 meanings = self._meanings.result()
                 return list(

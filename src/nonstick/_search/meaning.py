@@ -53,7 +53,7 @@ class Model:
         return np.asarray(pooled / np.linalg.norm(pooled, axis=1, keepdims=True), np.float32)
 
     def remembered(self, texts: Sequence[str]) -> Vectors:
-        """Callers' catalogues mostly overlap, and so do a catalogue's versions."""
+        """Embed texts, through a cache. Callers' catalogues mostly overlap, and so do a catalogue's versions."""
         with self._lock:
             if len(self._known) > _REMEMBERED:
                 self._known.clear()
@@ -63,7 +63,7 @@ class Model:
 
 
 class Meanings:
-    """A tool has several vectors, because one for all that it does is close to none of those things."""
+    """The vectors of a catalogue. A tool has several: one for all that it does is close to none of those things."""
 
     def __init__(self, model: Model, profiles: Sequence[Profile]) -> None:
         facets = [_facets(each) for each in profiles]
@@ -90,7 +90,7 @@ class Meanings:
 
 
 def _facets(tool: Profile) -> list[str]:
-    """The whole first, then its parts."""
+    """The texts to embed for a tool: the whole first, then its parts."""
     actions = [choice for choice in tool.choices if " " in choice][:_CHOICES]
     parts = [tool.name, tool.title, first_sentence(tool.description), *(f"{tool.name}: {each}" for each in actions)]
     whole = f"{tool.name}. {tool.title}. {tool.description} {' '.join(tool.choices)} {tool.parameters}"

@@ -23,9 +23,18 @@ def _call_parameters(
 
 
 class ToolSearch(SearchFacade):
-    """Middleware that lists `search_tools`, `call_read_tool`, `call_write_tool` and the `pinned` tools, and no more.
+    """Middleware that lists `search_tools`, `call_read_tool` and `call_write_tool` in place of a server's tools.
 
     Add it first, so that other middleware sees the call of the tool itself.
+
+    Args:
+        pinned: The tools that stay listed: names, or patterns such as "files_*".
+        semantic: Also rank by meaning. This needs `pip install 'nonstick[search]'`.
+        model: The embedding model for `semantic`: a name on Hugging Face, or a folder, with `tokenizer.json` and
+            `onnx/model.onnx`.
+
+    Attributes:
+        needs: What this middleware needs of a call: see `Needs`.
     """
 
     def __init__(
@@ -39,7 +48,9 @@ class ToolSearch(SearchFacade):
         ]
         super().__init__(own, pinned, semantic, model)
 
-    async def _act(self, runtime: Runtime, view: View, request: Request, arguments: Json, call_next: Handler) -> Json:
+    async def _call_own_tool(
+        self, runtime: Runtime, view: View, request: Request, arguments: Json, call_next: Handler
+    ) -> Json:
         name = arguments["name"]
         if name not in view.tools:
             return error_result(f"There is no tool {quoted(name)}. {suggestion(name, list(view.offered))}")

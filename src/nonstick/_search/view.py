@@ -34,6 +34,8 @@ def suggestion(name: str, names: Sequence[str]) -> str:
 
 
 class View:
+    """The tools that one caller is shown, and their search index."""
+
     def __init__(
         self, listed: list[list[Json]], locked: set[str], pinned: Sequence[str], model: "Model | None", runtime: Runtime
     ) -> None:
@@ -45,17 +47,17 @@ class View:
 
     @cached_property
     def tools(self) -> dict[str, Json]:
-        """Those that a model may name, which leaves out the ones that are only for an app's view."""
+        """The tools that a model may call, by name. That leaves out those that are only for an app's view."""
         return {tool["name"]: tool for tool in chain(*self.listed) if _for_model(tool)}
 
     @cached_property
     def offered(self) -> dict[str, Json]:
-        """Those that it is told of. Naming one of the others gives the challenge that asks for its scope."""
+        """The tools that search may find. Calling a locked one by name gives the challenge that asks for its scope."""
         return {name: tool for name, tool in self.tools.items() if name not in self.locked}
 
     @cached_property
     def kept(self) -> list[Json]:
-        """Those that stay in the list. A host can show a tool's view, or let a view call it, only if it is listed."""
+        """The tools that stay listed: pinned ones, and those of apps, which a host can use only if they are listed."""
         return [
             tool
             for tool in chain(*self.listed)
@@ -72,7 +74,8 @@ class View:
 
     async def search(self, query: str, limit: int) -> list[Json]:
         names = dict.fromkeys(query.replace(",", " ").split())
-        exact = [self.offered[name] for name in names] if all(name in self.offered for name in names) else []
+        query_is_tool_names = all(name in self.offered for name in names)
+        exact = [self.offered[name] for name in names] if query_is_tool_names else []
         ranked = [self._rows[row] for row in await self.index.best(query, limit)]
         return [*exact, *(tool for tool in ranked if tool not in exact)][:limit]
 

@@ -54,7 +54,8 @@ class Words:
     def scores(self, query: str, limit: int) -> dict[int, float]:
         """The best rows, best first."""
         found = list(dict.fromkeys([*words(query), *words(spaced(query))]))
-        terms = [f'"{word}"' for word in [word for word in found if word not in _FILLER] or found][:_TERMS]
+        significant = [word for word in found if word not in _FILLER] or found
+        terms = [f'"{word}"' for word in significant[:_TERMS]]
         with self._lock:
             counted = sorted(filter(all, map(self._counted, terms)))
             if not counted:
@@ -64,8 +65,9 @@ class Words:
             return dict(self._db.execute(ranking, (_expression(counted, limit), limit)))
 
     def _counted(self, term: str) -> tuple[int, str]:
-        """A word that no tool has may be the start of one, as "config" is."""
-        for form in (term, f"{term}*") if len(term) > 4 else (term,):
+        """Count the rows that have a term. A word that no tool has is tried as a prefix, as "config" may be."""
+        forms = [term, f"{term}*"] if len(term) > 4 else [term]
+        for form in forms:
             (count,) = self._db.execute("SELECT count(*) FROM tools(?)", (form,)).fetchone()
             if count:
                 return count, form

@@ -4,7 +4,7 @@ import logging
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Generator, Mapping
 from contextlib import AbstractAsyncContextManager
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any, TypeVar, overload
+from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar, TypeVarTuple, overload
 
 from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
@@ -22,6 +22,8 @@ if TYPE_CHECKING:
     from mcp_types import CreateMessageResultWithTools, Root
 
 T = TypeVar("T")
+P = ParamSpec("P")
+Args = TypeVarTuple("Args")
 Model = TypeVar("Model", bound=BaseModel)
 
 _PYTHON_LEVELS = {"debug": 10, "info": 20, "notice": 20, "warning": 30, "error": 40}
@@ -32,7 +34,10 @@ def resource_topic(uri: str) -> str:
 
 
 class _Consent(Coroutine[Any, Any, bool]):
-    """A plain coroutine is true, so `if ctx.confirm(...)` without its `await` would go ahead unasked."""
+    """An awaitable yes or no that refuses to be tested as a bool.
+
+    A plain coroutine is true, so `if ctx.confirm(...)` without its `await` would go ahead unasked.
+    """
 
     def __init__(self, asking: Coroutine[Any, Any, bool]) -> None:
         self._asking = asking
@@ -55,21 +60,34 @@ class _Consent(Coroutine[Any, Any, bool]):
 
 
 class _ReportedProgress(NotInherited):
-    """Progress must rise, also when an old client's request replays its handler."""
+    """The highest progress sent so far. It must rise, also when an old client's request replays its handler."""
 
     highest = float("-inf")
 
 
+class WrongStepArguments:
+    """What a type checker infers for a step with `retry` whose arguments do not fit. It cannot be awaited.
+
+    Checkers infer the type of a list or dict literal here without looking at the function, so `[1]` is no
+    `list[float]`. Pass such an argument by keyword, or in an annotated variable.
+    """
+
+
 class Context:
-    """One round of one call. A handler is replayed from the top after each question, so effects go in steps."""
+    """Lets a handler ask questions, run steps, keep handles and report progress. A parameter of this type gets one.
+
+    A handler is replayed from the top after each question, on whichever replica gets the answer. So put side effects in
+    `step`, and keep the text of a question the same from one round to the next. Asking a question of a client that did
+    not declare the capability for it fails the call.
+    """
 
     def __init__(
-        self, _round: Round, _kinds: dict[type, Kind], _provided: Mapping[object, Any], _client_logs: bool
+        self, _round: Round, _kinds: dict[type, Kind], _lifespan_values: Mapping[object, Any], _client_logs: bool
     ) -> None:
         self._client_logs = _client_logs
         self._round = _round
         self._kinds = _kinds
-        self._provided = _provided
+        self._lifespan_values = _lifespan_values
 
     @cached_property
     def _handles(self) -> Handles:
@@ -77,62 +95,156 @@ class Context:
 
     @property
     def caller(self) -> Caller:
+        """Who is calling."""
         return self._round.request.caller
 
     @property
     def request(self) -> Request:
+        """The request that is being served."""
         return self._round.request
 
     def supports(self, *capability: str) -> bool:
-        """Whether the client declared a capability, such as `supports("elicitation", "url")`."""
+        """Say whether the client declared a capability.
+
+        Args:
+            *capability: The path to it in the client's capabilities, as in `supports("elicitation", "url")`.
+        """
         return declares(self._round.request.capabilities, *capability)
 
     def get(self, lifespan: Callable[[], AsyncIterator[T] | AbstractAsyncContextManager[T]]) -> T:
-        """What a `@server.lifespan` function yielded."""
-        if lifespan not in self._provided:
+        """Get what a lifespan yielded.
+
+        Args:
+            lifespan: A function that was decorated with `@server.lifespan`.
+
+        Raises:
+            LookupError: It is not a lifespan of this server.
+        """
+        if lifespan not in self._lifespan_values:
             raise LookupError(f"{lifespan!r} is not a lifespan of this server. Decorate it with @server.lifespan.")
-        value: T = self._provided[lifespan]
+        value: T = self._lifespan_values[lifespan]
         return value
 
     def confirm(self, message: str) -> Coroutine[Any, Any, bool]:
-        """Ask the user for a yes, which counts for this exact message and no other."""
+        """Ask the user for a yes or no. Await it.
+
+        Args:
+            message: The question. A yes counts for this exact text and no other.
+
+        Returns:
+            True if the user accepts; False if they decline or cancel.
+        """
         return _Consent(self._round.ask(questions.confirmation(message)))
 
     async def ask(self, message: str, model: type[Model], key: str | None = None) -> Model | None:
-        """Ask the user to fill in a flat model; None if they decline. With a `key`, a client may answer in advance."""
+        """Ask the user to fill in a form. An invalid answer is asked for again.
+
+        Args:
+            message: The text to show above the form.
+            model: A flat pydantic model of strings, numbers, booleans and choices. For a secret, use `open_url`.
+            key: A name for the question, under which a client may answer it in advance.
+
+        Returns:
+            The filled-in model, or None if the user declines or cancels.
+        """
         return await self._round.ask(questions.form(message, model, key))
 
     def open_url(self, message: str, url: str, key: str | None = None) -> Coroutine[Any, Any, bool]:
-        """Ask the user to visit a page. True says that they agreed to, not that they finished there."""
+        """Ask the user to visit a page, as for anything secret. Await it.
+
+        Args:
+            message: Why they should go there.
+            url: The page.
+            key: A name for the question, in place of a generated one.
+
+        Returns:
+            True if they agreed to go. That does not say that they finished there.
+        """
         return _Consent(self._round.ask(questions.visit(message, url, key)))
 
     async def sample(
         self, messages: Any, *, max_tokens: int = 1024, key: str | None = None, **options: Any
     ) -> "CreateMessageResultWithTools":
-        """Ask the client's model. Options are the protocol's, such as `system_prompt`. The protocol deprecates this."""
+        """Ask the client's model for a reply. The protocol deprecates this.
+
+        Args:
+            messages: Text, a message or a list of them, as a prompt returns.
+            max_tokens: The most tokens that the reply may have.
+            key: A name for the question, in place of a generated one.
+            **options: Other params of `sampling/createMessage`, in snake case, such as `system_prompt`.
+
+        Returns:
+            The model's message.
+        """
         options |= {"messages": content.messages(messages), "max_tokens": max_tokens}
         return await self._round.ask(questions.sampling(options, key))
 
     async def roots(self, key: str | None = None) -> "list[Root]":
-        """Ask for the client's folders. The protocol deprecates this."""
+        """Ask for the client's folders. The protocol deprecates this.
+
+        Args:
+            key: A name for the question, in place of a generated one.
+        """
         return await self._round.ask(questions.roots(key))
 
+    # mypy takes a ParamSpec to cover `retry` when it compares these signatures, though not when it checks a call.
+    # Each form comes twice, for an async and for a plain function. Without `retry`, all arguments are checked.
     @overload
-    def step(
-        self, name: str, function: Callable[..., Awaitable[T]], /, *args: Any, retry: bool = False, **kwargs: Any
+    def step(  # type: ignore[overload-overlap]
+        self, name: str, function: Callable[P, Awaitable[T]], /, *args: P.args, **kwargs: P.kwargs
     ) -> Coroutine[Any, Any, T]: ...
 
     @overload
     def step(
-        self, name: str, function: Callable[..., T], /, *args: Any, retry: bool = False, **kwargs: Any
+        self, name: str, function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs
     ) -> Coroutine[Any, Any, T]: ...
 
-    def step(
-        self, name: str, function: Callable[..., Any], /, *args: Any, retry: bool = False, **kwargs: Any
-    ) -> Coroutine[Any, Any, Any]:
-        """Run a side effect at most once, and give its recorded value on every replay.
+    # A ParamSpec allows no keyword beside it. So with `retry`, arguments are checked only if all are positional.
+    @overload
+    def step(  # type: ignore[overload-overlap]
+        self, name: str, function: Callable[[*Args], Awaitable[T]], /, *args: *Args, retry: bool
+    ) -> Coroutine[Any, Any, T]: ...
 
-        `retry=True` is your word that running it again after an interruption is safe.
+    @overload
+    def step(
+        self, name: str, function: Callable[[*Args], T], /, *args: *Args, retry: bool
+    ) -> Coroutine[Any, Any, T]: ...
+
+    # Positional arguments that did not fit stop here, or the unchecked form below would accept them.
+    @overload
+    def step(self, name: str, function: Callable[..., object], /, *args: Any, retry: bool) -> WrongStepArguments: ...  # type: ignore[overload-cannot-match]
+
+    @overload
+    def step(  # type: ignore[overload-cannot-match]
+        self, name: str, function: Callable[..., Awaitable[T]], /, *args: Any, retry: bool, **kwargs: Any
+    ) -> Coroutine[Any, Any, T]: ...
+
+    @overload
+    def step(  # type: ignore[overload-cannot-match]
+        self, name: str, function: Callable[..., T], /, *args: Any, retry: bool, **kwargs: Any
+    ) -> Coroutine[Any, Any, T]: ...
+
+    def step(self, name: str, function: Callable[..., Any], /, *args: Any, retry: bool = False, **kwargs: Any) -> Any:  # type: ignore[misc]
+        """Run a side effect at most once, and give its recorded value on every replay. Await it.
+
+        If the function raises `ToolError`, that states that nothing happened. Any other exception, or a crash, leaves
+        the step in doubt: the handler is stopped, and cannot catch that.
+
+        Args:
+            name: The step's name. Steps are told apart by name and occurrence.
+            function: What has the effect. It may be async; a plain `def` runs on a thread.
+            *args: The function's positional arguments.
+            retry: Your word that running it again after an interruption is safe, as it is when the service honours
+                `ctx.key(name)`. This is not passed to the function.
+            **kwargs: The function's keyword arguments. Type checkers cannot check a call that has both these and
+                `retry`.
+
+        Returns:
+            The function's value, stored as JSON and read back through its return annotation, on the first run too.
+
+        Raises:
+            ToolError: The function raised it.
+            TypeError: The function does not take these arguments. The step has not begun.
         """
         if not callable(function):
             raise TypeError(f"Pass step {name!r} the function itself: ctx.step({name!r}, function, *arguments).")
@@ -140,25 +252,54 @@ class Context:
         return self._round.steps.step(name, partial(function, *args, **kwargs), retry=retry, site=call_site())
 
     def key(self, name: str) -> str:
-        """The idempotency key of the step with this name, for the downstream service."""
+        """Get a step's idempotency key, to pass to the service that the step calls.
+
+        Args:
+            name: The step's name. The key is that of the next step with this name, or inside one, of the running step.
+        """
         return self._round.steps.key(name)
 
     async def create(self, value: T) -> Handle[T]:
-        """Store a value of a `@server.handle` type."""
+        """Store a value, and make a handle for it. A replay gets the same handle, unless its type is sealed.
+
+        Args:
+            value: An instance of a class that was declared with `@server.handle`.
+
+        Returns:
+            The handle. Give its `id` to the client.
+        """
         return await self._handles.create(value)
 
     async def load(self, model: type[T], id: str) -> Handle[T]:
-        """Load a handle that did not come as a parameter."""
+        """Load a handle that did not come as a parameter.
+
+        Args:
+            model: Its class, which was declared with `@server.handle`.
+            id: The handle's id.
+
+        Raises:
+            ToolError: The handle is unknown, has expired or is somebody else's.
+        """
         handle = Handle(model, id)
         await self._round.guard(self._handles.load(handle))
         return handle
 
     async def detach(self, *, required: bool = False) -> None:
-        """Go on as a task. For a client without that extension, go on inline, or fail if it is `required`."""
+        """Go on as a task. A worker replays the handler from the top, so an earlier effect belongs in a step.
+
+        Args:
+            required: Refuse a client that does not support tasks. By default, the call goes on and that client waits.
+        """
         await self._round.detach(required=required)
 
     async def progress(self, progress: float, total: float | None = None, message: str | None = None) -> None:
-        """Report progress, if the client asked for it. A value that is not above the last one is dropped."""
+        """Report progress, if the client asked for it. In a task, this sets the status message.
+
+        Args:
+            progress: How much is done. A value that is not above the last one is dropped.
+            total: How much there is to do, if that is known.
+            message: What is going on.
+        """
         token, reported = self.request.meta.get("progressToken"), self.request.extensions[_ReportedProgress]
         if type(token) in (str, int) and progress > reported.highest:
             reported.highest = progress
@@ -166,20 +307,34 @@ class Context:
             await self.request.notify("notifications/progress", {k: v for k, v in params.items() if v is not None})
 
     async def log(self, level: str, data: Any, *, logger: str | None = None) -> None:
-        """Write to the server's log; or, on a `Server(client_logs=True)`, to a client that asked for that level."""
+        """Write to the logger `nonstick.handler`; or, on a `Server(client_logs=True)`, to a client that asked.
+
+        Args:
+            level: One of debug, info, notice, warning, error, critical, alert and emergency.
+            data: The message, or any other value.
+            logger: The name of its source. In Python's logging, that is a child of `nonstick.handler`.
+        """
         if level not in LOG_LEVELS:
             raise ValueError(f"Unknown log level {level!r}. Use one of: {', '.join(LOG_LEVELS)}.")
         wanted = self.request.meta.get(LOG_LEVEL_KEY)
         if not self._client_logs:
-            own = logging.getLogger("nonstick.handler")
-            (own.getChild(logger) if logger else own).log(_PYTHON_LEVELS.get(level, logging.CRITICAL), "%r", data)
+            name = f"nonstick.handler.{logger}" if logger else "nonstick.handler"
+            logging.getLogger(name).log(_PYTHON_LEVELS.get(level, logging.CRITICAL), "%r", data)
         elif wanted is not None and log_level(level) >= log_level(wanted):
             data = to_jsonable_python(data, bytes_mode="base64", fallback=str)
-            params = {"level": level, "data": data} | ({"logger": logger} if logger else {})
+            params = {"level": level, "data": data}
+            if logger:
+                params["logger"] = logger
             await self.request.notify("notifications/message", params)
 
     async def resource_updated(self, uri: str) -> None:
-        """Tell the resource's listeners on every replica. A store outage delays that, and never fails the call."""
+        """Tell a resource's listeners on every replica that it has changed.
+
+        A store outage delays that, and never fails the call.
+
+        Args:
+            uri: The resource's URI.
+        """
         runtime = self._round.runtime
         try:
             await runtime.notifications.publish(resource_topic(uri))

@@ -17,7 +17,13 @@ _FORM_FORMATS = ("email", "uri", "date", "date-time")
 
 @dataclass(frozen=True)
 class Header:
-    """Marks a parameter that clients also send as `Mcp-Param-<name>`: `Annotated[str, Header("Region")]`."""
+    """Marks a parameter that clients also send as an HTTP header, for proxies: `Annotated[str, Header("Region")]`.
+
+    Only strings, integers and booleans qualify. A request whose header and body disagree is refused.
+
+    Attributes:
+        name: The end of the header's name: "Region" is sent as `Mcp-Param-Region`.
+    """
 
     name: str
 
@@ -26,20 +32,22 @@ class Header:
 
 
 class _Untitled(GenerateJsonSchema):
-    """A title that only repeats a field's name costs a model tokens and tells it nothing."""
+    """Generates schemas without fields' titles. One that repeats a name costs a model tokens and tells it nothing."""
 
     def field_title_should_be_set(self, schema: Any) -> bool:
         return False
 
     def datetime_schema(self, schema: Any) -> Json:
-        return self._zoned(super().datetime_schema(schema), schema)
+        return self._without_false_format(super().datetime_schema(schema), schema)
 
     def time_schema(self, schema: Any) -> Json:
-        return self._zoned(super().time_schema(schema), schema)
+        return self._without_false_format(super().time_schema(schema), schema)
 
-    def _zoned(self, described: Json, schema: Any) -> Json:
-        """These formats promise a time zone, and clients throw away a result that lacks it."""
-        return described if self.mode == "validation" or schema.get("tz_constraint") == "aware" else {"type": "string"}
+    def _without_false_format(self, described: Json, schema: Any) -> Json:
+        """Drop `format` from an output that may lack a time zone. It promises one, so clients would refuse it."""
+        if self.mode == "validation" or schema.get("tz_constraint") == "aware":
+            return described
+        return {"type": "string"}
 
     def sort(self, value: Json, parent_key: str | None = None) -> Json:
         return value
@@ -52,7 +60,7 @@ def schema_of(adapter: TypeAdapter[Any], mode: Literal["validation", "serializat
 
 
 def _inlined(schema: Json) -> Json:
-    """Only a type that contains itself stays behind a `$ref`."""
+    """Write every `$ref` out in place. Only a type that contains itself stays behind one."""
     definitions = schema.pop("$defs", {})
     recursive: Json = {}
 

@@ -1,4 +1,4 @@
-"""What an author declares things on."""
+"""The `Server`, on which an author registers tools, resources, prompts, handle types and middleware."""
 
 import inspect
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping
@@ -37,7 +37,41 @@ Layer = TypeVar("Layer", bound=Middleware)
 
 
 class Server:
-    """An MCP server, and the ASGI app that serves it at `/mcp`. Servers with one name and one store are replicas."""
+    """An MCP server, and the ASGI app that serves it at `/mcp`. Servers with one name and one store are replicas.
+
+    Args:
+        name: The name that clients see, and that its state is stored under.
+        version: The version that clients see.
+        title: A name to show to people.
+        description: What the server is for.
+        instructions: Advice to a model on how to use it.
+        website_url: A page about it.
+        icons: The protocol's icons, as dicts or `mcp_types` models.
+        auth: Checks the bearer token of every HTTP request. Without it, all callers are one anonymous caller.
+        store: The `sqlite:///` or `postgresql://` URL of the store that replicas share. By default it is
+            `NONSTICK_STORE`, or else a SQLite file on this machine.
+        keys: Secrets that seal state: the first seals, and all open. By default they are `NONSTICK_KEYS`, or else one
+            that is made and kept in the store.
+        public_url: The endpoint as clients know it, whose host and origin are then allowed. By default it is
+            `NONSTICK_PUBLIC_URL`.
+        allowed_hosts: The `Host` values to accept besides `localhost` and IP addresses, such as `notes-svc:9100`,
+            `*.example.com` or `*`. By default they are `NONSTICK_ALLOWED_HOSTS`.
+        allowed_origins: The exact web origins that may call, or `*`. By default they are `NONSTICK_ALLOWED_ORIGINS`, or
+            else those on loopback.
+        old_clients: Whether to serve clients of revisions before 2026-07-28. By default it is `NONSTICK_OLD_CLIENTS`,
+            or else True.
+        changing_lists: Tell clients that the lists may change, which `list_changed` needs. Clients then hold a stream
+            open.
+        client_logs: Send what `ctx.log` writes to clients that ask for it, and not to Python's logging.
+        cache_ttl: How long clients may cache lists and discovery, in seconds or as a timedelta.
+        cache_scope: Whether a shared cache may hold those: "public" or "private". By default they are private if the
+            server has auth or middleware.
+        limits: Bounds on sizes, counts and times.
+        history_values: Keep arguments, answers, steps' values and results in operations' history.
+
+    Attributes:
+        operations: Lists and resolves this server's operations.
+    """
 
     def __init__(
         self,
@@ -89,7 +123,39 @@ class Server:
     def tool(self, /, **options: Unpack[ToolOptions]) -> Callable[[Function], Function]: ...
 
     def tool(self, function: Any = None, /, **options: Unpack[ToolOptions]) -> Any:
-        """Offer a typed function as a tool. Its docstring is the description."""
+        """Offer a typed function as a tool: `@server.tool`, or `@server.tool(once="order")`.
+
+        Args:
+            function: The handler. Its annotations are the schemas, and a parameter of the type `Context` is given one.
+                A plain `def` runs on a thread.
+            name: The name that clients see. By default it is the function's.
+            title: A name to show to people.
+            description: What it is for. By default it is the function's docstring.
+            icons: The protocol's icons, as dicts or `mcp_types` models.
+            meta: The `_meta` of its entry in the list.
+            scopes: The scopes that a caller needs. One who lacks them still sees it, and gets a 403 that names them.
+            visible: A plain function of the `Caller`. If it returns False, that caller neither sees it nor can use it.
+            once: What makes two calls one operation, so that a repeat gets the first one's result: the name of a
+                parameter, or a tuple of them. With True it is the client's idempotency key, or without a key, equal
+                arguments within five minutes.
+            owner: Whose calls count as one operation, and who may see its task: "caller", "claim:NAME" for all whose
+                tokens share that claim, or "server". By default it is the caller, or the owner of a handle that `once`
+                names.
+            task: With True, a client that supports tasks gets one, and any other waits for the result. With "required",
+                any other is refused.
+            read_only: It changes nothing. Clients are told so, and an interrupted call is never in doubt.
+            destructive: A hint to clients that it may delete or overwrite something.
+            idempotent: A hint to clients that repeating a call has no further effect.
+            open_world: A hint to clients that it deals with an open set of things outside, as a web search does.
+            annotations: The protocol's tool annotations, as a dict or an `mcp_types` model. The four hints above take
+                precedence.
+            input_schema: A JSON Schema to list and enforce in place of the one from the annotations. Arguments then
+                arrive as plain JSON data.
+            output_schema: A JSON Schema to list and enforce in place of the one from the return annotation.
+
+        Returns:
+            The function, unchanged; or without one, a decorator.
+        """
         if function is None:
             return lambda function: self.tool(function, **options)
         with _registering("tool", function, options, ToolOptions):
@@ -103,7 +169,24 @@ class Server:
     def prompt(self, /, **options: Unpack[CompletingOptions]) -> Callable[[Function], Function]: ...
 
     def prompt(self, function: Any = None, /, **options: Unpack[CompletingOptions]) -> Any:
-        """Offer a function that returns text or messages as a prompt."""
+        """Offer a function as a prompt: `@server.prompt`, or `@server.prompt(name="review")`.
+
+        Args:
+            function: The handler. Its parameters are the prompt's arguments, and it returns text, a message or a list
+                of them.
+            name: The name that clients see. By default it is the function's.
+            title: A name to show to people.
+            description: What it is for. By default it is the function's docstring.
+            icons: The protocol's icons, as dicts or `mcp_types` models.
+            meta: The `_meta` of its entry in the list.
+            scopes: The scopes that a caller needs. One who lacks them still sees it, and gets a 403 that names them.
+            visible: A plain function of the `Caller`. If it returns False, that caller neither sees it nor can use it.
+            complete: Suggestions, by the name of a parameter. Each is a list, which is filtered by prefix, or a
+                function of the typed text, which may also take `arguments` and `ctx`.
+
+        Returns:
+            The function, unchanged; or without one, a decorator.
+        """
         if function is None:
             return lambda function: self.prompt(function, **options)
         with _registering("prompt", function, options, CompletingOptions):
@@ -111,7 +194,31 @@ class Server:
         return function
 
     def resource(self, uri: str, /, **options: Unpack[ResourceOptions]) -> Callable[[Function], Function]:
-        """Offer a function as the resource at a URI, or at every URI that fits a template."""
+        """Offer a function as a resource: `@server.resource("notes://{name}")`.
+
+        The function returns text, bytes, JSON data or `mcp_types` resource contents. None means not found.
+
+        Args:
+            uri: The resource's URI, or a template whose variables are the function's parameters. A template may have
+                `{name}`, one `{+path}` that spans slashes, and a closing `{?a,b}`.
+            name: The name that clients see. By default it is the function's.
+            title: A name to show to people.
+            description: What it is for. By default it is the function's docstring.
+            icons: The protocol's icons, as dicts or `mcp_types` models.
+            meta: The `_meta` of its entry in the list.
+            scopes: The scopes that a caller needs. One who lacks them still sees it, and gets a 403 that names them.
+            visible: A plain function of the `Caller`. If it returns False, that caller neither sees it nor can use it.
+            complete: Suggestions, by the name of a parameter. Each is a list, which is filtered by prefix, or a
+                function of the typed text, which may also take `arguments` and `ctx`.
+            mime_type: The type of its content.
+            size: The size of its content in bytes, for the list.
+            annotations: The protocol's annotations, as a dict or an `mcp_types` model.
+            cache_ttl: How long a client may cache it, in seconds or as a timedelta. By default, not at all.
+            cache_scope: "public" lets a shared cache hold it. By default it is "private".
+
+        Returns:
+            A decorator, which leaves the function unchanged.
+        """
         if not isinstance(uri, str):
             raise TypeError('A resource needs its URI, as in @server.resource("notes://{name}").')
 
@@ -127,7 +234,18 @@ class Server:
     def handle(
         self, *, ttl: float | timedelta, owner: str = "caller", sealed: bool = False, name: str | None = None
     ) -> Callable[[Class], Class]:
-        """Declare a model as a handle type. Stored values are found by `name`, so keep it if the class is renamed."""
+        """Declare a model as a handle type, for `ctx.create` and for parameters of the type `Handle[Model]`.
+
+        Args:
+            ttl: How long a handle lives, in seconds or as a timedelta. It counts from creation; use does not extend it.
+            owner: Who may use a handle: "caller", "claim:NAME" for all whose tokens share that claim, or "server".
+            sealed: Encrypt the value into the handle itself, and store nothing. Such a value holds up to 2 KiB, and
+                cannot be edited or closed.
+            name: What values are stored under. By default it is the class's name, so give the old one after a rename.
+
+        Returns:
+            A decorator, which leaves the class unchanged.
+        """
         if not 0 < seconds(ttl) < float("inf"):
             raise ValueError("A handle's ttl must be above zero: seconds, or a timedelta.")
 
@@ -142,23 +260,51 @@ class Server:
         return register
 
     def lifespan(self, function: Function) -> Function:
-        """Run an async generator around the server's life. `ctx.get(function)` gives what it yields."""
+        """Run set-up and clean-up code around the server's life, once in each process.
+
+        Args:
+            function: An `async def` function that yields once. `ctx.get(function)` gives what it yields.
+
+        Returns:
+            The function, unchanged.
+        """
         if not inspect.isasyncgenfunction(inspect.unwrap(function)):
             raise TypeError("A lifespan is an `async def` function that yields once.")
         self._registry.lifespans.append(function)
         return function
 
     def middleware(self, function: Layer) -> Layer:
-        """Wrap every call in `async def function(request, call_next)`. The first one added is the outermost."""
+        """Wrap every request in a middleware. The first one added is the outermost.
+
+        Args:
+            function: An `async def function(request, call_next)`, or an object that is called so. It returns the result
+                as a dict, usually that of `await call_next(request)`.
+
+        Returns:
+            The function, unchanged.
+        """
         self._registry.middleware.append(function)
         return function
 
     async def resource_updated(self, uri: str) -> None:
-        """Tell a resource's listeners on every replica. Any process with this server's name and store may."""
+        """Tell a resource's listeners on every replica that it has changed.
+
+        This works from any process whose `Server` has the same name and store, even if that one is not running.
+
+        Args:
+            uri: The resource's URI.
+        """
         await self._publish(resource_topic(uri))
 
     async def list_changed(self, kind: Literal["tools", "prompts", "resources"]) -> None:
-        """Tell listeners on every replica to fetch a list again."""
+        """Tell listeners on every replica to fetch a list again.
+
+        Args:
+            kind: The list that has changed.
+
+        Raises:
+            ValueError: The server was not made with `changing_lists=True`.
+        """
         if kind not in LIST_KINDS or not self._registry.changing_lists:
             raise ValueError(f"list_changed takes one of {LIST_KINDS}, on a Server(..., changing_lists=True).")
         await self._publish(list_topic(kind))
@@ -169,7 +315,7 @@ class Server:
 
     @asynccontextmanager
     async def _runtime(self) -> AsyncIterator[Runtime]:
-        """Where the server is not running, this needs the store alone: no lifespan opens, and no task is taken."""
+        """The running server's runtime, or else one that opens only the store: no lifespan, and no task worker."""
         if (service := self._lifecycle.current()) is not None:
             yield service.runtime
             return
@@ -196,9 +342,11 @@ class Server:
     @asynccontextmanager
     async def _connect(self, token: str | None) -> AsyncIterator[tuple[Handler, Caller]]:
         """Serve a client in this process."""
-        if self._auth and token is None:
-            raise ProtocolError(UNAUTHORIZED, "This server needs an access token: Client(server, auth=token).")
-        caller = await self._auth._authenticate(token) if self._auth and token is not None else ANONYMOUS
+        caller = ANONYMOUS
+        if self._auth:
+            if token is None:
+                raise ProtocolError(UNAUTHORIZED, "This server needs an access token: Client(server, auth=token).")
+            caller = await self._auth._authenticate(token)
         self._settings.local = True
         async with self._serving() as service:
             yield service.call, caller
@@ -207,18 +355,18 @@ class Server:
         return self._registry.state_reason()
 
     def _local_caller(self) -> Caller:
-        """Whoever starts the process on stdio can already do all that it can, so they have every scope."""
+        """The caller on stdio. Whoever starts the process can already do all that it can, so they have every scope."""
         registry = self._registry
-        shelves: list[Any] = [registry.tools, registry.prompts, registry.resources, registry.templates]
+        catalogues: list[Any] = [registry.tools, registry.prompts, registry.resources, registry.templates]
         scopes = frozenset(
-            scope for catalogue in shelves for entry in catalogue.entries.values() for scope in entry.scopes
+            scope for catalogue in catalogues for entry in catalogue.entries.values() for scope in entry.scopes
         )
         return replace(ANONYMOUS, scopes=scopes)
 
 
 @contextmanager
 def _registering(noun: str, function: object, options: Mapping[str, object], known: Any) -> Iterator[None]:
-    """Say which function a mistake is in."""
+    """Check a decorator's options, and name the function in any error that registering it raises."""
     if not callable(function):
         raise TypeError(f"@server.{noun} takes options by keyword, as in @server.{noun}(name={function!r}).")
     try:

@@ -14,7 +14,7 @@ from .manifest import MAIN_FILE, MAX_BYTES, MAX_FILES, check_fields, digest, fro
 
 _SCHEME = "skill://"
 _DIRECTORY = "inode/directory"
-_LITTER = {"__pycache__", "Thumbs.db", "desktop.ini"}
+_IGNORED = {"__pycache__", "Thumbs.db", "desktop.ini"}
 
 log = logging.getLogger("nonstick")
 
@@ -25,7 +25,7 @@ def canonical(uri: str) -> str:
 
 
 class Folder:
-    """Every mapping is keyed by URI."""
+    """The skills, files and directories of a folder, each keyed by its URI."""
 
     def __init__(self, root: Path) -> None:
         self.entries: dict[str, Json] = {}
@@ -56,13 +56,14 @@ class Folder:
 
     def contents(self, uri: str) -> Json:
         data, about = self._bytes[uri], {"mimeType": self.files[uri]["mimeType"]}
-        text = _text(data)
-        return about | ({"blob": base64.b64encode(data).decode()} if text is None else {"text": text})
+        if (text := _text(data)) is not None:
+            return about | {"text": text}
+        return about | {"blob": base64.b64encode(data).decode()}
 
     def _walk(self, directory: Path, above: tuple[Path, ...]) -> Iterator[Path]:
         above = (*above, directory.resolve())
         for path in sorted(directory.iterdir()):
-            if path.name.startswith(".") or path.name in _LITTER:
+            if path.name.startswith(".") or path.name in _IGNORED:
                 continue
             if not path.exists() or not path.resolve().is_relative_to(self._root) or path.resolve() in above:
                 log.warning("%s is not served: it is a link that is broken, loops or leaves the folder.", path)
@@ -92,7 +93,9 @@ class Folder:
     def _add_file(self, name: PurePosixPath, path: Path) -> None:
         if (uri := _uri(name)) not in self.files:
             data = self._bytes[uri] = path.read_bytes()
-            kind = self._types.get(name.suffix.lower()) or ("text/plain" if _text(data) else "application/octet-stream")
+            kind = self._types.get(name.suffix.lower())
+            if not kind:
+                kind = "text/plain" if _text(data) else "application/octet-stream"
             self.files[uri] = {"uri": uri, "name": name.name, "mimeType": kind, "size": len(data)}
             self._add_directory(name.parent).append(self.files[uri])
 

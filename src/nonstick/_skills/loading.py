@@ -36,7 +36,19 @@ class _ListedSkill(msgspec.Struct):
 
 
 class Skill:
-    """A skill as its server described it at one moment. It reads from that server alone, and only those bytes."""
+    """A skill as its server described it at one moment. `list_skills` and `get_skill` give these.
+
+    It reads files from that server alone, and checks each against the digest in that description.
+
+    Attributes:
+        uri: The URI of its SKILL.md.
+        name: Its name.
+        description: What it does, and when to use it.
+        frontmatter: All the fields at the top of its SKILL.md.
+        files: The paths of its files. None of them can climb out of a directory.
+        digest: A digest that changes when any file does, so bind a user's approval to it. None for a generated skill,
+            which has no digests.
+    """
 
     def __init__(self, _client: "Client", _entry: object) -> None:
         try:
@@ -50,7 +62,6 @@ class Skill:
         self.name: str = self.frontmatter["name"]
         self.description: str = self.frontmatter["description"]
         self.files = tuple(self._files)
-        # What an approval should be bound to: it changes when any file does.
         self.digest = digest(msgspec.json.encode(sorted(self._files.values()))) if self._files else None
         self._client = _client
         self._verified: dict[str, bytes] = {}
@@ -59,11 +70,23 @@ class Skill:
         return f"Skill({self.uri!r})"
 
     async def load(self) -> str:
-        """The text of SKILL.md."""
+        """Read the text of SKILL.md.
+
+        Raises:
+            SkillError: The file is not what the skill's entry promised.
+        """
         return (await self.read(MAIN_FILE)).decode("utf-8-sig")
 
     async def read(self, path: str) -> bytes:
-        """One of `files`, by its path from the skill's folder."""
+        """Read one of the skill's files, and verify it.
+
+        Args:
+            path: One of `files`: the path from the skill's folder.
+
+        Raises:
+            SkillError: The file is not listed or is not what the entry promised, or the skill is generated or too
+                large.
+        """
         path = posixpath.normpath(path)
         if path not in self._verified:
             try:
@@ -90,7 +113,11 @@ class Skill:
 
 
 async def list_skills(client: "Client") -> list[Skill]:
-    """The skills that a server lists, without their files. An invalid entry is logged and left out."""
+    """List a server's skills, without fetching their files. An invalid entry is logged and left out.
+
+    Args:
+        client: An open client. If its server lacks the Skills extension, the list is empty.
+    """
     skills: dict[str, Skill] = {}
     if declares(client.server_capabilities, "extensions", EXTENSION):
         async for page in pages("The server", partial(client._ask, "skills/list")):
@@ -104,7 +131,16 @@ async def list_skills(client: "Client") -> list[Skill]:
 
 
 async def get_skill(client: "Client", uri: str) -> Skill:
-    """The current entry of one skill, listed or not, by the URI of its SKILL.md."""
+    """Get the current entry of one skill, whether or not it is listed.
+
+    Args:
+        client: An open client.
+        uri: The URI of the skill's SKILL.md.
+
+    Raises:
+        SkillError: The server lacks the Skills extension, or its entry is invalid or is another skill's.
+        RemoteError: The server has no such skill.
+    """
     if not declares(client.server_capabilities, "extensions", EXTENSION):
         raise SkillError(f"This server has no skills: it does not declare {EXTENSION}.")
     skill = Skill(client, (await client._ask("skills/get", {"uri": uri})).get("skill"))

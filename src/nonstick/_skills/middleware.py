@@ -1,4 +1,4 @@
-"""Skills on a server. What is not in the folder is left to the handler behind, which may have skills of its own."""
+"""Skills on a server. What is not in the folder is left to the next handler, which may have skills of its own."""
 
 import os
 from dataclasses import replace
@@ -17,13 +17,23 @@ _PAGE = 100
 _CACHED = {"ttlMs": 60_000, "cacheScope": "private"}
 # A host keeps a file by its digest. A copy kept by time would fail verification after a deployment.
 _UNCACHED = {"ttlMs": 0, "cacheScope": "private"}
-# Marks a cursor that continues the pages of the handler behind.
-_BEHIND = "behind:"
+# Marks a cursor that continues the pages of the next handler.
+_INNER_CURSOR = "behind:"
 _uri = itemgetter("uri")
 
 
 class Skills:
-    """Middleware that serves every `SKILL.md` directory under a folder. The files are read once, here."""
+    """Middleware that serves a folder of Agent Skills, as the Skills extension and as resources.
+
+    Args:
+        folder: Every directory with a `SKILL.md` in or under it is a skill. The files are read once, here.
+
+    Raises:
+        ValueError: The folder has no skill, or an invalid one.
+
+    Attributes:
+        needs: What this middleware needs of a call: see `Needs`.
+    """
 
     needs = Needs.NAME | Needs.PARAMS | Needs.RESULT
 
@@ -41,7 +51,7 @@ class Skills:
     async def __call__(self, request: Request, call_next: Handler) -> Json:
         match request.method:
             case "server/discover":
-                return _declared(await call_next(request))
+                return _with_extension(await call_next(request))
             case "skills/list" | "resources/list":
                 return await _list(request, call_next, *self._lists[request.method])
             case "resources/templates/list":
@@ -65,24 +75,24 @@ class Skills:
         return None
 
 
-def _declared(discovered: Json) -> Json:
+def _with_extension(discovered: Json) -> Json:
     capabilities = {"resources": {}} | discovered["capabilities"]
     extensions = capabilities.get("extensions", {}) | {EXTENSION: {"directoryRead": True}}
     return discovered | {"capabilities": capabilities | {"extensions": extensions}}
 
 
 async def _list(request: Request, call_next: Handler, member: str, items: list[Json]) -> Json:
-    """The pages of the handler behind, and from its last one on, the folder's."""
+    """Give the pages of the next handler first. The folder's items begin on the last of those."""
     cursor = request.params.get("cursor")
-    if isinstance(cursor, str) and cursor.startswith(_BEHIND):
-        request = replace(request, params=request.params | {"cursor": cursor.removeprefix(_BEHIND)})
+    if isinstance(cursor, str) and cursor.startswith(_INNER_CURSOR):
+        request = replace(request, params=request.params | {"cursor": cursor.removeprefix(_INNER_CURSOR)})
     elif cursor:
         return _page(member, items, cursor)
-    behind = await _if_served(request, call_next) or {member: []} | _CACHED
-    if isinstance(further := behind.get("nextCursor"), str):
-        return behind | {"nextCursor": _BEHIND + further}
+    inner = await _if_served(request, call_next) or {member: []} | _CACHED
+    if isinstance(further := inner.get("nextCursor"), str):
+        return inner | {"nextCursor": _INNER_CURSOR + further}
     ours = _page(member, items, None)
-    return ours | behind | {member: behind[member] + ours[member]}
+    return ours | inner | {member: inner[member] + ours[member]}
 
 
 def _page(member: str, items: list[Json], cursor: object) -> Json:
@@ -100,5 +110,5 @@ async def _if_served(request: Request, call_next: Handler) -> Json | None:
 
 
 def _copy(result: Json) -> Json:
-    """Outer middleware may change what it is given."""
+    """A deep copy, since outer middleware may change what it is given."""
     return Prebuilt(result).thaw()

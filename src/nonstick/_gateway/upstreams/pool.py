@@ -10,7 +10,7 @@ from functools import partial
 from ..._auth.resource import bearer_token
 from ..._oauth.credentials import AuthError
 from ..._oauth.exchange import ExchangeRefused, TokenExchange
-from ..._oauth.machine import ClientCredentials
+from ..._oauth.unattended import ClientCredentials
 from ..._outbound.errors import ConnectError, RemoteError, TransportError
 from ..._outbound.http import Endpoint
 from ..._outbound.link import Target

@@ -26,15 +26,27 @@ from .registration import register
 from .saved import SavedLogins
 
 # A server that refuses a token this new would refuse the next one too.
-_JUST_NOW = 30
+_NEW_TOKEN_SECONDS = 30
 
 
 class OAuth(Flow):
-    """Signs a person in when a server asks, refreshes the token, and asks again when a call needs more scopes.
+    """Signs a person in with a browser, refreshes the token, and asks again when a call needs more scopes.
 
-    The client is `client_id` if given, else the Client ID Metadata Document at `metadata_url` if the issuer reads
-    those, else one that is registered as `name`. `browser` is given the URL to open, and None forbids signing in.
-    `save` keeps logins for later runs, in the user's data directory or in the folder that it names.
+    The client is `client_id` if that is given, else the document at `metadata_url` if the issuer reads those, and else
+    one that is registered on the spot.
+
+    Args:
+        client_id: A client that you registered at the issuer.
+        client_secret: That client's secret, if it has one.
+        issuer: The only authorization server to talk to. Give it with any secret: without it, the first server that the
+            client meets chooses where the secret goes.
+        scopes: Scopes to ask for besides those that the server's challenge names.
+        metadata_url: The https URL of a Client ID Metadata Document that you host.
+        name: The name under which to register a client.
+        port: The port in the redirect URI, `http://127.0.0.1:PORT/callback`. With 0, a free one is taken.
+        save: Keep logins for later runs, unencrypted: with True in the user's data directory, or in this folder.
+        browser: A function, plain or async, that is given the URL to open. None allows only saved logins.
+        timeout: Seconds to wait for the person.
     """
 
     def __init__(
@@ -70,23 +82,45 @@ class OAuth(Flow):
         self._signed_in: dict[str, float] = {}
 
     def forget(self, url: str) -> bool:
-        """Drop the login to a server, saved or not, and say whether there was one. The issuer is not told."""
-        self._asked.pop(url, None)
-        held = self._grants.pop(url, None) is not None
-        return (self._saved is not None and self._saved.remove(url)) or held
+        """Drop the login to a server, saved or not. The token is not revoked at the issuer.
+
+        Args:
+            url: The server's MCP endpoint.
+
+        Returns:
+            Whether there was a login.
+        """
+        self._requested_scopes.pop(url, None)
+        was_in_memory = self._grants.pop(url, None) is not None
+        was_saved = self._saved is not None and self._saved.remove(url)
+        return was_saved or was_in_memory
 
     async def challenged(self, url: str, status: int, www_authenticate: str, sent: dict[str, str]) -> bool:
+        """Answer a refusal with a login that another process has saved, a refreshed token, or a new login.
+
+        Args:
+            url: The MCP endpoint that refused the request.
+            status: 401 or 403.
+            www_authenticate: The reply's `WWW-Authenticate` header, or "".
+            sent: The headers that the refused request carried.
+
+        Returns:
+            True to have the request sent again, which happens at most three times.
+
+        Raises:
+            AuthError: No token could be had.
+        """
         # Another process may have signed in since.
-        if (latest := self._read(url)) is not None:
+        if (latest := self._saved_grant(url)) is not None:
             self._grants[url] = latest
         return await super().challenged(url, status, www_authenticate, sent)
 
-    def _held(self, url: str) -> Grant | None:
+    def _current_grant(self, url: str) -> Grant | None:
         if url not in self._grants:
-            self._grants[url] = self._read(url)
+            self._grants[url] = self._saved_grant(url)
         return self._grants[url]
 
-    def _read(self, url: str) -> Grant | None:
+    def _saved_grant(self, url: str) -> Grant | None:
         grant = self._saved.read(url) if self._saved else None
         if grant is None or self._issuer not in (None, grant.endpoint.issuer):
             return None
@@ -103,7 +137,7 @@ class OAuth(Flow):
         if self._saved is None:
             return await self._refresh(url, grant)
         async with self._saved.locked(url):
-            latest = self._read(url)
+            latest = self._saved_grant(url)
             if latest is None:
                 self._grants[url] = None
                 return False
@@ -126,17 +160,19 @@ class OAuth(Flow):
         return True
 
     async def _obtain(self, url: str, authority: Authority, scopes: frozenset[str], earlier: Grant | None) -> Grant:
+        needs_more_scopes = earlier is not None and not scopes <= earlier.scopes
         if self._browser is None:
-            wider = f", with --scope {quoted(scope_text(scopes))}" if earlier and scopes - earlier.scopes else ""
-            raise AuthError(f"it needs a login. Run `nonstick login` with this URL{wider}")
-        widening = earlier is not None and not scopes <= earlier.scopes
-        just_now = time.monotonic() < self._signed_in.get(url, float("-inf")) + _JUST_NOW
-        if earlier is not None and just_now and not widening and not earlier.token.expired():
+            scope_option = f", with --scope {quoted(scope_text(scopes))}" if needs_more_scopes else ""
+            raise AuthError(f"it needs a login. Run `nonstick login` with this URL{scope_option}")
+        unexpired = earlier is not None and not earlier.token.expired()
+        just_signed_in = time.monotonic() < self._signed_in.get(url, float("-inf")) + _NEW_TOKEN_SECONDS
+        if unexpired and just_signed_in and not needs_more_scopes:
             raise AuthError(f"it refuses the token that {authority.issuer} has just issued for it")
         # Only a token that still works shows that the issuer remembers a client which registered itself.
-        if earlier is not None and earlier.dynamic and not (widening and not earlier.token.expired()):
+        token_still_works = unexpired and needs_more_scopes
+        if earlier is not None and earlier.dynamic and not token_still_works:
             earlier = None
-        endpoint, redeemer = await _authorization_endpoint(authority), authority.token_endpoint()
+        endpoint, token_endpoint = await _authorization_endpoint(authority), authority.token_endpoint()
         async with self._one_login:
             listener, earlier = self._listen(earlier)
             with listener:
@@ -144,14 +180,19 @@ class OAuth(Flow):
                 client, dynamic = await self._identify(authority, earlier, redirect_uri(listener))
                 token = await self._authorize(self._browser, endpoint, authority, client, scopes, listener)
         self._signed_in[url] = time.monotonic()
-        return Grant(redeemer, client, authority.resource, scopes, token, port, dynamic)
+        return Grant(token_endpoint, client, authority.resource, scopes, token, port, dynamic)
 
     def _listen(self, earlier: Grant | None) -> tuple[socket.socket, Grant | None]:
-        """Many issuers insist on the port that a client was registered with. If that is taken, it registers anew."""
+        """Open the port that the browser returns to, and give the earlier grant if its client can still be used.
+
+        Many issuers insist on the port that a client was registered with. If that is taken, it registers anew.
+        """
         if earlier is not None and self._port in (0, earlier.port):
             with suppress(AuthError):
                 return listen(earlier.port), earlier
-        return listen(self._port), None if earlier is None or earlier.dynamic else earlier
+        if earlier is not None and earlier.dynamic:
+            earlier = None
+        return listen(self._port), earlier
 
     async def _identify(self, authority: Authority, earlier: Grant | None, redirect: str) -> tuple[Registration, bool]:
         if self._client is not None:
@@ -183,7 +224,7 @@ class OAuth(Flow):
             "code_challenge": base64.urlsafe_b64encode(hashlib.sha256(verifier.encode()).digest()).decode().rstrip("="),
             "code_challenge_method": "S256",
         }
-        code = _code(await visit(browser, endpoint, query | target, listener, self._timeout), authority)
+        code = _authorization_code(await visit(browser, endpoint, query | target, listener, self._timeout), authority)
         form = {"grant_type": "authorization_code", "code": code, "code_verifier": verifier}
         return await authority.token_endpoint().request(client, form | target)
 
@@ -199,8 +240,8 @@ async def _authorization_endpoint(authority: Authority) -> str:
     return endpoint
 
 
-def _code(reply: dict[str, str], authority: Authority) -> str:
-    """The issuer is checked first (RFC 9207): not even the error text of another one is shown."""
+def _authorization_code(reply: dict[str, str], authority: Authority) -> str:
+    """Read the code from the redirect. The issuer is checked first (RFC 9207), so another's error is never shown."""
     promised = authority.metadata.body.get("authorization_response_iss_parameter_supported") is True
     if (promised or "iss" in reply) and reply.get("iss") != authority.issuer:
         raise AuthError(f"the browser came back from the issuer {quoted(reply.get('iss'))}, not {authority.issuer!r}")

@@ -9,37 +9,41 @@ from .._protocol.errors import INTERNAL_ERROR, ProtocolError
 from .._protocol.messages import ANONYMOUS, LOG_LEVEL_KEY, LOG_LEVELS, REVISION, Json, Request
 from .._protocol.request_extensions import Extensions
 from .cache import ResultCache
-from .callbacks import CallbackFailed, Callbacks, OnLog, OnProgress, tell
-from .clocks import Clock, stopped
+from .callbacks import CallbackFailed, Callbacks, OnLog, OnProgress, notify_callback
 from .results import Progress
+from .timeouts import PausableTimeout, paused
 from .tracing import span
 
-Heard = Callable[[str, Json], Awaitable[None]]
+OnNotification = Callable[[str, Json], Awaitable[None]]
 
 
 class _OpenRequest:
     """A request that awaits its reply."""
 
-    def __init__(self, exchange: "Requester", heard: Heard | None, clock: Clock) -> None:
-        self.clock = clock
+    def __init__(
+        self, requester: "Requester", on_notification: OnNotification | None, timeout: PausableTimeout
+    ) -> None:
+        self.timeout = timeout
         # What a callback raised while it answered an old server's question.
         self.failure: Exception | None = None
-        self._exchange = exchange
-        self._heard = heard
+        self._requester = requester
+        self._on_notification = on_notification
 
-    async def hear(self, message: Json) -> None:
+    async def receive(self, message: Json) -> None:
         method, params = message["method"], member(message, "params")
-        await self._exchange.notified(method, params)
-        if self._heard:
-            await self._heard(method, params)
+        await self._requester.notified(method, params)
+        if self._on_notification:
+            await self._on_notification(method, params)
 
 
 class Requester:
+    """Sends single requests on one open connection, and passes what the server sends meanwhile to the callbacks."""
+
     def __init__(
         self,
         target: Target,
         callbacks: Callbacks,
-        clocks: set[Clock],
+        timeouts: set[PausableTimeout],
         *,
         on_log: OnLog | None,
         log_level: str,
@@ -56,7 +60,7 @@ class Requester:
         self._meta = {LOG_LEVEL_KEY: log_level} if on_log else {}
         self._on_log = on_log
         self._ids = itertools.count(1)
-        self._clocks = clocks
+        self._timeouts = timeouts
         self.callbacks = callbacks
         self.cache = ResultCache()
         self.connection = ServerConnection(
@@ -69,12 +73,14 @@ class Requester:
             max_bytes=max_bytes,
         )
 
-    def clock(self, seconds: float | None) -> Clock:
-        return Clock(self._clocks, self.connection.name, seconds)
+    def timeout(self, seconds: float | None) -> PausableTimeout:
+        return PausableTimeout(self._timeouts, self.connection.name, seconds)
 
-    async def send(self, method: str, params: Json, meta: Json, seconds: float | None, heard: Heard | None) -> Json:
+    async def send(
+        self, method: str, params: Json, meta: Json, seconds: float | None, on_notification: OnNotification | None
+    ) -> Json:
         meta = self._meta | meta
-        pending = _OpenRequest(self, heard, self.clock(seconds))
+        pending = _OpenRequest(self, on_notification, self.timeout(seconds))
         request = Request(
             method,
             params,
@@ -83,12 +89,12 @@ class Requester:
             self._capabilities,
             REVISION,
             ANONYMOUS,
-            send=pending.hear,
+            send=pending.receive,
             extensions=Extensions(pending),
         )
         with span(method, params, meta):
             try:
-                async with pending.clock:
+                async with pending.timeout:
                     result = await self.connection(request)
             except ProtocolError:
                 if pending.failure is None:
@@ -101,15 +107,15 @@ class Requester:
     async def notified(self, method: str, params: Json) -> None:
         self.cache.notified(method, params)
         if method == "notifications/message" and self._on_log:
-            await tell(self._on_log, params)
+            await notify_callback(self._on_log, params)
 
     async def _answer(self, method: str, params: Json, request: Request | None) -> Json:
         pending = request.extensions.get(_OpenRequest) if request else None
         if pending is None:
-            with stopped(*self._clocks):
+            with paused(*self._timeouts):
                 return await self.callbacks.answer(method, params)
         try:
-            with stopped(pending.clock):
+            with paused(pending.timeout):
                 return await self.callbacks.answer(method, params)
         except Exception as error:
             # Raised from the call that the question belongs to, as it would be with a new server.
@@ -117,11 +123,11 @@ class Requester:
             raise ProtocolError(INTERNAL_ERROR, "The client could not answer.") from None
 
 
-def progress_to(callback: OnProgress) -> Heard:
-    async def heard(method: str, params: Json) -> None:
+def progress_to(callback: OnProgress) -> OnNotification:
+    async def on_notification(method: str, params: Json) -> None:
         done, total, message = params.get("progress"), params.get("total"), params.get("message")
         if method == "notifications/progress" and isinstance(done, int | float):
             total = total if isinstance(total, int | float) else None
-            await tell(callback, Progress(done, total, message if isinstance(message, str) else None))
+            await notify_callback(callback, Progress(done, total, message if isinstance(message, str) else None))
 
-    return heard
+    return on_notification

@@ -8,13 +8,15 @@ from .._oauth.credentials import Credentials
 from .._outbound.errors import TimedOut
 
 
-class Clock:
-    def __init__(self, running: set["Clock"], server: str, seconds: float | None) -> None:
+class PausableTimeout:
+    """Like `asyncio.timeout`, but it raises `TimedOut` and can be paused. While entered, it is in the set `running`."""
+
+    def __init__(self, running: set["PausableTimeout"], server: str, seconds: float | None) -> None:
         self._running = running
         self._server = server
         self._seconds = seconds
         self._timeout = asyncio.timeout(seconds)
-        self._holds = 0
+        self._pauses = 0
 
     async def __aenter__(self) -> None:
         await self._timeout.__aenter__()
@@ -27,26 +29,37 @@ class Clock:
         except TimeoutError:
             raise TimedOut(self._server, f"no reply came in {self._seconds:g} s.") from None
 
-    def hold(self, change: int) -> None:
-        self._holds += change
-        if self._seconds is not None and self in self._running and not self._timeout.expired():
-            self._timeout.reschedule(None if self._holds else asyncio.get_running_loop().time() + self._seconds)
+    def pause(self) -> None:
+        self._pauses += 1
+        self._reschedule()
+
+    def resume(self) -> None:
+        self._pauses -= 1
+        self._reschedule()
+
+    def _reschedule(self) -> None:
+        if self._seconds is None or self not in self._running or self._timeout.expired():
+            return
+        deadline = None if self._pauses else asyncio.get_running_loop().time() + self._seconds
+        self._timeout.reschedule(deadline)
 
 
 @contextmanager
-def stopped(*clocks: Clock) -> Iterator[None]:
-    """Afterwards, each clock starts from zero."""
-    for clock in clocks:
-        clock.hold(1)
+def paused(*timeouts: PausableTimeout) -> Iterator[None]:
+    """Pause these timeouts during the block. Afterwards, each starts from zero."""
+    for timeout in timeouts:
+        timeout.pause()
     try:
         yield
     finally:
-        for clock in clocks:
-            clock.hold(-1)
+        for timeout in timeouts:
+            timeout.resume()
 
 
 class UntimedCredentials(Credentials):
-    def __init__(self, credentials: Credentials, running: set[Clock]) -> None:
+    """Wraps credentials, so that every running timeout is paused while a person signs in."""
+
+    def __init__(self, credentials: Credentials, running: set[PausableTimeout]) -> None:
         self._credentials = credentials
         self._running = running
 
@@ -54,5 +67,5 @@ class UntimedCredentials(Credentials):
         return await self._credentials.headers(url)
 
     async def challenged(self, url: str, status: int, www_authenticate: str, sent: dict[str, str]) -> bool:
-        with stopped(*self._running):
+        with paused(*self._running):
             return await self._credentials.challenged(url, status, www_authenticate, sent)

@@ -1,4 +1,4 @@
-"""A subscription that outlasts its connections."""
+"""A subscription that reconnects when its stream breaks."""
 
 import asyncio
 import time
@@ -9,39 +9,44 @@ from .._outbound.errors import ConnectionLost
 from .._outbound.link import FAILURES, member
 from .._protocol.messages import Json
 from .._protocol.methods import ACKNOWLEDGED, LIST_CHANGES, UPDATED
-from .exchange import Requester
+from .requester import Requester
 from .results import Change
-from .retries import pause
+from .retries import wait_to_retry
 
 _BACKLOG = 10_000
-_STEADY = 10
+# A stream that lasted this long starts the backoff afresh.
+_STEADY_SECONDS = 10
 
 
 class Subscription(AsyncIterator[Change]):
-    """Changes, as they happen. One that is reported again before it was read is yielded once.
+    """An async iterator of `Change`s, which `Client.listen` returns. Use it in `async with`.
 
-    `accepted` is what the server agreed to report. After a gap in the connection, all of that is yielded as changed.
+    The block is entered once the server has acknowledged it. A change that is reported again before it was read is
+    yielded once. A broken stream is opened again, and then all that is `accepted` is yielded as changed.
+
+    Attributes:
+        accepted: What the server agreed to report.
     """
 
-    def __init__(self, _exchange: Requester, _wanted: Json, _retries: int, _timeout: float | None) -> None:
+    def __init__(self, _requester: Requester, _wanted: Json, _retries: int, _timeout: float | None) -> None:
         self.accepted: list[Change] = []
-        self._exchange = _exchange
+        self._requester = _requester
         self._wanted = _wanted
         self._retries = _retries
         self._timeout = _timeout
         self._unread: dict[Change, None] = {}
-        self._news = asyncio.Event()
+        self._woken = asyncio.Event()
         self._acknowledged = False
         self._task: asyncio.Task[None]
 
     async def __aenter__(self) -> Self:
         self._task = asyncio.create_task(self._listen())
-        self._task.add_done_callback(lambda _: self._news.set())
+        self._task.add_done_callback(lambda _: self._woken.set())
         try:
-            async with self._exchange.clock(self._timeout):
+            async with self._requester.timeout(self._timeout):
                 while not (self._acknowledged or self._task.done()):
-                    self._news.clear()
-                    await self._news.wait()
+                    self._woken.clear()
+                    await self._woken.wait()
             if not self._acknowledged:
                 self._task.result()
         except BaseException:
@@ -56,34 +61,42 @@ class Subscription(AsyncIterator[Change]):
     async def __anext__(self) -> Change:
         while not self._unread:
             if self._task.done():
-                raise (None if self._task.cancelled() else self._task.exception()) or StopAsyncIteration
-            self._news.clear()
-            await self._news.wait()
+                if not self._task.cancelled() and (error := self._task.exception()):
+                    raise error
+                raise StopAsyncIteration
+            self._woken.clear()
+            await self._woken.wait()
         change = next(iter(self._unread))
         del self._unread[change]
         return change
 
     async def _listen(self) -> None:
-        failures, connection = 0, self._exchange.connection
+        failures, connection = 0, self._requester.connection
         while not connection.closed:
             began = time.monotonic()
             try:
-                await self._exchange.send("subscriptions/listen", {"notifications": self._wanted}, {}, None, self._hear)
+                await self._requester.send(
+                    "subscriptions/listen", {"notifications": self._wanted}, {}, None, self._on_notification
+                )
                 if self._acknowledged and not self.accepted:
                     return
                 raise ConnectionLost(connection.name, "it ended the subscription.")
             except FAILURES as error:
-                failures = 0 if time.monotonic() - began > _STEADY else failures
-                if not await pause(error, failures, failures + 1 if self._acknowledged else self._retries):
+                if time.monotonic() - began > _STEADY_SECONDS:
+                    failures = 0
+                # A subscription that has worked once is tried again without limit.
+                retries = failures + 1 if self._acknowledged else self._retries
+                if not await wait_to_retry(error, failures, retries):
                     raise
             failures += 1
 
-    async def _hear(self, method: str, params: Json) -> None:
+    async def _on_notification(self, method: str, params: Json) -> None:
         if method == ACKNOWLEDGED:
             self.accepted = _changes(member(params, "notifications"))
             # Whatever was cached before now may have changed unannounced.
-            self._exchange.cache.forget()
-            self._unread |= dict.fromkeys(self.accepted if self._acknowledged else ())
+            self._requester.cache.forget()
+            if self._acknowledged:  # this is a reconnection, and changes may have been missed
+                self._unread |= dict.fromkeys(self.accepted)
             self._acknowledged = True
         elif len(self._unread) >= _BACKLOG + len(self.accepted):
             self._unread = dict.fromkeys(self.accepted)
@@ -91,10 +104,12 @@ class Subscription(AsyncIterator[Change]):
             self._unread[Change("resource", str(params.get("uri")))] = None
         elif method in LIST_CHANGES:
             self._unread[Change(cast(Any, LIST_CHANGES[method]))] = None
-        self._news.set()
+        self._woken.set()
 
 
 def _changes(notifications: Json) -> list[Change]:
     uris = notifications.get("resourceSubscriptions")
     lists = [Change(cast(Any, kind)) for kind in LIST_CHANGES.values() if notifications.get(f"{kind}ListChanged")]
-    return lists + [Change("resource", str(uri)) for uri in (uris if type(uris) is list else ())]
+    if type(uris) is not list:
+        return lists
+    return lists + [Change("resource", str(uri)) for uri in uris]

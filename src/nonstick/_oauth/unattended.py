@@ -45,9 +45,16 @@ class Unattended(Flow):
 
 
 class ClientCredentials(Unattended):
-    """A program that signs in as itself, with a secret or with a private key in PEM form.
+    """Signs a program in as itself, with a secret or a private key.
 
-    Name the `issuer` that registered it: without that, the first server that it meets says where the secret goes.
+    Args:
+        client_id: The program's client id at the issuer.
+        client_secret: That client's secret.
+        private_key: In place of a secret, the text of an unencrypted RSA, EC or Ed25519 key in PEM form.
+        key_id: The `kid` of that key.
+        issuer: The only authorization server to talk to. Give it with any secret: without it, the first server that the
+            client meets chooses where the secret goes.
+        scopes: Scopes to ask for besides those that the server's challenge names.
     """
 
     _extensions = ("io.modelcontextprotocol/oauth-client-credentials",)
