@@ -3,13 +3,23 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 export PATH := $(CURDIR)/.tools/node/bin:$(PATH)
 
-.PHONY: run demo soak simulate test lint peers conformance bench
+# The tests start hundreds of processes. Where bytecode may not be written, each would compile the source again.
+PYTEST := PYTHONDONTWRITEBYTECODE= $(BIN)/python -m pytest
+# More workers than cores, since much of a test's time is spent waiting. tests/conftest.py sets the order of the files.
+WORKERS ?= 6
+BY_FILE := --dist loadfile --no-loadscope-reorder
+QUICK := $(addprefix tests/,auth client handles inbound oauth operations outbound promises protocol server store)
+
+.PHONY: run demo soak simulate quick test lint peers conformance bench
 
 run: $(VENV)/installed
 	@$(BIN)/python -m examples.run
 
+quick: $(VENV)/development
+	$(PYTEST) --quick -n $(WORKERS) --dist loadfile $(or $(ONLY),$(QUICK))
+
 test: $(VENV)/development
-	$(BIN)/python -m pytest -n 2 --dist loadfile --ignore tests/conformance $(ONLY)
+	$(PYTEST) -n $(WORKERS) $(BY_FILE) --ignore tests/conformance $(ONLY)
 
 demo: $(VENV)/development
 	PATH="$(abspath $(BIN)):$$PATH" nonstick check --start "nonstick serve examples/shop.py --port {port} --access-log" \
@@ -26,9 +36,10 @@ lint: $(VENV)/development
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	$(BIN)/python -m tests.lint src
 
 conformance: $(VENV)/development peers
-	$(BIN)/python -m pytest -n 2 tests/conformance
+	$(PYTEST) -n 2 tests/conformance
 
 bench: $(VENV)/development peers
 	$(BIN)/python -m bench $(ONLY)

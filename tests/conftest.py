@@ -1,8 +1,21 @@
+import gc
 import os
 
 import pytest
 
-pytest_plugins = ["tests.harness.fixtures", "tests.harness.stores"]
+pytest_plugins = ["tests.harness.fixtures", "tests.harness.quick", "tests.harness.stores"]
+
+# Each of these takes half a minute or more. They start first, so that no worker is left with one at the end.
+LONGEST = [
+    "tests/test_soak.py",
+    "tests/check/test_faults.py",
+    "tests/simulation/test_simulation.py",
+    "tests/promises/test_gateway_once.py",
+    "tests/gateway/test_old_upstreams.py",
+    "tests/check/test_shops.py",
+    "tests/promises/test_load.py",
+    "tests/operations/test_crashes.py",
+]
 
 
 @pytest.fixture(autouse=True, scope="session")
@@ -13,6 +26,16 @@ def private_data_folder(tmp_path_factory):
             patch.delenv(name)
         patch.setenv("XDG_DATA_HOME", str(tmp_path_factory.mktemp("data")))
         yield
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(items):
+    rank = {path: number for number, path in enumerate(LONGEST)}
+    items.sort(key=lambda item: rank.get(item.nodeid.partition("::")[0], len(rank)))
+
+
+def pytest_collection_finish():
+    gc.freeze()  # the tests and their imports live until the end, so collections need not visit them
 
 
 @pytest.hookimpl(wrapper=True)

@@ -8,6 +8,7 @@ from pathlib import PurePosixPath
 import pytest
 
 from tests.store.released.source import MISSING, released_files
+from tests.test_docs import EXAMPLES
 
 PAGES = {path: text.decode() for path, text in released_files("README.md", "docs").items() if path.endswith(".md")}
 PROGRAMS = {
@@ -22,8 +23,9 @@ def test_all_of_the_programs_are_found():
     assert len(PROGRAMS) == 29
 
 
-@pytest.mark.parametrize("name", PROGRAMS)
+@pytest.mark.parametrize("name", [name for name, code in PROGRAMS.items() if code not in EXAMPLES.values()])
 def test_program(name, tmp_path, monkeypatch):
+    """Those that are still in the docs, word for word, are run by test_docs.py."""
     monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path))
     (tmp_path / "example.py").write_text(PROGRAMS[name], "utf-8")
     command = [sys.executable, "example.py"]

@@ -13,6 +13,7 @@ from functools import partial
 import pytest
 
 from nonstick import JWTAuth
+from nonstick._cli.main import main
 from tests.harness.doubles import CUT, http, text, tool
 from tests.harness.identity import Provider, browse
 from tests.harness.notes import notes, serving
@@ -28,6 +29,25 @@ def nonstick(*words, status=0, typed=b"", **env):
     assert run.returncode == status, run.err
     assert "Traceback" not in run.err
     return run
+
+
+@pytest.fixture
+def in_process(capsys, monkeypatch):
+    """`nonstick` without the cost of a process, for tests of what it prints. Nothing is typed."""
+
+    def run(*words, status=0):
+        try:
+            found = main(words)
+        except SystemExit as exit:
+            found = exit.code
+        printed = capsys.readouterr()
+        assert found == status, printed.err
+        assert "Traceback" not in printed.err
+        return printed
+
+    with open(os.devnull) as nothing:
+        monkeypatch.setattr(sys, "stdin", nothing)
+        yield run
 
 
 def test_list(desk):
@@ -50,8 +70,8 @@ def test_list(desk):
         (["sizes=3", "loud=False"], {"sizes": [3], "loud": False}),
     ],
 )
-def test_values_follow_the_schema(desk, words, values):
-    result = json.loads(nonstick("call", desk.url, "echo", "--json", *words).out)
+def test_values_follow_the_schema(in_process, desk, words, values):
+    result = json.loads(in_process("call", desk.url, "echo", "--json", *words).out)
     assert values.items() <= result["structuredContent"].items()
 
 
@@ -71,19 +91,19 @@ def test_values_follow_the_schema(desk, words, values):
         (["crash"], 5, "is unknown"),
     ],
 )
-def test_failures(desk, words, status, said):
-    run = nonstick("call", desk.url, *words, status=status)
+def test_failures(in_process, desk, words, status, said):
+    run = in_process("call", desk.url, *words, status=status)
     assert (said in run.err, run.out) == (True, ""), run.err
 
 
-def test_a_tool_error_as_json(desk):
-    assert json.loads(nonstick("call", desk.url, "refuse", "--json", status=1).out)["isError"]
+def test_a_tool_error_as_json(in_process, desk):
+    assert json.loads(in_process("call", desk.url, "refuse", "--json", status=1).out)["isError"]
 
 
-def test_failures_to_connect():
-    assert "refused" in nonstick("list", f"http://127.0.0.1:{free_port()}/mcp", status=3).err
-    assert "cannot start it" in nonstick("list", "no-such-program --stdio", status=3).err
-    assert "needs its scheme" in nonstick("list", "127.0.0.1:8000/mcp", status=2).err
+def test_failures_to_connect(in_process):
+    assert "refused" in in_process("list", f"http://127.0.0.1:{free_port()}/mcp", status=3).err
+    assert "cannot start it" in in_process("list", "no-such-program --stdio", status=3).err
+    assert "needs its scheme" in in_process("list", "127.0.0.1:8000/mcp", status=2).err
 
 
 def test_questions(desk):

@@ -3,6 +3,7 @@
 import asyncio
 import subprocess
 import sys
+from itertools import product
 
 import pytest
 import pytest_asyncio
@@ -31,14 +32,18 @@ class User:
 @pytest_asyncio.fixture(
     scope="module",
     loop_scope="module",
-    params=[("memory", NEW), ("http", NEW), ("http", OLD), ("stdio", NEW), ("stdio", OLD)],
+    params=[
+        ("memory", NEW),
+        *(pytest.param(each, marks=pytest.mark.processes) for each in product(["http", "stdio"], [NEW, OLD])),
+    ],
     ids="-".join,
 )
-async def shared(request, desk):
+async def shared(request):
     way, revision = request.param
+    target = request.getfixturevalue("desk").url if way == "http" else {"memory": server, "stdio": DESK_ON_STDIO}[way]
     user = User()
     async with Client(
-        {"memory": server, "http": desk.url, "stdio": DESK_ON_STDIO}[way],
+        target,
         revision=None if revision == NEW else revision,
         on_question=user.answer,
         on_sample=lambda params: "teal",
@@ -140,6 +145,7 @@ async def test_a_callbacks_exception_comes_out_of_the_call(client, user):
         await client.call("book")
 
 
+@pytest.mark.slow
 async def test_the_clock_stops_while_the_user_thinks(client, user):
     user.replies = [lambda: asyncio.sleep(2.1, True)]
     assert (await client.call("agree", timeout=2)).text == "agreed"

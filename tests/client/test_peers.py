@@ -13,6 +13,8 @@ from tests.harness.processes import PATIENCE, Process
 from tests.harness.programs import PEERS, node, old_python
 from tests.harness.servers import SERVERS
 
+pytestmark = pytest.mark.processes
+
 EVERYTHING = PEERS / "node_modules/@modelcontextprotocol/server-everything/dist/index.js"
 # The server takes only a port, and would listen on every interface.
 ON_LOOPBACK = (

@@ -41,6 +41,7 @@ async def client(scripted):
         yield client
 
 
+@pytest.mark.processes
 async def test_a_cut_after_the_charge_gives_the_receipt_and_one_charge(tmp_path):
     ledger = tmp_path / "ledger.db"
 
@@ -309,6 +310,7 @@ print(*(f"{span.context.trace_id:032x}-{span.context.span_id:016x}" for span in 
 """
 
 
+@pytest.mark.processes
 async def test_every_attempt_and_round_is_traced_under_one_span(scripted):
     scripted.script |= {"tools/list": TOOLS, "tools/call": [ASKS, CUT, text("paid")]}
     spans = await asyncio.to_thread(

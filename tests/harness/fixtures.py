@@ -58,6 +58,6 @@ async def scripted():
 
 
 @pytest.fixture(scope="session")
-def desk(private_data_folder):
+def desk(processes, private_data_folder):
     with serve(DESK) as process:
         yield process

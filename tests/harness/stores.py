@@ -58,6 +58,7 @@ class Cluster:
             flags = ["-D", "data", "-U", "postgres", "-A", "trust", "-E", "UTF8", "--locale=C", "--no-sync"]
             made = subprocess.run([self._programs / "initdb", *flags], capture_output=True, text=True, **self._options)
             assert made.returncode == 0, made.stderr
+            self._version = float((self._folder / "data" / "PG_VERSION").read_text())
             self.start()
         except BaseException:
             self.__exit__()
@@ -102,7 +103,9 @@ class Cluster:
     def database(self):
         """The URL of a new, empty database."""
         name = f"store{next(_names)}"
-        self.execute(f"CREATE DATABASE {name}")
+        # Since version 15 the default is to copy through the log, which is slower and which a recovery must replay.
+        strategy = "STRATEGY FILE_COPY" if self._version >= 15 else ""
+        self.execute(f"CREATE DATABASE {name} {strategy}")
         return self.url(name)
 
     def execute(self, statement, url=None):
@@ -120,7 +123,7 @@ class Cluster:
 
 
 @pytest.fixture(scope="session")
-def postgres():
+def postgres(processes):
     """One cluster for each pytest process. A test may stop it, inside `with postgres.stopped():`."""
     if postgres_folder() is None:
         pytest.skip("PostgreSQL is not installed (no initdb was found); .ci/run installs it")

@@ -43,7 +43,7 @@ async def is_waiting(text: str) -> str:
 
 
 @pytest.fixture(scope="module")
-def server(tmp_path_factory):
+def server(processes, tmp_path_factory):
     (app := tmp_path_factory.mktemp("connection") / "app.py").write_text(APP)
     with serve(app) as process:
         yield process

@@ -8,6 +8,8 @@ from tests.harness.old_wire import initialized
 from tests.harness.processes import PATIENCE, serve
 from tests.harness.wire import YES, messages
 
+pytestmark = pytest.mark.processes
+
 APP = """
 import os
 from nonstick import Context, Limits, Server

@@ -9,6 +9,8 @@ from tests.harness.old_wire import OldWire
 from tests.harness.servers import PLAIN
 from tests.harness.wire import Wire
 
+pytestmark = pytest.mark.processes
+
 NEW, OLD = Wire(""), OldWire("")
 
 

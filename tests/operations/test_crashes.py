@@ -12,6 +12,8 @@ from tests.harness.wire import TASKS, Wire
 
 from ..harness.replicas import operation, ops, polled, reason, text
 
+pytestmark = pytest.mark.processes
+
 
 class Bank:
     def __init__(self, folder, store):

@@ -115,6 +115,7 @@ async def test_a_duplicate_is_authorized_afresh(pair, buy):
 
 
 @pytest.mark.parametrize("limits", [{"wait": 0.2, "lease": 2}])
+@pytest.mark.slow
 async def test_the_wait_runs_out_while_a_renewed_lease_does_not(pair, buy, provider):
     pair.tool(buy, once="order")
     first = await provider.held(pair.a.call("buy", ORDER))

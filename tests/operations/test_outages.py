@@ -29,6 +29,7 @@ def outage(pair, request):
 
 
 @pytest.mark.parametrize("limits", [{"lease": 1}])
+@pytest.mark.slow
 async def test_an_outage_refuses_new_effects_and_loses_no_begun_one(pair, basket, provider, outage):
     async def buy(order: int, ctx: Context) -> str:
         return await ctx.step("charge", provider.charge, order)

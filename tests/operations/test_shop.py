@@ -17,6 +17,8 @@ from tests.harness.wire import NO, TASKS, YES, Wire
 
 from ..harness.replicas import agreed, polled, questions, reason
 
+pytestmark = pytest.mark.processes
+
 SHOP = ROOT / "examples" / "shop.py"
 
 

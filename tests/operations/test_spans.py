@@ -3,7 +3,11 @@
 import subprocess
 import sys
 
+import pytest
+
 from tests.harness.processes import PATIENCE
+
+pytestmark = pytest.mark.processes
 
 # A tracer provider can be set only once in a process.
 PROGRAM = """

@@ -227,6 +227,7 @@ async def test_a_task_expires(pair, buy):
 
 
 @pytest.mark.parametrize("limits", [{"retention": 0.01, "question_ttl": 0.01, "lease": 2}])
+@pytest.mark.slow
 async def test_a_waiting_task_keeps_its_finished_steps_however_short_the_retention(pair, buy, provider):
     id = await start(pair.task_a, "buy", ORDER)
     await polled(pair.task_b, id, "input_required")

@@ -152,6 +152,7 @@ async def test_a_streams_connection_is_used_again(scripted):
 
 
 @pytest.mark.parametrize("manner", ["exits", "ignores"])
+@pytest.mark.processes
 async def test_a_child_with_bad_manners(manner):
     async with Client(odd(manner)) as client:
         assert client.revision == "2024-11-05"
@@ -162,6 +163,7 @@ async def test_a_child_with_bad_manners(manner):
         os.kill(pid, 0)
 
 
+@pytest.mark.processes
 async def test_a_childs_unreadable_reply_ends_its_request_at_once():
     results = ["[" * 200 + "]" * 200, "[" * 20_000 + "]" * 20_000, '{"id": 1, "cut": "sho']
     frames = ['{"jsonrpc": "2.0", "id": ID, "result": %s}', '{"result":%s,"jsonrpc":"2.0","id":ID}']
@@ -172,6 +174,7 @@ async def test_a_childs_unreadable_reply_ends_its_request_at_once():
         assert (await client.call("half")).text == "?"
 
 
+@pytest.mark.processes
 async def test_a_child_given_an_environment_gets_little_else(monkeypatch):
     monkeypatch.setenv("CLOUD_SECRET", "hidden")
     async with Client(odd("exits"), env={"MODE": "test"}) as client:
@@ -179,6 +182,7 @@ async def test_a_child_given_an_environment_gets_little_else(monkeypatch):
     assert (environment["MODE"], "PATH" in environment, "CLOUD_SECRET" in environment) == ("test", True, False)
 
 
+@pytest.mark.processes
 async def test_a_childs_long_line_is_refused_and_the_client_goes_on():
     async with Client(odd("exits"), max_bytes=10_000) as client:
         with pytest.raises(OutcomeUnknown, match="over 10000 bytes"):
@@ -194,6 +198,7 @@ async def test_a_childs_long_line_is_refused_and_the_client_goes_on():
         ([sys.executable, "-c", "pass"], "serve MCP on stdio"),
     ],
 )
+@pytest.mark.processes
 async def test_a_child_that_cannot_start_says_why(command, words):
     with pytest.raises(TransportError, match=words) as failure:
         await Client(command).__aenter__()
@@ -364,6 +369,7 @@ async def test_challenges_are_capped(scripted):
     assert credentials.challenges == 3
 
 
+@pytest.mark.slow
 async def test_the_clock_stops_while_the_user_signs_in(scripted):
     class Slow(Changing):
         async def challenged(self, *_):

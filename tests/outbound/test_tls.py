@@ -13,6 +13,8 @@ from tests.cli.test_client_commands import nonstick
 from tests.harness.doubles import Scripted, text
 from tests.harness.identity import new_key
 
+pytestmark = pytest.mark.processes
+
 
 def certified(path, name):
     """A server's context. Its self-signed certificate is written to `path`."""

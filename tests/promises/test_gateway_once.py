@@ -38,7 +38,7 @@ UNKNOWN = said("It may have happened.", isError=True, _meta={"nonstick/error": "
 
 
 @pytest.fixture(scope="module")
-def site(tmp_path_factory, module_store_url):
+def site(processes, tmp_path_factory, module_store_url):
     with Recorder(*TOOLS) as recorder:
         servers = {
             "billing": {"url": recorder.url, "once": {"*charge": ["order_id"]}},

@@ -140,6 +140,7 @@ class Workshop:
 
 @pytest.mark.parametrize("capabilities", [{}, TASKS], ids=["call", "task"])
 @pytest.mark.parametrize("form", ["step", "body"])
+@pytest.mark.slow
 async def test_work_that_still_waits_for_a_thread_at_shutdown_is_not_in_doubt(store_url, form, capabilities):
     workshop, orders = Workshop(), range(10)
     try:
@@ -160,6 +161,7 @@ async def test_work_that_still_waits_for_a_thread_at_shutdown_is_not_in_doubt(st
 
 
 @pytest.mark.parametrize("capabilities", [{}, TASKS], ids=["call", "task"])
+@pytest.mark.processes
 async def test_a_replica_that_was_frozen_past_its_lease_records_its_result(tmp_path, store_url, capabilities):
     payouts = Payouts(tmp_path, store_url)
     with payouts.replica(GATE=payouts.gate) as replica:
@@ -174,6 +176,7 @@ async def test_a_replica_that_was_frozen_past_its_lease_records_its_result(tmp_p
 
 @pytest.mark.parametrize("capabilities", [{}, TASKS], ids=["call", "task"])
 @pytest.mark.parametrize("form", ["step", "body"])
+@pytest.mark.slow
 async def test_work_that_blocks_the_loop_past_its_lease_records_its_result(store_url, form, capabilities):
     provider, lease = Provider(), 0.3
     server = new_server("blocked", store_url, limits=Limits(lease=lease))

@@ -282,6 +282,7 @@ async def test_the_client_makes_the_safe_retry_itself(pair, bank):
     assert first.text == "sent"
 
 
+@pytest.mark.processes
 async def test_the_call_command_makes_the_safe_retry_itself(pair, bank):
     async def call(url):
         command = ["-m", "nonstick", "call", url, "pay", "order=1", "--header", "Authorization: Bearer alice"]
@@ -336,6 +337,7 @@ async def test_a_caller_who_obeys_the_advice_does_not_repeat_a_declined_retry_fo
     assert await statuses(pair.servers[0], "buy") == ["in_doubt"]
 
 
+@pytest.mark.processes
 async def test_a_step_keeps_its_key_when_it_is_resolved_as_not_having_happened(tmp_path, store_url):
     payouts = Payouts(tmp_path, store_url)
     with payouts.replica(GATE=payouts.gate) as frozen, payouts.replica() as other:

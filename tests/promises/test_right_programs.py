@@ -324,6 +324,7 @@ async def test_a_step_that_was_refused_may_be_tried_again_with_the_same_key(pair
 # Steps that are not awaited at once
 
 
+@pytest.mark.usefixtures("unawaited_steps")
 async def test_a_step_may_be_started_in_a_task_and_awaited_later(pair, provider):
     @pair.tool(once="order")
     async def buy(order: int, ctx: Context) -> str:

@@ -101,6 +101,7 @@ def in_a_plain_def(notify):
     return order
 
 
+@pytest.mark.usefixtures("unawaited_steps")
 @pytest.mark.parametrize("once", ["order", False])
 @pytest.mark.parametrize("handler", [left_in_a_task, not_awaited, in_a_plain_def])
 async def test_a_step_that_nobody_awaits_runs_or_the_call_fails_with_a_lesson(pair, provider, caplog, handler, once):

@@ -35,6 +35,7 @@ def store(tmp_path):
     return f"sqlite:///{tmp_path}/store.db"
 
 
+@pytest.mark.processes
 async def test_a_listener_hears_other_replicas_and_scripts(store_url):
     async with (
         hosted(notes(store_url), token="a") as a,
@@ -64,6 +65,7 @@ async def test_a_caller_may_listen_only_to_what_it_may_read(store):
         assert malformed.error["code"] == -32602
 
 
+@pytest.mark.slow
 async def test_a_stream_is_kept_alive_and_ends_cleanly_when_its_token_expires(store):
     brief = {"c": Caller("carol", expires_at=time.time() + 3)}
     async with hosted(notes(store, brief, limits=Limits(stream_keep_alive=0.05)), token="c") as wire:

@@ -3,6 +3,7 @@ import json
 import signal
 from pathlib import Path
 
+import pytest
 from aiohttp import web
 from aiohttp.test_utils import RawTestServer
 from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import ExportMetricsServiceRequest
@@ -11,6 +12,8 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 from tests.harness.old_wire import initialized
 from tests.harness.processes import serve
 from tests.harness.wire import Wire
+
+pytestmark = pytest.mark.processes
 
 APP = Path(__file__).with_name("observed.py")
 IN_META, IN_HEADER, PARENT = "a" * 32, "b" * 32, "c" * 16

@@ -74,6 +74,7 @@ async def test_a_file_that_is_no_database_is_named_and_left_alone(tmp_path):
     assert path.read_text() == "shopping list " * 100
 
 
+@pytest.mark.slow
 async def test_a_locked_sqlite_file_blocks_neither_the_loop_nor_reads(tmp_path):
     async with closing_store(f"sqlite:///{tmp_path}/store.db") as store:
         await store.write(Write("a", ABSENT, b"1"))

@@ -105,6 +105,7 @@ async def test_an_upgrade_of_postgresql_outlasts_the_timeouts_and_the_request_th
         await blocker.close()
 
 
+@pytest.mark.processes
 def test_a_store_that_needs_no_upgrade_does_not_import_it(store_url):
     program = (
         "import asyncio, sys; from nonstick import Server;"

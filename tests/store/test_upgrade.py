@@ -24,6 +24,8 @@ from tests.harness.wire import TASKS, YES, Wire
 from .released.handover import UPSTREAM_TOOLS, Site, hand_over, keyed
 from .released.source import extract
 
+pytestmark = pytest.mark.processes
+
 ALL_ONCE = {"reserve": 1, "charge": 1, "ship": 1}
 COLUMNS = "id, kind, server, tool, owner, caller, status, lapsed_status, holder, start, length, queued"
 
