@@ -24,6 +24,12 @@ def test_thousands_of_histories_keep_the_four_promises():
     assert {name for heading, name in counts if heading == "handlers"} >= set(KINDS)
 
 
+def test_the_rare_histories_that_once_broke_a_promise():
+    """One key in a reordered loop; a No that is sent again; a hang-up in a write; a changed step that had failed."""
+    for history in histories([29743, 70775, 77017, 94184]):
+        assert not history.violations, str(history)
+
+
 @pytest.mark.parametrize("fault", FAULTS, ids=lambda fault: fault.planted.__name__)
 def test_a_planted_fault_is_found(fault):
     with fault.planted():

@@ -243,8 +243,11 @@ def notice(record: Record, lease: float, now: float) -> list[Event]:
 
 def hear(record: Record, call: Arrival) -> list[Event]:
     """What a request tells, whether or not it is admitted: a No counts from the moment that it arrives."""
-    if record.abandoned or _repeats_the_no(record, call):
+    if record.abandoned:
         return []
+    if _repeats_the_no(record, call):  # it is news only if the user has been asked again, and has said yes
+        agreed = {key for key, answer in record.answers.items() if answer.given.verdict == "yes"}
+        return [no for no in call.refusals if no.key in agreed and record.final is None]
     if (result := record.final) is None:
         return [*unrecorded(record, call.refusals)]
     starts_afresh = call.watched is None and call.answering is None
@@ -375,6 +378,8 @@ def _outcome(record: Record, ending: Ending, pause: Event | None) -> Event:
             return events.AttemptFailed(value=text_value(CANCELLED_TEXT))
         case endings.Crashed(error):
             return events.Stopped(cause="crashed", value=text_value(type(error).__name__))
+        case endings.Diverged(cause) if not record.acted:  # with no effect to protect, the next call starts clean
+            return events.AttemptFailed(value=text_value(f"The call could not go on: {cause}. Call again."))
         case endings.Diverged(cause):
             return events.Stopped(cause="diverged", value=text_value(cause))
         case endings.Repeated():

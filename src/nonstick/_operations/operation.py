@@ -153,7 +153,7 @@ class Operation:
         try:
             if not await self._runtime.store.write(write, *also):
                 return False
-        except StoreError:
+        except (StoreError, asyncio.CancelledError):
             # It may have been written, and then nobody else would tell of it. Twice is better than never.
             _announce(self._runtime, self.id, self.record, record, appended)
             raise

@@ -86,6 +86,18 @@ class Replay:
         elif fingerprints.are_different_calls(self._calls[first], mine):
             raise KeyReusedError(first, slot)
 
+    def check_unreached_users(self, key: str, origin: tuple[str, int], slot: str) -> None:
+        """The same for a new step and those that this round has yet to pass, as when a loop goes in another order.
+
+        `origin` is the slot and the attempt that the key was made for.
+        """
+        mine = self._calls[slot].fingerprint
+        for other, step in self._unreached.items():
+            had_key = key in step.keys or origin in step.borrowed.items()
+            same_function = step.fingerprint.function == mine.function
+            if other != slot and had_key and same_function and step.fingerprint.likeness != mine.likeness:
+                raise KeyReusedError(other, slot)
+
     async def make_way(self, slot: str, seconds: float) -> Diverged | None:
         """Before a new step, wait for other branches to reach the recorded steps that it might be standing in for."""
         if self._rivals(slot):

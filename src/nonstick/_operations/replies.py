@@ -95,6 +95,12 @@ class Replies:
             return Refusal(CONFLICT, f"{message} Do not start over. {self._check}", **self.details())
         return Refusal(CONFLICT, f"This call cannot go on: {cause}. {self._check}", **self.details())
 
+    def diverged(self, cause: str) -> Refusal:
+        if self.record.acted:
+            return self.stuck(cause)
+        message = f"This call cannot go on: {cause}. None of its steps had an effect, so it is safe to call again."
+        return Refusal(CONFLICT, message, **self.details())
+
     def completed(self, difference: str, original: Json) -> Refusal:
         message = f"Nothing was done: this operation was already completed {difference}."
         message += f" The original result was: {text_of(original)}"

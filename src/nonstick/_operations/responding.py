@@ -35,7 +35,7 @@ async def reply_to(round: Round, ending: Ending) -> Json | Exception:
         case endings.Detached():
             return tasks.created(round.held, repeat=False)
         case endings.Diverged(cause):
-            return round.replies(round.held).stuck(cause)
+            return round.replies(round.held).diverged(cause)
         case endings.Raised(error) | endings.Crashed(error):
             return _failure(round, record, error)
     return {"resultType": "cancelled" if isinstance(ending, endings.Cancelled) else "paused"}

@@ -106,6 +106,7 @@ class Steps:
         self._issued[key] = slot, attempt
         if running is not None and not own:
             round.replay.use_key(round.record, key, running.slot)
+            round.replay.check_unreached_users(key, (slot, attempt), running.slot)
             running.keys.append(key)
         return key
 
@@ -196,6 +197,8 @@ class Steps:
         try:
             for key in (*sorted(running.call.keys), *(step.keys if step else ())):
                 round.replay.use_key(record, key, running.slot)
+                if step is None and key in self._issued:
+                    round.replay.check_unreached_users(key, self._issued[key], running.slot)
         except KeyReusedError as error:
             await round.halter.halt(endings.Crashed(error))
 
