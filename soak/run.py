@@ -28,11 +28,11 @@ class Outcome:
     failures: list
 
 
-def soak(store, checkouts, seed, *, once=True):
+def soak(store, checkouts, seed, *, once=True, provider_seconds=0.05):
     # Not in the system's temporary folder, which may be in memory: a commit must reach a disk.
     (ROOT / "build").mkdir(exist_ok=True)
     with tempfile.TemporaryDirectory(prefix="soak-", dir=ROOT / "build") as folder:
-        with Site(Path(folder), store, once) as site:
+        with Site(Path(folder), store, once, provider_seconds) as site:
             site.open()
             outcome = asyncio.run(_run(site, checkouts, seed))
         tracebacks = re.findall(r"^Traceback.*\n(?: .*\n)*.*", "\n".join(site.logs), re.M)

@@ -15,7 +15,7 @@ from pydantic import BaseModel
 from nonstick import Context, Handle, Limits, Server, StaticTokens, ToolError
 
 ONCE = "basket" if os.environ["SOAK_ONCE"] else False
-PROVIDER_SECONDS = 0.05
+PROVIDER_SECONDS = float(os.environ["SOAK_PROVIDER_SECONDS"])
 
 ledger = os.open(os.environ["SOAK_LEDGER"], os.O_WRONLY | os.O_APPEND | os.O_CREAT)
 server = Server(

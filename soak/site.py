@@ -41,7 +41,7 @@ defaults
 class Site(ExitStack):
     """A member is named as HAProxy names it. `logs` has the output of every process that has been replaced."""
 
-    def __init__(self, folder, store, once):
+    def __init__(self, folder, store, once, provider_seconds):
         super().__init__()
         self.ledger = folder / "ledger.jsonl"
         self.logs = []
@@ -49,7 +49,12 @@ class Site(ExitStack):
         self.rotations = 0
         self._folder = folder
         self._kind = store
-        self._env = {"SOAK_LEDGER": self.ledger, "SOAK_ONCE": "yes" if once else "", "SOAK_LEASE": LEASE}
+        self._env = {
+            "SOAK_LEDGER": self.ledger,
+            "SOAK_ONCE": "yes" if once else "",
+            "SOAK_LEASE": LEASE,
+            "SOAK_PROVIDER_SECONDS": provider_seconds,
+        }
         self._ports = {name: free_port() for name in ("admin", "replicas", "gateways", *REPLICAS, *GATEWAYS)}
         self._members = {}
         self._keys_of = {}

@@ -11,6 +11,7 @@ LONGEST = [
     "tests/check/test_faults.py",
     "tests/simulation/test_simulation.py",
     "tests/promises/test_gateway_once.py",
+    "tests/test_install.py",
     "tests/gateway/test_old_upstreams.py",
     "tests/check/test_shops.py",
     "tests/promises/test_load.py",

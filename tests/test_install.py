@@ -16,8 +16,16 @@ def run(*command, cwd=None):
     assert done.returncode == 0, done.stdout + done.stderr
 
 
+@pytest.fixture(scope="module")
+def env(tmp_path_factory):
+    """An environment that begins empty. The libraries that one install brings stay for the next."""
+    folder = tmp_path_factory.mktemp("env")
+    run(sys.executable, "-m", "venv", "--without-pip", folder)
+    return folder
+
+
 @pytest.mark.parametrize("source", ["wheel", "git"])
-async def test_install(source, tmp_path):
+async def test_install(source, env, tmp_path):
     copy = tmp_path / "source"
     for folder in ("src", "examples"):
         shutil.copytree(ROOT / folder, copy / folder, ignore=shutil.ignore_patterns("__pycache__"))
@@ -39,8 +47,10 @@ async def test_install(source, tmp_path):
         for step in (["init"], ["add", "."], ["commit", "-m", "Test"]):
             run(*git, *step, cwd=copy)
         package = f"git+{copy.as_uri()}"
-    run(sys.executable, "-m", "venv", "--without-pip", tmp_path / "env")
-    run(sys.executable, "-m", "pip", "--python", tmp_path / "env/bin/python", "install", "--no-compile", package)
+    pip = [sys.executable, "-m", "pip", "--python", env / "bin/python"]
+    if (env / "bin/nonstick").exists():
+        run(*pip, "uninstall", "--yes", "nonstick")
+    run(*pip, "install", "--no-compile", package)
     shutil.rmtree(copy / "src")
-    with Process(tmp_path / "env/bin/nonstick", "serve", "examples/shop.py", "--port", "{port}", cwd=copy) as shop:
+    with Process(env / "bin/nonstick", "serve", "examples/shop.py", "--port", "{port}", cwd=copy) as shop:
         assert (await Wire(shop.url, "dev-token").call("create_basket")).text.startswith("basket_")

@@ -8,20 +8,23 @@ from soak.shoppers import Order
 from tests.harness.programs import program
 from tests.harness.stores import KINDS, postgres_folder
 
+# With a slow provider the shoppers are mostly in the middle of a charge, where a fault hurts, and use little CPU.
+PROVIDER_SECONDS = 1
+
 
 @pytest.mark.parametrize("store", KINDS)
 def test_the_promise_holds_under_faults(store):
     program("haproxy")
     if store == "postgresql" and not postgres_folder():
         pytest.skip("PostgreSQL is not installed; .ci/run installs it")
-    outcome = soak(store, 200, seed=1)
+    outcome = soak(store, 200, seed=1, provider_seconds=PROVIDER_SECONDS)
     assert outcome.violations == []
     assert outcome.counts["Charges in the ledger after the audit"] == outcome.counts["Checkouts"] >= 200
 
 
 def test_without_once_baskets_are_charged_twice():
     program("haproxy")
-    outcome = soak("sqlite", 100, seed=1, once=False)
+    outcome = soak("sqlite", 100, seed=1, once=False, provider_seconds=PROVIDER_SECONDS)
     assert judge.DUPLICATE in {rule for rule, _ in outcome.violations}
 
 

@@ -27,8 +27,11 @@ async def test_bodies_that_never_end_are_shed():
 async def test_without_the_limit_the_same_flood_passes_the_cap():
     with pytest.raises((AssertionError, OSError), match=r"MemoryError|[Cc]onnect"):
         async with replica(buffered_bytes=2**40) as server:
+            unfinished = call("keep", {"value": "x" * (2 * MIB - 1000)})[:-1]
             for _ in range(200):
-                server.open(call("keep", {"value": "x" * (2 * MIB - 1000)})[:-1])
+                server.open(unfinished)
+            # On a busy machine, much of the flood may still be in the kernel's buffers.
+            await eventually(lambda: "MemoryError" in server.process.log() or server.process.popen.poll() is not None)
 
 
 @pytest.mark.parametrize("value", [[{}] * 30_000, "x" * 500_000 + "😀"], ids=["objects", "wide text"])
