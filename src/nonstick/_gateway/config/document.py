@@ -79,16 +79,20 @@ def _distinct(pairs: list[tuple[str, Any]]) -> Json:
 
 
 def expand(value: Any, key: str, path: Path) -> Any:
+    """The value with its `${VARIABLES}` filled in. `key` is where it stands, for errors."""
     if isinstance(value, str):
         return _VARIABLE.sub(lambda found: "$" if found[1] is None else _variable(found[1], key, path), value)
     if isinstance(value, list):
         return [expand(item, key, path) for item in value]
     if isinstance(value, dict):
-        return {
-            expand(name, key, path): expand(item, key if key == "auth.tokens" else f"{key}.{name}", path)
-            for name, item in value.items()
-        }
+        return {expand(name, key, path): expand(item, _member_key(key, name), path) for name, item in value.items()}
     return value
+
+
+def _member_key(key: str, name: str) -> str:
+    if key == "auth.tokens":  # its names are tokens, which no error may show
+        return key
+    return f"{key}.{name}"
 
 
 def _variable(text: str, key: str, path: Path) -> str:
@@ -106,12 +110,3 @@ def _variable(text: str, key: str, path: Path) -> str:
     if name not in os.environ:
         raise ConfigError(key, f"the environment variable {name} is not set. Set it, or write ${{{name}:-default}}.")
     return os.environ[name]
-
-
-def read_env_file(path: Path, key: str) -> dict[str, str]:
-    lines = re.findall(r"(?m)^[ \t]*(?:export +)?([\w.]+)[ \t]*=(.*)", read_text(path, key))
-    quoted = re.compile(r"""\s*(["'])(.*?)\1\s*(#.*)?""")
-    return {
-        name: found[2] if (found := quoted.fullmatch(value)) else value.partition(" #")[0].strip()
-        for name, value in lines
-    }

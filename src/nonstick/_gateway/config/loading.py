@@ -21,7 +21,8 @@ from ..._auth.verifier import Auth, ScopeOptions, StaticTokens, scope_set
 from ..._limits import Limits
 from ..._protocol.messages import Caller, Json
 from . import schema
-from .document import ConfigError, expand, read_document, read_env_file
+from .document import ConfigError, expand, read_document
+from .env_file import read_env_file
 from .schema import words
 
 S = TypeVar("S", bound=schema.Section)
@@ -54,6 +55,7 @@ class Config:
 
 @contextmanager
 def blaming(key: str) -> Iterator[None]:
+    """Report a `ValueError` as a mistake in this key of the config."""
     try:
         yield
     except ConfigError:
@@ -70,7 +72,8 @@ def load(path: Path) -> Config:
     for name, given in servers.items():
         if not isinstance(given, dict):
             raise ConfigError(f"{holder}.{name}", 'write a server as {"command": "..."} or {"url": "..."}.')
-        if given.get("disabled") not in (True, "true") and given.get("enabled") not in (False, "false"):
+        disabled = given.get("disabled") in (True, "true") or given.get("enabled") in (False, "false")
+        if not disabled:
             upstreams[name] = _upstream(name, given, f"{holder}.{name}", path, policy)
     if not upstreams:
         raise ConfigError(holder, 'there is no enabled server. Add one, as in "notes": {"url": "https://..."}.')
@@ -96,7 +99,9 @@ def _servers(document: Json) -> tuple[str, Json]:
 
 def _prefix_of(name: str, given: Json, upstreams: dict[str, schema.UpstreamConfig]) -> str:
     """Rules for a disabled server may stay in the file."""
-    return str(upstreams[name].prefix if name in upstreams else given.get("prefix", _usual_prefix(name)))
+    if name in upstreams:
+        return str(upstreams[name].prefix)
+    return str(given.get("prefix", _usual_prefix(name)))
 
 
 def _usual_prefix(name: str) -> str:
@@ -114,22 +119,27 @@ def _check_policy(policy: schema.Policy, prefixes: list[str]) -> None:
     rules |= {f"rateLimits[{index}].tools": rate.tools for index, rate in enumerate(policy.rate_limits)}
     for key, patterns in rules.items():
         for pattern in words(patterns):
-            start, *wild = re.split(r"[*?[]", pattern)
-            if not any(start.startswith(prefix) or (wild and prefix.startswith(start)) for prefix in prefixes):
+            if not any(_could_match(pattern, prefix) for prefix in prefixes):
                 fix = f"Here names have their server's prefix, as in {prefixes[0] + pattern!r} or {'*_' + pattern!r}."
                 raise ConfigError(key, f"{pattern!r} can match no tool. {fix}")
+
+
+def _could_match(pattern: str, prefix: str) -> bool:
+    """Whether some name with this prefix could match the pattern."""
+    literal, *wildcards = re.split(r"[*?[]", pattern)
+    return literal.startswith(prefix) or (bool(wildcards) and prefix.startswith(literal))
 
 
 def _section(kind: type[S], given: Json, where: str, path: Path) -> S:
     fields = {field.encode_name: field for field in msgspec.structs.fields(kind)}
     values: Json = {}
     for name, value in given.items():
-        key, known = f"{where}.{name}".lstrip("."), _ALIASES.get(name, name) if where else name
-        known = name if name == "tools" and not isinstance(value, list) else known
+        key = f"{where}.{name}".lstrip(".")
+        known = _our_name(name, value) if where else name
         if value is None or name in _FOREIGN:
             continue
         if (field := fields.get(known)) is None:
-            _pass_over(key, name, list(fields), kind)
+            _report_unknown_key(key, name, list(fields), kind)
             continue
         if field.name in values:
             raise ConfigError(key, f"this means the same as {known!r}, which is also given. Keep one.")
@@ -142,16 +152,25 @@ def _section(kind: type[S], given: Json, where: str, path: Path) -> S:
     return kind(**values)
 
 
-def _pass_over(key: str, name: str, known: list[str], kind: type) -> None:
-    """A policy that was misspelt or misplaced would silently not apply."""
+def _our_name(name: str, value: object) -> str:
+    """What the gateway calls a key of a server's entry that other programs spell otherwise."""
+    if name == "tools" and not isinstance(value, list):  # only a list of them means "allow"
+        return name
+    return _ALIASES.get(name, name)
+
+
+def _report_unknown_key(key: str, name: str, known: list[str], kind: type) -> None:
+    """Warn of an unknown key. One that looks misspelt or misplaced is refused: it would silently not apply."""
     if close := difflib.get_close_matches(name.lower().replace("_", ""), [each.lower() for each in known], 1, 0.8):
         meant = next(each for each in known if each.lower() == close[0])
         raise ConfigError(key, f"there is no such key. Did you mean {meant!r}?")
     if name == "auth":  # in a server, where other programs keep their own sign-in
         raise ConfigError(key, 'reach a server with "headers" or "credentials". "auth" for callers is a top-level key.')
-    other, place = (
-        (schema.UpstreamConfig, "into a server") if kind is schema.Policy else (schema.Policy, "to the top level")
-    )
+    other: type[schema.Section]
+    if kind is schema.Policy:
+        other, place = schema.UpstreamConfig, "into a server"
+    else:
+        other, place = schema.Policy, "to the top level"
     if name in other.__struct_encode_fields__ and name not in ("name", "instructions", "env"):
         raise ConfigError(key, f"this key does not apply here. Move it {place}.")
     log.warning("The config key %r is not one of the gateway's, and is ignored.", key)
@@ -178,7 +197,7 @@ def _upstream(name: str, given: Json, key: str, path: Path, policy: schema.Polic
         raise ConfigError(f"{key}.prefix", "use at most 63 letters, digits, '_', '-' or '.'.")
     with blaming(f"{key}.scopes"):
         scoped = frozenset().union(*map(scope_set, (spec.scopes, *spec.tool_scopes.values())))
-    if policy.auth is None and (scoped or (spec.credentials and spec.credentials.grant == "token_exchange")):
+    if policy.auth is None and (scoped or spec.exchanges_tokens):
         raise ConfigError(key, 'scopes and token exchange need to know the caller. Add "auth" at the top level.')
     if spec.command:
         if spec.route or spec.credentials:
@@ -198,7 +217,9 @@ def _argv(command: schema.Words, args: list[str]) -> list[str]:
         return [program, *rest, *args]
     # Some hosts take a whole command line. A path with spaces, which may be relative to `cwd`, is not one.
     whole_line = not args or shutil.which(program.partition(" ")[0])
-    return [*(shlex.split(program, posix=os.name == "posix") if whole_line else [program]), *args]
+    if whole_line:
+        return [*shlex.split(program, posix=os.name == "posix"), *args]
+    return [program, *args]
 
 
 def _auth(given: schema.Authentication) -> Auth:

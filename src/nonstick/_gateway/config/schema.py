@@ -109,6 +109,18 @@ class UpstreamConfig(Section):
     idle_timeout: Seconds = 600
     max_sessions: Count = 100
 
+    @property
+    def exchanges_tokens(self) -> bool:
+        """Whether the upstream gets a token of each caller's own."""
+        return self.credentials is not None and self.credentials.grant == "token_exchange"
+
+    @property
+    def always_per_caller(self) -> bool:
+        """Whether each caller has a session whatever the revision. A child was written for one user."""
+        if self.shared is None:
+            return bool(self.command)
+        return not self.shared
+
 
 class Policy(Section):
     name: Annotated[str, Meta(min_length=1)] = "gateway"
