@@ -12,34 +12,35 @@ from urllib.parse import urlsplit
 import msgspec
 
 from .._auth.verifier import scope_set
+from .._cluster.relay import Relay
 from .._inbound.exchange import Emit, Receive, Scope
 from .._inbound.http import ENDPOINT, HTTPApp
 from .._inbound.service import Service
 from .._operations.worker import Worker
 from .._protocol.envelope import encode
 from .._protocol.errors import ProtocolError
-from .._protocol.messages import ANONYMOUS, Caller, Json, Middleware, Request
+from .._protocol.messages import ANONYMOUS, Caller, Json, Middleware
 from .._runtime.incidents import ABOUT, Incidents
 from .._runtime.runtime import Runtime
 from .._server.settings import listed, serves_old_clients, setting, state_settings
 from .config import loading, schema
 from .config.document import ConfigError
-from .policies.cache import Memory
+from .policies.cache import cached_results
 from .policies.metrics import Metrics, family
-from .policies.rates import Rates
+from .policies.rates import RateLimits
 from .policies.secrets import Scanner
 from .routing.router import Router
 from .routing.table import Table
+from .shared import Shared
 from .upstreams.pool import MARK, Targets
-from .upstreams.relay import Job, Moved, Relay
-from .upstreams.upstream import Shared, Upstream
+from .upstreams.upstream import Upstream
 
 _PAGES = ("/metrics", "/upstreams")
 _LOOP = b"This URL leads back to the gateway itself. Correct it, or give the gateway another --port."
 
 
 class Gateway:
-    """`alone` is for stdio, where the children belong to this one process."""
+    """The gateway that a config file describes. `alone` is for stdio, where the children belong to this one process."""
 
     def __init__(self, path: Path, *, alone: bool = False) -> None:
         self._config = found = loading.load(path)
@@ -67,7 +68,7 @@ class Gateway:
         elif scope.get("path") not in _PAGES or scope.get("method") != "GET" or not self._shows_pages(scope):
             return await self._http(scope, receive, emit)
         elif scope["path"] == "/metrics":
-            status, kind, body = 200, b"text/plain; version=0.0.4; charset=utf-8", self._exposition().encode()
+            status, kind, body = 200, b"text/plain; version=0.0.4; charset=utf-8", self._metrics_page().encode()
         else:
             status, kind, body = 200, b"application/json", encode(self._health())
         await emit({"type": "http.response.start", "status": status, "headers": [(b"content-type", kind)]})
@@ -76,8 +77,10 @@ class Gateway:
     @asynccontextmanager
     async def _serving(self) -> AsyncIterator[Service]:
         runtime, policy = Runtime(self._settings), self._config.policy
-        relay = Relay(runtime, self._relayed)
-        shared = Shared(policy, runtime, relay, self._scanner, Rates(runtime), Memory(), self._metrics, self._alone)
+        relay = Relay(runtime, "gateway replica")
+        shared = Shared(
+            policy, runtime, relay, self._scanner, RateLimits(runtime), cached_results(), self._metrics, self._alone
+        )
         specs, info = self._config.upstreams, {"name": policy.name, "version": version("nonstick")}
         self._upstreams = {name: Upstream(name, spec, self._targets[name], shared) for name, spec in specs.items()}
 
@@ -98,11 +101,6 @@ class Gateway:
             finally:
                 await asyncio.gather(*(upstream.pool.close() for upstream in self._upstreams.values()))
 
-    async def _relayed(self, job: Job, request: Request) -> Json:
-        if job.upstream not in self._upstreams:
-            raise Moved(job.upstream, "the gateway replica that was asked has another config.")
-        return await self._upstreams[job.upstream].pool.serve(job, request)
-
     def _local_caller(self) -> Caller:
         """Whoever starts the process on stdio can read its config, so they have every scope."""
         specs = self._config.upstreams.values()
@@ -110,13 +108,22 @@ class Gateway:
         return replace(ANONYMOUS, scopes=frozenset().union(*scopes))
 
     def _state_reason(self) -> str | None:
-        specs = self._config.upstreams.items()
-        reasons = [f"The upstream {n}" for n, s in specs if s.once or s.shared is False or (s.command and not s.shared)]
-        reasons += ["Code mode"] if self._config.policy.expose == "code" else []
-        return next(iter(reasons), "A rate limit" if self._config.policy.rate_limits else None)
+        """What needs the replicas to share a store, if anything does."""
+        for name, spec in self._config.upstreams.items():
+            if spec.once or spec.always_per_caller:
+                return f"The upstream {name}"
+        if self._config.policy.expose == "code":
+            return "Code mode"
+        if self._config.policy.rate_limits:
+            return "A rate limit"
+        return None
 
     def _shows_pages(self, scope: Scope) -> bool:
-        """A scraper comes by an address that nobody knew in advance. A page that rebinds DNS comes by a name."""
+        """Whether the operators' pages are served for this request's Host.
+
+        Any IP address will do, since a scraper uses one that nobody knew in advance. A name must be an allowed host,
+        since a page that rebinds DNS comes by a name.
+        """
         if not self._config.policy.metrics:
             return False
         host = dict(scope["headers"]).get(b"host", b"")
@@ -133,11 +140,11 @@ class Gateway:
         for name, upstream in self._upstreams.items():
             states = [replica.up for group in upstream.pool.groups.values() for replica in group]
             up, down = states.count(True), states.count(False)
-            status = "degraded" if up and down else "up" if up else "down" if down else "untried"
-            health[name] = {"status": status, "up": up, "down": down, "sessions": len(upstream.pool.sessions.held)}
+            sessions = len(upstream.pool.sessions.held)
+            health[name] = {"status": _status(up, down), "up": up, "down": down, "sessions": sessions}
         return health
 
-    def _exposition(self) -> str:
+    def _metrics_page(self) -> str:
         gauges = {
             "up": "Replicas of an upstream that answered when last tried.",
             "down": "Replicas of an upstream that did not.",
@@ -150,8 +157,16 @@ class Gateway:
         return "".join([*lines, *family("operation_incidents_total", "counter", ABOUT, incidents)])
 
 
+def _status(up: int, down: int) -> str:
+    if up and down:
+        return "degraded"
+    if up:
+        return "up"
+    return "down" if down else "untried"
+
+
 def _exposure(policy: schema.Policy) -> list[Middleware]:
-    """It stands before the router, so policy sees each tool that it dispatches."""
+    """The middleware for the config's `expose`. It stands before the router, so policy sees each tool it calls."""
     if policy.expose == "all":
         return []
     from .._code.middleware import CodeMode
@@ -159,7 +174,8 @@ def _exposure(policy: schema.Policy) -> list[Middleware]:
 
     given = [msgspec.structs.asdict(section) for section in (policy.search, policy.code) if section]
     options = {name: value for section in given for name, value in section.items() if value is not None}
+    middleware = ToolSearch if policy.expose == "search" else CodeMode
     try:
-        return [(ToolSearch if policy.expose == "search" else CodeMode)(**options)]
+        return [middleware(**options)]
     except ImportError as error:
         raise ValueError(str(error)) from None

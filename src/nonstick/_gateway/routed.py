@@ -13,11 +13,14 @@ from .config.schema import RateLimit
 if TYPE_CHECKING:
     from .._inbound.exchange import HttpExchange
 
+DISCOVER = "server/discover"
 LISTEN = "subscriptions/listen"
 
 
 @dataclass(frozen=True, slots=True)
 class UpstreamTool:
+    """A listed tool, with what the config says of it."""
+
     name: str  # the upstream's own
     public: str  # with the prefix
     listing: Json
@@ -28,7 +31,8 @@ class UpstreamTool:
     keyed: bool  # the upstream honours idempotency keys
     scopes: frozenset[str]
     once: tuple[str, ...] | None  # the arguments that identify an operation; none means the client's key
-    rates: list[tuple[int, RateLimit]]
+    rates: list[tuple[int, RateLimit]]  # each with its position in the config
+    needs_decoding: bool = True  # some policy reads or changes its calls or their results
 
 
 @dataclass(slots=True)
@@ -43,7 +47,7 @@ class Verbatim:
 
 @dataclass(slots=True, repr=False, eq=False)
 class Routed(Request):
-    """Its names are the upstream's own."""
+    """A request for one upstream. The names in its params are the upstream's own, without the prefix."""
 
     tool: UpstreamTool | None = None
     group: str | None = None  # the value of the routing parameter, if that has URLs of its own
@@ -52,30 +56,31 @@ class Routed(Request):
 
 
 Forward = Callable[[Routed], Awaitable[Json]]
-Layer = Callable[[Routed, Forward], Awaitable[Json]]
+Layer = Callable[[Routed, Forward], Awaitable[Json]]  # a `Middleware` that may rely on its request being routed
 
 
 def routed(request: Request, params: Json, tool: UpstreamTool | None = None) -> Routed:
-    r = request
+    """The client's request, with other params."""
     return Routed(
-        r.method,
+        request.method,
         params,
-        r.id,
-        r.meta,
-        r.capabilities,
-        r.revision,
-        r.caller,
-        r._headers,
+        request.id,
+        request.meta,
+        request.capabilities,
+        request.revision,
+        request.caller,
+        request._headers,
         tool,
-        send=r.send,
-        extensions=r.extensions,
+        send=request.send,
+        extensions=request.extensions,
     )
 
 
-def errand(request: Request, method: str, params: Json) -> Routed:
+def subrequest(request: Request, method: str, params: Json) -> Routed:
     """A request that the gateway makes for a caller, who hears nothing of it."""
-    r = request
-    return Routed(method, params, r.id, {}, r.capabilities, r.revision, r.caller, r._headers)
+    return Routed(
+        method, params, request.id, {}, request.capabilities, request.revision, request.caller, request._headers
+    )
 
 
 def identity(caller: Caller) -> str:

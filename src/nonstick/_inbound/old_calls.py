@@ -3,7 +3,6 @@
 import logging
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
-from functools import partial
 
 from .._protocol import eras
 from .._protocol.envelope import log_level, mapping, string
@@ -31,7 +30,7 @@ log = logging.getLogger("nonstick")
 
 
 class _UnansweredError(Exception):
-    pass
+    """A question got no usable answer. The text is for the client."""
 
 
 def session(peer: Peer) -> eras.OldClientSession:
@@ -43,6 +42,7 @@ def cancel_key(peer: Peer, id: object) -> tuple[object, ...]:
 
 
 async def call(service: Service, peer: Peer, request: Request) -> Json:
+    """Serve one request, with its result or error in the terms of the client's revision."""
     key = cancel_key(peer, request.id)
     if peer.session:
         service.cancellable[key] = peer.cancellation
@@ -51,7 +51,7 @@ async def call(service: Service, peer: Peer, request: Request) -> Json:
             return await _SESSION_METHODS[request.method](service, peer, request)
         # The core sends every log message, and the level is looked up only if there is one.
         request.meta[LOG_LEVEL_KEY] = LOG_LEVELS[0]
-        peer.admit = partial(_admit, service.runtime, peer.caller, peer.session, [])
+        peer.admit = _LogFilter(service.runtime, peer.caller, peer.session)
         return eras.old_result(await _rounds(service, peer, request), request.revision)
     except _UnansweredError as error:
         if request.method == "tools/call":
@@ -68,16 +68,28 @@ async def call(service: Service, peer: Peer, request: Request) -> Json:
             del service.cancellable[key]
 
 
-async def _admit(runtime: Runtime, caller: Caller, session: str, level: list[str], message: Json) -> bool:
-    if message["method"] != "notifications/message":
-        return True
-    if not level:
+class _LogFilter:
+    """Lets through all but the log messages below the level that the client has set."""
+
+    def __init__(self, runtime: Runtime, caller: Caller, session: str) -> None:
+        self._runtime = runtime
+        self._caller = caller
+        self._session = session
+        self._level: str | None = None
+
+    async def __call__(self, message: Json) -> bool:
+        if message["method"] != "notifications/message":
+            return True
+        if self._level is None:
+            self._level = await self._chosen_level()
+        return log_level(message["params"]["level"]) >= log_level(self._level)
+
+    async def _chosen_level(self) -> str:
+        key = old_sessions.preferences_key(self._runtime, self._caller, self._session)
         try:
-            found = await old_sessions.preferences(runtime, old_sessions.preferences_key(runtime, caller, session))
+            return (await old_sessions.preferences(self._runtime, key)).level
         except StoreError:
-            found = old_sessions.Preferences()
-        level.append(found.level)
-    return log_level(message["params"]["level"]) >= log_level(level[0])
+            return old_sessions.Preferences().level
 
 
 async def _rounds(service: Service, peer: Peer, request: Request) -> Json:
@@ -107,7 +119,8 @@ async def _ask(runtime: Runtime, peer: Peer, question: Json, revision: str) -> J
         await peer.send(eras.old_question(question, revision, id))
 
     # At shutdown, an answer over HTTP can still come by way of another replica. Half the time is kept for what follows.
-    grace = 0 if peer.headers is None else runtime.limits.shutdown / 2
+    over_http = peer.headers is not None
+    grace = runtime.limits.shutdown / 2 if over_http else 0
     if (response := await old_sessions.ask(runtime, peer.caller, put, grace=grace)) is None:
         await peer.send({"jsonrpc": "2.0", "method": "notifications/cancelled", "params": withdrawal})
         why = "the server is restarting" if runtime.draining.is_set() else "its time ran out"
@@ -118,6 +131,7 @@ async def _ask(runtime: Runtime, peer: Peer, question: Json, revision: str) -> J
 
 
 async def take_response(service: Service, peer: Peer, message: Json) -> None:
+    """Accept a client's answer to a question, whichever replica asked it."""
     response: Json = {name: message[name] for name in ("result", "error") if name in message}
     if not await old_sessions.answer(service.runtime, peer.caller, message.get("id"), response):
         raise ProtocolError(INVALID_REQUEST, "No such question is open: it was answered, timed out, or is not yours.")
@@ -143,18 +157,17 @@ async def _ping(service: Service, peer: Peer, request: Request) -> Json:
     return {}
 
 
-async def _prefer(service: Service, peer: Peer, change: Callable[[old_sessions.Preferences], None]) -> Json:
+async def _change_session(service: Service, peer: Peer, change: Callable[[old_sessions.Preferences], None]) -> Json:
     if not peer.session:
         raise ProtocolError(INVALID_REQUEST, "Call initialize first, and send the Mcp-Session-Id that it gives.")
-    await old_sessions.prefer(
-        service.runtime, old_sessions.preferences_key(service.runtime, peer.caller, peer.session), change
-    )
+    key = old_sessions.preferences_key(service.runtime, peer.caller, peer.session)
+    await old_sessions.update_preferences(service.runtime, key, change)
     return {}
 
 
 async def _set_level(service: Service, peer: Peer, request: Request) -> Json:
     level = LOG_LEVELS[log_level(request.params.get("level"))]
-    return await _prefer(service, peer, lambda chosen: setattr(chosen, "level", level))
+    return await _change_session(service, peer, lambda chosen: setattr(chosen, "level", level))
 
 
 async def _subscribe(service: Service, peer: Peer, request: Request) -> Json:
@@ -167,15 +180,15 @@ async def _subscribe(service: Service, peer: Peer, request: Request) -> Json:
             raise ProtocolError(INVALID_PARAMS, f"A client may have {_SUBSCRIPTIONS} subscriptions. End one first.")
 
     await check_followable(service.call, request, uri)
-    return await _prefer(service, peer, add)
+    return await _change_session(service, peer, add)
 
 
 async def _unsubscribe(service: Service, peer: Peer, request: Request) -> Json:
     uri = string(request.params, "uri")
-    return await _prefer(service, peer, lambda chosen: setattr(chosen, "uris", sorted({*chosen.uris} - {uri})))
+    return await _change_session(service, peer, lambda chosen: setattr(chosen, "uris", sorted({*chosen.uris} - {uri})))
 
 
-async def _newer(service: Service, peer: Peer, request: Request) -> Json:
+async def _not_in_this_revision(service: Service, peer: Peer, request: Request) -> Json:
     raise ProtocolError(METHOD_NOT_FOUND, f"{request.method} is not served in revision {request.revision}.")
 
 
@@ -185,4 +198,4 @@ _SESSION_METHODS = {
     "logging/setLevel": _set_level,
     "resources/subscribe": _subscribe,
     "resources/unsubscribe": _unsubscribe,
-} | dict.fromkeys(["subscriptions/listen", "tasks/get", "tasks/update", "tasks/cancel"], _newer)
+} | dict.fromkeys(["subscriptions/listen", "tasks/get", "tasks/update", "tasks/cancel"], _not_in_this_revision)

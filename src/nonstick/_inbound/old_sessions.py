@@ -3,22 +3,17 @@
 Only the requests that need one of these reach the store. Every row is scoped to the caller.
 """
 
-import asyncio
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
 
 import msgspec
 
+from .._cluster.mailbox import Mailbox
 from .._protocol.messages import Caller, Json
-from .._runtime.backoff import Backoff
 from .._runtime.runtime import Runtime
-from .._store.base import StoreError
-from .._store.rows import ABSENT, NewValue, Row, Write
+from .._store.rows import NewValue, Row
 from .._values.digest import random_id
 
-_RECHECK = 2
-_COLLECT = 60
-_UNANSWERED = b"null"
+_ANSWER_TTL = 60
 
 
 class Preferences(msgspec.Struct, omit_defaults=True):
@@ -36,7 +31,9 @@ async def preferences(runtime: Runtime, key: str) -> Preferences:
     return _preferences_in(await runtime.store.get(key))
 
 
-async def prefer(runtime: Runtime, key: str, change: Callable[[Preferences], None]) -> None:
+async def update_preferences(runtime: Runtime, key: str, change: Callable[[Preferences], None]) -> None:
+    """Store a change, and tell the replica that has the client's stream."""
+
     def changed(row: Row | None) -> NewValue:
         chosen = _preferences_in(row)
         change(chosen)
@@ -56,45 +53,18 @@ async def ask(runtime: Runtime, caller: Caller, send: Callable[[str], Awaitable[
     None if the time runs out, or once this replica has been shutting down for `grace` seconds of the wait.
     """
     id = random_id()
-    key = runtime.key("question", caller.issuer, caller.subject, id)
-    # The row outlives the wait: some clients close their whole session when a late answer is refused.
-    await runtime.store.write(Write(key, ABSENT, _UNANSWERED, runtime.limits.question_ttl + runtime.limits.retention))
+    mailbox = _answer_mailbox(runtime, caller, id)
+    # An answer is accepted for longer than it is awaited: some clients close their whole session when one is refused.
+    await mailbox.expect_reply(runtime.limits.question_ttl + runtime.limits.retention)
     await send(id)
-    with suppress(TimeoutError):
-        async with asyncio.timeout(runtime.limits.question_ttl):
-            while not runtime.draining.is_set():
-                try:
-                    with await runtime.notifications.subscribe([key]) as feed:
-                        while not feed.ended:
-                            if (response := await _collect(runtime, key)) is not None:
-                                return response
-                            with suppress(TimeoutError):
-                                await asyncio.wait_for(feed.next(), _RECHECK)
-                except StoreError:
-                    await asyncio.sleep(0.2)
-            backoff = Backoff(grace)  # events have ended, so poll
-            while await backoff.pause():
-                with suppress(StoreError):
-                    if (response := await _collect(runtime, key)) is not None:
-                        return response
-    return None
-
-
-async def _collect(runtime: Runtime, key: str) -> Json | None:
-    row = await runtime.store.get(key)
-    if row is None or row.value == _UNANSWERED:
-        return None
-    runtime.spawn(runtime.store.write(Write(key, row.version, None)))
-    return msgspec.json.decode(row.value, type=Json)
+    return await mailbox.wait_for_reply(runtime.limits.question_ttl, grace=grace)
 
 
 async def answer(runtime: Runtime, caller: Caller, id: object, response: Json) -> bool:
     """Pass a client's response to the replica that waits for it. False if this caller has no such question open."""
-    key = runtime.key("question", caller.issuer, caller.subject, id)
-    row = await runtime.store.get(key)
-    if row is None or row.value != _UNANSWERED:
-        return False
-    if not await runtime.store.write(Write(key, row.version, msgspec.json.encode(response), _COLLECT)):
-        return False
-    await runtime.notifications.publish(key)
-    return True
+    return await _answer_mailbox(runtime, caller, id).reply(response)
+
+
+def _answer_mailbox(runtime: Runtime, caller: Caller, id: object) -> Mailbox[Json]:
+    address = runtime.key("question", caller.issuer, caller.subject, id)
+    return Mailbox(runtime, address, Json, ttl=_ANSWER_TTL, sealed=False)

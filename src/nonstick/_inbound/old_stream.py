@@ -24,7 +24,8 @@ async def serve(service: Service, peer: Peer, *, subscribed: bool = True) -> Non
     request = Request("subscriptions/listen", {}, 0, {}, declared, revision, peer.caller, peer.headers, send=peer.send)
     offered = (await old_calls.discover(service, request))["capabilities"]
     lists = [kind for kind in LIST_KINDS if offered.get(kind, {}).get("listChanged")]
-    if not lists and not (subscribed and offered.get("resources", {}).get("subscribe")):
+    follows_resources = subscribed and offered.get("resources", {}).get("subscribe")
+    if not lists and not follows_resources:
         raise ProtocolError(INVALID_REQUEST, "This server has nothing to stream. Use POST.", status=405)
     expires = peer.caller.expires_at
     with service.stream(peer), suppress(TimeoutError):
@@ -47,13 +48,16 @@ class _Stream:
         key = old_sessions.preferences_key(runtime, self._peer.caller, self._peer.session)
         since = await runtime.store.head()
         with await runtime.notifications.subscribe([key]) as feed:
-            await old_sessions.prefer(runtime, key, self._take_over)
+            await old_sessions.update_preferences(runtime, key, self._take_over)
             await self._peer.open()
             try:
                 while (chosen := await old_sessions.preferences(runtime, key)).stream == self._id:
                     if self._replaces:
                         await self._announce(chosen.uris)
-                    self._follow({*chosen.uris, *([None] if self._lists else [])}, since, feed)
+                    wanted: set[str | None] = set(chosen.uris)
+                    if self._lists:
+                        wanted.add(None)
+                    self._follow(wanted, since, feed)
                     if (event := await feed.next()) is None:
                         break
                     since = event.position
@@ -61,7 +65,8 @@ class _Stream:
                 self._follow(set(), since, feed)
 
     def _take_over(self, chosen: old_sessions.Preferences) -> None:
-        self._replaces, chosen.stream = bool(chosen.stream), self._id
+        self._replaces = bool(chosen.stream)
+        chosen.stream = self._id
 
     async def _announce(self, uris: list[str]) -> None:
         """Anything may have changed between two streams, and these clients do not fetch again unless told to."""

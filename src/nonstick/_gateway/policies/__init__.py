@@ -1,1 +1,1 @@
-"""What the gateway does to a request on its way to an upstream."""
+"""What the gateway does to a request on its way to an upstream. `chain.py` lists the policies in their order."""

@@ -9,8 +9,8 @@ from ..._auth.verifier import scope_set
 from ..._outbound.link import member
 from ..._protocol.envelope import encode
 from ..._protocol.errors import INVALID_REQUEST, ProtocolError, quoted
-from ..._protocol.headers import MARK, find_mirrors
-from ..._protocol.messages import RETRY_SAFE_KEY, Json, Request
+from ..._protocol.headers import MARK, Mirror, find_mirrors
+from ..._protocol.messages import RETRY_SAFE_KEY, Json, Needs, Request
 from ..config import schema
 from ..config.schema import words
 from ..routed import UpstreamTool, warn
@@ -33,76 +33,128 @@ def restricted(policy: schema.Policy, spec: schema.UpstreamConfig) -> bool:
     return any(each.read_only or "*" not in words(each.allow) for each in (policy, spec))
 
 
-def admit(
-    policy: schema.Policy, upstream: str, spec: schema.UpstreamConfig, listed: dict[str, Json]
-) -> dict[str, UpstreamTool]:
-    """The tools that the config does not hide. A rule that fits none may be a typo, which only a list can show."""
-    rules = {"allow": spec.allow, "deny": spec.deny, "toolScopes": list(spec.tool_scopes)}
-    rules["once"] = [] if isinstance(spec.once, bool) else list(spec.once)
-    for key, patterns in rules.items():
-        for pattern in words(patterns):
-            if listed and not any(matches(pattern, name) for name in listed):
-                prefixed = any(matches(pattern, f"{spec.prefix}{name}") for name in listed)
-                fix = f"Leave out the prefix {spec.prefix!r}." if prefixed else "Check its spelling."
-                warn(f'In the "{key}" of {upstream}, {pattern!r} matches none of its tools. {fix}')
-    tools = {name: tool for name, listing in listed.items() if (tool := _admitted(policy, spec, listing))}
-    headers = {mirror.header.lower() for tool in tools.values() for mirror in tool.mirrors}
-    if tools and spec.route and f"mcp-param-{spec.route.param.lower()}" not in headers:
-        warn(f'No tool of {upstream} has the x-mcp-header {spec.route.param!r}, so its "route" is never taken.')
-    return tools
+class ToolRules:
+    """Which of an upstream's tools exist for callers. It is applied to each list, and calls go by the result."""
+
+    def __init__(self, policy: schema.Policy, upstream: str, spec: schema.UpstreamConfig) -> None:
+        hides_tools = restricted(policy, spec) or policy.deny or spec.deny
+        self.needs = Needs.NAME if hides_tools else Needs.NOTHING
+        self._policy = policy
+        self._upstream = upstream
+        self._spec = spec
+
+    def admit(self, listed: dict[str, Json]) -> dict[str, UpstreamTool]:
+        """The tools that the config does not hide. A rule that fits none may be a typo, which only a list can show."""
+        tools = {name: self._describe(listing) for name, listing in listed.items() if self._allows(listing)}
+        if listed:
+            self._warn_of_unmatched_rules(listed)
+        if tools and self._spec.route:
+            self._warn_of_unused_route(tools, self._spec.route)
+        return tools
+
+    def _allows(self, listing: Json) -> bool:
+        name = listing["name"]
+        for rules, known_as in ((self._spec, name), (self._policy, f"{self._spec.prefix}{name}")):
+            if not matches(rules.allow, known_as) or matches(rules.deny, known_as):
+                return False
+            if rules.read_only and not _has_hint(listing, "readOnlyHint"):
+                return False
+        return True
+
+    def _describe(self, listing: Json) -> UpstreamTool:
+        spec, name = self._spec, listing["name"]
+        public = f"{spec.prefix}{name}"
+        read_only = _has_hint(listing, "readOnlyHint")
+        keyed = member(listing, "_meta").get(RETRY_SAFE_KEY) is True
+        once = _once(spec, name, read_only)
+        # A task of 2025-11-25 is run to its end here, so no client need know of it.
+        listing = {key: value for key, value in listing.items() if key != "execution"}
+        if once is not None:
+            listing["_meta"] = member(listing, "_meta") | {RETRY_SAFE_KEY: True}
+        scopes = [scope_set(each) for pattern, each in spec.tool_scopes.items() if matches(pattern, name)]
+        return UpstreamTool(
+            name,
+            public,
+            listing,
+            listing | {"name": public},
+            _mirrors(listing),
+            read_only,
+            repeatable=read_only or keyed or _has_hint(listing, "idempotentHint"),
+            keyed=keyed,
+            scopes=frozenset().union(*scopes),
+            once=once,
+            rates=[(index, rate) for index, rate in enumerate(self._policy.rate_limits) if matches(rate.tools, public)],
+        )
+
+    def _warn_of_unmatched_rules(self, listed: dict[str, Json]) -> None:
+        spec = self._spec
+        rules = {"allow": spec.allow, "deny": spec.deny, "toolScopes": list(spec.tool_scopes)}
+        if not isinstance(spec.once, bool):
+            rules["once"] = list(spec.once)
+        for key, patterns in rules.items():
+            for pattern in words(patterns):
+                if not any(matches(pattern, name) for name in listed):
+                    prefixed = any(matches(pattern, f"{spec.prefix}{name}") for name in listed)
+                    fix = f"Leave out the prefix {spec.prefix!r}." if prefixed else "Check its spelling."
+                    warn(f'In the "{key}" of {self._upstream}, {pattern!r} matches none of its tools. {fix}')
+
+    def _warn_of_unused_route(self, tools: dict[str, UpstreamTool], route: schema.Route) -> None:
+        headers = {mirror.header.lower() for tool in tools.values() for mirror in tool.mirrors}
+        if f"mcp-param-{route.param.lower()}" not in headers:
+            warn(f'No tool of {self._upstream} has the x-mcp-header {route.param!r}, so its "route" is never taken.')
 
 
-def _admitted(policy: schema.Policy, spec: schema.UpstreamConfig, listing: Json) -> UpstreamTool | None:
-    """A listed tool with its policy worked out, unless the config hides it."""
-    name, hints = listing["name"], member(listing, "annotations")
-    public, read_only = f"{spec.prefix}{name}", hints.get("readOnlyHint") is True
-    for rules, known_as in ((spec, name), (policy, public)):
-        if not matches(rules.allow, known_as) or matches(rules.deny, known_as) or (rules.read_only and not read_only):
-            return None
-    keyed, once = member(listing, "_meta").get(RETRY_SAFE_KEY) is True, _once(spec, name, read_only)
-    # A task of 2025-11-25 is run to its end here, so no client need know of it.
-    listing = {key: value for key, value in listing.items() if key != "execution"}
-    if once is not None:
-        listing["_meta"] = member(listing, "_meta") | {RETRY_SAFE_KEY: True}
+def _has_hint(listing: Json, hint: str) -> bool:
+    return member(listing, "annotations").get(hint) is True
+
+
+def _mirrors(listing: Json) -> tuple[Mirror, ...]:
+    if MARK.encode() not in encode(listing):
+        return ()
     try:
-        mirrors = find_mirrors(listing["inputSchema"]) if MARK.encode() in encode(listing) else ()
+        return find_mirrors(listing["inputSchema"])
     except ValueError:  # only an old or stdio upstream gets this far, and it wants no headers
-        mirrors = ()
-    return UpstreamTool(
-        name,
-        public,
-        listing,
-        listing | {"name": public},
-        mirrors,
-        read_only,
-        repeatable=read_only or keyed or hints.get("idempotentHint") is True,
-        keyed=keyed,
-        scopes=frozenset().union(*(scope_set(each) for key, each in spec.tool_scopes.items() if matches(key, name))),
-        once=once,
-        rates=[(index, rate) for index, rate in enumerate(policy.rate_limits) if matches(rate.tools, public)],
-    )
+        return ()
 
 
 def _once(spec: schema.UpstreamConfig, name: str, read_only: bool) -> tuple[str, ...] | None:
+    """The tool's `UpstreamTool.once`. A rule with its very name comes before the first pattern that matches."""
+    rule: bool | schema.Words
     if isinstance(spec.once, bool):
-        return () if spec.once and not read_only else None
-    rules = spec.once if isinstance(spec.once, dict) else dict.fromkeys(spec.once, True)
-    rule = rules.get(name, next((rule for pattern, rule in rules.items() if matches(pattern, name)), False))
-    return None if rule is False else () if rule is True else tuple(words(rule))
+        rule = spec.once and not read_only
+    elif isinstance(spec.once, list):
+        rule = name in spec.once or matches(spec.once, name)
+    elif name in spec.once:
+        rule = spec.once[name]
+    else:
+        rule = next((each for pattern, each in spec.once.items() if matches(pattern, name)), False)
+    if rule is False:
+        return None
+    return () if rule is True else tuple(words(rule))
 
 
 def narrows(request: Request) -> bool:
+    """Whether a request has a header that asks for fewer tools."""
     return request._headers is not None and (TOOLSETS in request._headers or READ_ONLY in request._headers)
 
 
 def view(policy: schema.Policy, request: Request) -> Callable[[UpstreamTool], bool]:
     """Which of the admitted tools a request asks to see."""
-    switches = {each.strip().lower() for each in (request.header(READ_ONLY.decode()) or "").split(",")}
-    read_only = bool(switches - {"", "false", "0", "no", "off"})
-    chosen = [name for each in (request.header(TOOLSETS.decode()) or "").split(",") if (name := each.strip())]
+    read_only = any(each.lower() not in ("false", "0", "no", "off") for each in _header_values(request, READ_ONLY))
+    chosen = _header_values(request, TOOLSETS)
     for name in chosen:
         if name not in policy.toolsets:
             known = ", ".join(policy.toolsets) or "this gateway has none"
             raise ProtocolError(INVALID_REQUEST, f"X-MCP-Toolsets names {quoted(name)}. Choose from: {known}.")
-    sets = [policy.toolsets[name] for name in set(chosen)]
-    return lambda tool: (tool.read_only or not read_only) and (not sets or any(matches(s, tool.public) for s in sets))
+    toolsets = [policy.toolsets[name] for name in set(chosen)]
+
+    def shows(tool: UpstreamTool) -> bool:
+        if read_only and not tool.read_only:
+            return False
+        return not toolsets or any(matches(patterns, tool.public) for patterns in toolsets)
+
+    return shows
+
+
+def _header_values(request: Request, header: bytes) -> list[str]:
+    return [value for each in (request.header(header.decode()) or "").split(",") if (value := each.strip())]

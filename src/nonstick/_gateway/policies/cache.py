@@ -4,71 +4,65 @@ A client that hears of a change may fetch again from any replica. So a change is
 passed on, and where an upstream can announce changes, an entry counts only if none has been written since.
 """
 
+import math
 import time
-from collections import OrderedDict
 from collections.abc import Awaitable, Callable
 from typing import NamedTuple
 
 import msgspec
 
 from ..._outbound.link import member
-from ..._protocol.messages import Json, Request
+from ..._protocol.messages import Json, Needs, Request
 from ..._protocol.methods import CACHEABLE, ROUND_PARAMS
 from ..._runtime.runtime import Runtime
 from ..._store.base import StoreError
-from ..._store.rows import ABSENT, Write
+from ..._store.rows import ABSENT, NewValue
+from ..._values.cache import BoundedCache
 from ..._values.digest import digest
-from ..routed import Forward, Routed, identity
+from ..routed import DISCOVER, Forward, Routed, UpstreamTool, identity
 
 _MOST_BYTES = 64 * 1024 * 1024
-_OVERHEAD = 300
-_LONGEST = 24 * 3600
+_LARGEST_RESULT = _MOST_BYTES // 8
+_ENTRY_OVERHEAD = 300
+_LONGEST_TTL = 24 * 3600
 
 
-class _CachedReply(NamedTuple):
-    result: bytes
+class _CachedResult(NamedTuple):
+    encoded: bytes
     until: float
-    generation: int
+    generation: int  # the version of the upstream's row of changes when it was fetched
 
 
-class Memory:
-    """One for all upstreams. The entry that was used longest ago makes room."""
-
-    def __init__(self) -> None:
-        self._entries: OrderedDict[str, _CachedReply] = OrderedDict()
-        self._size = 0
-
-    def get(self, key: str) -> _CachedReply | None:
-        if (entry := self._entries.get(key)) is None or time.monotonic() >= entry.until:
-            return None
-        self._entries.move_to_end(key)
-        return entry
-
-    def put(self, key: str, entry: _CachedReply | None) -> None:
-        if (former := self._entries.pop(key, None)) is not None:
-            self._size -= len(former.result) + _OVERHEAD
-        if entry is not None and len(entry.result) <= _MOST_BYTES // 8:
-            self._entries[key] = entry
-            self._size += len(entry.result) + _OVERHEAD
-        while self._size > _MOST_BYTES:
-            self.put(next(iter(self._entries)), None)
+CachedResults = BoundedCache[str, _CachedResult]
 
 
-class UpstreamCache:
+def cached_results() -> CachedResults:
+    """One is shared by all upstreams, so that its bound is the gateway's."""
+    return CachedResults(max_entries=math.inf, max_bytes=_MOST_BYTES)
+
+
+class ResultCache:
+    """`offers` gives the upstream's capabilities, and `personal` whether it may show each caller something else."""
+
+    needs = Needs.PARAMS | Needs.RESULT | Needs.OWN_RESULT
+
     def __init__(
         self,
         name: str,
         runtime: Runtime,
-        memory: Memory,
+        results: CachedResults,
         offers: Callable[[Request], Awaitable[Json]],
         personal: Callable[[], bool],
     ) -> None:
         self._name = name
         self._runtime = runtime
-        self._memory = memory
+        self._results = results
         self._offers = offers
         self._personal = personal
-        self._changes = runtime.key("changes", name)
+        self._changes_key = runtime.key("changes", name)
+
+    def needs_for(self, tool: UpstreamTool) -> Needs:
+        return Needs.NOTHING  # a tool's result is never cached
 
     async def __call__(self, request: Routed, call_next: Forward) -> Json:
         if request.method not in CACHEABLE or any(name in request.params for name in ROUND_PARAMS):
@@ -77,32 +71,45 @@ class UpstreamCache:
             generation = await self._generation(request)
         except StoreError:
             return await call_next(request)
-        params = {name: value for name, value in request.params.items() if name != "_meta"}
-        public = digest(self._name, request.method, params, request.capabilities)
-        private, now = public + identity(request.caller), time.monotonic()
-        entry = self._memory.get(private) or self._memory.get(public)
+        keys, now = self._keys(request), time.time()
+        entry = self._results.get(keys["private"]) or self._results.get(keys["public"])
         if entry is not None and entry.generation == generation and not request.fresh:
-            return msgspec.json.decode(entry.result, type=Json) | {"ttlMs": max(0, int((entry.until - now) * 1000))}
+            ttl_ms = max(0, int((entry.until - now) * 1000))
+            return msgspec.json.decode(entry.encoded, type=Json) | {"ttlMs": ttl_ms}
         result = await call_next(request)
         if self._personal() and "cacheScope" in result:
             result["cacheScope"] = "private"
-        self._memory.put(private, None)
-        self._memory.put(public, None)
-        if result.get("resultType") == "complete" and (ttl := min(result.get("ttlMs", 0) / 1000, _LONGEST)) > 0:
-            entry = _CachedReply(msgspec.json.encode(result), now + ttl, generation)
-            self._memory.put(public if result["cacheScope"] == "public" else private, entry)
+        self._keep(keys, result, now, generation)
         return result
 
     async def changed(self) -> None:
-        """If the write is refused, another has been made since the read, which does as well."""
-        row = await self._runtime.store.get(self._changes)
-        await self._runtime.store.write(Write(self._changes, row.version if row else ABSENT, b"null"))
+        """Make every replica's entries for this upstream stale."""
+        await self._runtime.store.update(self._changes_key, lambda _: NewValue(b"null"))
+
+    def _keys(self, request: Routed) -> dict[str, str]:
+        """Where the result is kept, for each `cacheScope`."""
+        params = {name: value for name, value in request.params.items() if name != "_meta"}
+        public = digest(self._name, request.method, params, request.capabilities)
+        return {"public": public, "private": public + identity(request.caller)}
+
+    def _keep(self, keys: dict[str, str], result: Json, fetched_at: float, generation: int) -> None:
+        for key in keys.values():
+            self._results.drop(key)
+        if result.get("resultType") != "complete":
+            return
+        ttl = min(result.get("ttlMs", 0) / 1000, _LONGEST_TTL)
+        if ttl > 0 and len(encoded := msgspec.json.encode(result)) <= _LARGEST_RESULT:
+            scope = "public" if result["cacheScope"] == "public" else "private"
+            entry = _CachedResult(encoded, fetched_at + ttl, generation)
+            self._results.put(keys[scope], entry, until=entry.until, size=len(encoded) + _ENTRY_OVERHEAD)
 
     async def _generation(self, request: Routed) -> int:
-        if request.method == "server/discover":
+        if request.method == DISCOVER or not await self._announces_changes(request):
             return ABSENT
-        offered = member(await self._offers(request), request.method.partition("/")[0])
-        if not offered.get("subscribe" if request.method == "resources/read" else "listChanged"):
-            return ABSENT
-        row = await self._runtime.store.get(self._changes)
+        row = await self._runtime.store.get(self._changes_key)
         return row.version if row else ABSENT
+
+    async def _announces_changes(self, request: Routed) -> bool:
+        offered = member(await self._offers(request), request.method.partition("/")[0])
+        capability = "subscribe" if request.method == "resources/read" else "listChanged"
+        return bool(offered.get(capability))

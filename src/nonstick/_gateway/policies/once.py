@@ -19,14 +19,14 @@ from ..._outbound.errors import RemoteError, TransportError
 from ..._outbound.link import member
 from ..._protocol.envelope import encode, mapping
 from ..._protocol.errors import ERROR_KEY, INTERNAL_ERROR, INVALID_STATE, ProtocolError, ToolError, quoted
-from ..._protocol.messages import IDEMPOTENCY_KEY, Json, structured_result, text_result
+from ..._protocol.messages import IDEMPOTENCY_KEY, Json, Needs, structured_result, text_result
 from ..._protocol.methods import ROUND_PARAMS
 from ..._protocol.rounds import TooManyRoundsError, run_rounds
 from ..._runtime.runtime import Runtime
 from ..._store.base import StoreError
 from ..._values.digest import digest
 from ..routed import Forward, Routed, UpstreamTool
-from ..upstreams.bridge import needs
+from ..upstreams.bridge import required_capability
 from .arguments import checked, identifying
 
 # With these, MCP asks for the same call again: with other headers or capabilities, or after a visit to a page.
@@ -36,10 +36,17 @@ _REJECTED = (-32700, -32600, -32601, -32602)
 
 
 class Once:
+    """Runs the calls of the tools that the config names as operations."""
+
+    needs = Needs.NAME | Needs.PARAMS | Needs.RESULT | Needs.STORE
+
     def __init__(self, upstream: str, runtime: Runtime, retry_errors: bool) -> None:
         self._upstream = upstream
         self._runtime = runtime
         self._retry_errors = retry_errors
+
+    def needs_for(self, tool: UpstreamTool) -> Needs:
+        return Needs.NOTHING if tool.once is None else self.needs
 
     async def __call__(self, request: Routed, call_next: Forward) -> Json:
         if (tool := request.tool) is None or tool.once is None:
@@ -50,11 +57,14 @@ class Once:
                 f'The gateway\'s "once" names {quoted(min(unknown))}, which is no argument of {quoted(tool.name)}.'
             )
             raise ProtocolError(INTERNAL_ERROR, f"{problem} Nothing was done; its operator must correct the config.")
-        arguments, name = checked(schema, mapping(request.params, "arguments")), f"{self._upstream}/{tool.name}"
+        name = f"{self._upstream}/{tool.name}"
+        arguments = checked(schema, mapping(request.params, "arguments"))
         identity = self._identify(request, name, tool.once, identifying(schema, arguments, tool.once))
         round = Round(self._runtime, request, RunOptions(name, "upstream", identity=identity, arguments=arguments))
         params = {key: value for key, value in request.params.items() if key not in ROUND_PARAMS}
-        call = replace(request, params=params | ({"arguments": arguments} if arguments else {}))
+        if arguments:
+            params["arguments"] = arguments
+        call = replace(request, params=params)
         try:
             return await execute(round, _Conversation(round, call, tool, call_next, self._retry_errors).run)
         except _NoEffectError as error:
@@ -79,6 +89,8 @@ class _NoEffectError(ToolError):
 
 
 class _Conversation:
+    """The body of the operation: the call, and a further round trip for each round of the upstream's questions."""
+
     def __init__(
         self, round: Round, request: Routed, tool: UpstreamTool, call_next: Forward, retry_errors: bool
     ) -> None:
@@ -121,7 +133,7 @@ class _Conversation:
 
     async def _ask(self, key: str, question: Json) -> Json:
         method, params = str(question.get("method")), member(question, "params")
-        return await self._round.ask(InputRequest(method, params, [needs(method, params)], dict, key))
+        return await self._round.ask(InputRequest(method, params, [required_capability(method, params)], dict, key))
 
     async def _send(self, continuation: Json) -> Json:
         verdicts = {answer.verdict for answer in self._round.answers.used.values()}
@@ -137,7 +149,9 @@ class _Conversation:
             """Until the user has said yes, a question is no effect, and neither is the result of a No."""
             if continuation and "yes" in verdicts:
                 return True
-            return result["resultType"] != "input_required" and not (continuation and verdicts == {"no"})
+            if continuation and verdicts == {"no"}:
+                return False
+            return bool(result["resultType"] != "input_required")
 
         step = partial(self._exchange, continuation)
         return _as_result(
@@ -157,22 +171,21 @@ class _Conversation:
         except ProtocolError as error:
             if self._keyed and continuation and _reason(error) == INVALID_STATE:
                 return await self._exchange({})
-            if self._refused(error):
+            if self._came_before_effect(error):
                 raise _NoEffectError(error.message, error) from None
             raise UnsettledError(f"error {error.code} from the upstream, {quoted(error.message)}.") from None
-        self._check(result)
+        self._check_final(result)
         return {"resultType": "complete"} | result
 
-    def _refused(self, error: ProtocolError) -> bool:
-        """Whether an error came before any effect."""
+    def _came_before_effect(self, error: ProtocolError) -> bool:
         if isinstance(error, RemoteError) and error._in_doubt:
             return False
         if error.status in (403, 429, 503) or error.code in _SEND_AGAIN or _reason(error) == INVALID_STATE:
             return True
         return error.code in _REJECTED and (self._retry_errors or not isinstance(error, RemoteError))
 
-    def _check(self, result: Json) -> None:
-        """Raise for a tool error that is not the call's last word."""
+    def _check_final(self, result: Json) -> None:
+        """Raise for a tool error that must not be stored as the call's result."""
         meta = member(result, "_meta")
         # An error with a reason is not the tool's own: it may stand for a withheld result, or for doubt.
         reason = meta.get(ERROR_KEY)

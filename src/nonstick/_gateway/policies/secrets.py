@@ -7,7 +7,7 @@ from typing import Any
 from ..._outbound.errors import TransportError
 from ..._protocol.errors import ERROR_KEY, INVALID_PARAMS, ProtocolError, error_result
 from ..._protocol.headers import header_text
-from ..._protocol.messages import Json
+from ..._protocol.messages import Json, Needs
 from ..._protocol.mirroring import mirrored
 from ..config import schema
 from ..config.document import ConfigError
@@ -31,80 +31,112 @@ _KNOWN = re.compile(
     """,
     re.VERBOSE | re.ASCII,
 )
+_SCANNED_PARAMS = ("arguments", "argument", "context", "inputResponses")
 _OPAQUE = ("requestState", "taskId", "nextCursor")
 
 
 class Scanner:
+    """Redacts what looks like a secret. A value held one if it comes back changed."""
+
     def __init__(self, settings: schema.Secrets) -> None:
         self.settings = settings
-        self.reads_bodies = settings.arguments != "allow" or settings.results != "allow"
         self._kingfisher = _kingfisher() if settings.kingfisher else None
 
-    def check_headers(self, request: Routed) -> None:
-        """Proxies log headers: both those that the client sent, and those that the gateway would send."""
-        sent = [
+    def redact(self, value: Any) -> Any:
+        if type(value) is str:
+            return self.redact_text(value)
+        if type(value) is list:
+            return [self.redact(item) for item in value]
+        if type(value) is dict:
+            return {self.redact_text(name): self.redact(item) for name, item in value.items()}
+        return value
+
+    def redact_text(self, text: str) -> str:
+        if len(text) < _SHORTEST:
+            return text
+        text = _KNOWN.sub(_REDACTED, text)
+        if self._kingfisher and (found := {each.secret for each in self._kingfisher.scan(text) if each.visible}):
+            longest_first = sorted(found, key=len, reverse=True)
+            return re.sub("|".join(map(re.escape, longest_first)), _REDACTED, text)
+        return text
+
+
+class ScanHeaders:
+    """Refuses a secret in a header, which proxies log: one that the client sent, or that the gateway would send."""
+
+    needs = Needs.NOTHING
+
+    def __init__(self, scanner: Scanner) -> None:
+        self._scanner = scanner
+
+    async def __call__(self, request: Routed, call_next: Forward) -> Json:
+        headers = [
             (name.decode(), value) for name, value in (request._headers or {}).items() if name[:10] == b"mcp-param-"
         ]
-        if not request.verbatim and (request.method == "resources/read" or (request.tool and request.tool.mirrors)):
-            made = mirrored(request.method, request.params, request.tool.mirrors if request.tool else ())
-            sent += [(name, value.encode()) for name, value in made.items()]
-        for name, value in sent:
-            if self._clean_text(text := header_text(name, value)) != text:
+        if not request.verbatim:
+            headers += [(name, value.encode()) for name, value in _headers_to_send(request).items()]
+        for name, value in headers:
+            text = header_text(name, value)
+            if self._scanner.redact_text(text) != text:
                 message = f"Nothing was done: the {name} header, which proxies log, seems to hold a secret."
                 raise ProtocolError(INVALID_PARAMS, message, {ERROR_KEY: "secret_detected"})
+        return await call_next(request)
 
-    async def arguments(self, request: Routed, call_next: Forward) -> Json:
-        given = {
-            name: value
-            for name, value in request.params.items()
-            if name in ("arguments", "argument", "context", "inputResponses")
-        }
-        if (cleaned := self._clean(given)) == given:
+
+class ScanArguments:
+    """Blocks or redacts a secret in what the client sends."""
+
+    needs = Needs.PARAMS
+
+    def __init__(self, scanner: Scanner) -> None:
+        self._scanner = scanner
+
+    async def __call__(self, request: Routed, call_next: Forward) -> Json:
+        given = {name: value for name, value in request.params.items() if name in _SCANNED_PARAMS}
+        if (redacted := self._scanner.redact(given)) == given:
             return await call_next(request)
-        if self.settings.arguments == "block":
+        if self._scanner.settings.arguments == "block":
             return _blocked(request, "The request holds what looks like a secret, so it was not sent. Leave that out.")
-        return await call_next(replace(request, params=request.params | cleaned))
+        return await call_next(replace(request, params=request.params | redacted))
 
-    async def results(self, request: Routed, call_next: Forward) -> Json:
+
+class ScanResults:
+    """Blocks or redacts a secret in what the upstream sends: its result, its error and its notifications."""
+
+    needs = Needs.PARAMS | Needs.RESULT
+
+    def __init__(self, scanner: Scanner) -> None:
+        self._scanner = scanner
+        self._blocks = scanner.settings.results == "block"
+
+    async def __call__(self, request: Routed, call_next: Forward) -> Json:
         async def send(message: Json) -> None:
-            if (cleaned := self._clean(message)) == message or self.settings.results == "redact":
-                await request.send(cleaned)
+            redacted = self._scanner.redact(message)
+            if redacted == message or not self._blocks:
+                await request.send(redacted)
 
         try:
             result = await call_next(replace(request, send=send, extensions=request.extensions.inherited()))
         except ProtocolError as error:
-            error.message, error.data = self._clean([error.message, error.data])
+            error.message, error.data = self._scanner.redact([error.message, error.data])
             raise
         except TransportError as error:  # its cause may quote the body of an HTTP error
-            error.cause = self._clean_text(error.cause)
+            error.cause = self._scanner.redact_text(error.cause)
             raise
-        cleaned = self._clean(result) | {name: result[name] for name in _OPAQUE if name in result}
-        # One tool's description must not cost a caller the whole list.
-        if (
-            cleaned != result
-            and self.settings.results == "block"
-            and not request.method.endswith(("/list", "/discover"))
-        ):
+        redacted = self._scanner.redact(result) | {name: result[name] for name in _OPAQUE if name in result}
+        # A list is only ever redacted: one tool's description must not cost a caller all the others.
+        is_list = request.method.endswith(("/list", "/discover"))
+        if redacted != result and self._blocks and not is_list:
             return _blocked(request, "The request was carried out, but its result is withheld: it holds a secret.")
-        return dict(cleaned)
+        return dict(redacted)
 
-    def _clean(self, value: Any) -> Any:
-        if type(value) is str:
-            return self._clean_text(value)
-        if type(value) is list:
-            return [self._clean(item) for item in value]
-        if type(value) is dict:
-            return {self._clean_text(name): self._clean(item) for name, item in value.items()}
-        return value
 
-    def _clean_text(self, text: str) -> str:
-        if len(text) < _SHORTEST:
-            return text
-        text = _KNOWN.sub(_REDACTED, text)
-        found = {each.secret for each in self._kingfisher.scan(text) if each.visible} if self._kingfisher else set()
-        return (
-            re.sub("|".join(map(re.escape, sorted(found, key=len, reverse=True))), _REDACTED, text) if found else text
-        )
+def _headers_to_send(request: Routed) -> dict[str, str]:
+    """The headers in which the gateway would mirror a URI or arguments."""
+    mirrors = request.tool.mirrors if request.tool else ()
+    if mirrors or request.method == "resources/read":
+        return mirrored(request.method, request.params, mirrors)
+    return {}
 
 
 def _blocked(request: Routed, message: str) -> Json:

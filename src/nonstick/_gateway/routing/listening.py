@@ -14,10 +14,9 @@ from ..._protocol.methods import ACKNOWLEDGED, CHANGES, LIST_KINDS, UPDATED
 from ..._protocol.request_extensions import ResumeAfter
 from ..._runtime.runtime import Runtime
 from ..._server.subscriptions import strings
-from ..routed import Routed, errand, routed
-from ..upstreams.offerings import DISCOVER
+from ..routed import DISCOVER, Routed, routed, subrequest
 from ..upstreams.upstream import Upstream
-from .table import Table, each, first
+from .table import Table, ask_all, ask_in_turn
 
 _URIS = "resourceSubscriptions"
 _LONGEST_PAUSE = 30
@@ -27,6 +26,11 @@ Plan = dict[tuple[Upstream, str | None], Json]
 
 
 class _Source:
+    """The subscription at one upstream. It is `settled` once that has acknowledged it, or it has ended.
+
+    Its notifications wait at `gate`, which opens when the client has had its own acknowledgement.
+    """
+
     def __init__(self, upstream: Upstream, group: str | None, wanted: Json, request: Request, gate: asyncio.Event):
         self.agreed: Json = {}
         self.settled = asyncio.Event()
@@ -36,11 +40,16 @@ class _Source:
         self._gate = gate
         own = replace(
             routed(request, {"notifications": wanted}),
-            send=self._hear,
+            send=self._forward,
             extensions=request.extensions.inherited(),
             group=group,
         )
         self.task = asyncio.create_task(self._run(replace(own, meta=dict(own.meta))))
+
+    @property
+    def is_down(self) -> bool:
+        """Whether the upstream has not answered or has failed, as opposed to refusing."""
+        return not self.settled.is_set() or (self.failure is not None and self.failure.status >= 500)
 
     async def _run(self, request: Routed) -> None:
         try:
@@ -50,7 +59,7 @@ class _Source:
         finally:
             self.settled.set()
 
-    async def _hear(self, message: Json) -> None:
+    async def _forward(self, message: Json) -> None:
         if message["method"] == ACKNOWLEDGED:
             self.agreed = {name: value for name, value in member(message["params"], "notifications").items() if value}
             self.settled.set()
@@ -62,56 +71,80 @@ class _Source:
 
 
 async def listen(runtime: Runtime, table: Table, request: Request) -> Json:
-    mark, gate = {"_meta": {SUBSCRIPTION_KEY: request.id}}, asyncio.Event()
-    plan, absent = await _plan(table, request)
+    """Subscribe at each upstream concerned, acknowledge what they agreed to, and pass their notifications on."""
+    gate = asyncio.Event()
+    plan, down = await _plan(table, request)
     sources = [_Source(upstream, group, wanted, request, gate) for (upstream, group), wanted in plan.items()]
     draining = asyncio.create_task(runtime.draining.wait())
-    tasks: list[asyncio.Task[Any]] = [draining, *(source.task for source in sources)]
+    late: list[asyncio.Task[None]] = []
     try:
-        with suppress(TimeoutError):
-            async with asyncio.timeout(max((upstream.spec.list_timeout for upstream, _ in plan), default=0)):
-                await asyncio.gather(*(source.settled.wait() for source in sources))
-        live = [source for source in sources if source.agreed]
-        for source in set(sources) - set(live):
-            source.task.cancel()
-            if source.failure and not live:
-                raise source.failure
-            if _kinds(request) and (not source.settled.is_set() or (source.failure and source.failure.status >= 500)):
-                absent.add(source.upstream)
-        agreed: Json = {f"{kind}ListChanged": True for kind in _kinds(request) if absent}
-        for name, value in (pair for source in live for pair in source.agreed.items()):
-            agreed[name] = [*agreed.get(name, ()), *value] if type(value) is list else value
-        old_client = request.extensions.get(ResumeAfter) is not None
-        if old_client and not agreed:  # its stream must not end over this
-            raise ProtocolError(INVALID_PARAMS, "No upstream announces such changes.")
-        await request.notify(ACKNOWLEDGED, {"notifications": agreed} | mark)
-        # An old client subscribed a moment ago, and no upstream can replay what has happened since.
-        for uri in agreed.get(_URIS, ()) if old_client else ():
-            await request.notify(UPDATED, {"uri": uri} | mark)
+        live = await _settle(sources)
+        if _kinds(request):
+            down |= {source.upstream for source in sources if source not in live and source.is_down}
+        agreed = _agreed(request, live, any_down=bool(down))
+        await _acknowledge(request, agreed)
         gate.set()
         if agreed:
-            late = [asyncio.create_task(_welcome(upstream, request, gate)) for upstream in absent]
-            tasks += late
-            expires = request.caller.expires_at
-            await asyncio.wait(
-                [draining, *late, *(source.task for source in live)],
-                timeout=expires and expires - time.time(),
-                return_when=asyncio.FIRST_COMPLETED,
-            )
-        return mark
+            late = [asyncio.create_task(_follow_when_back(upstream, request, gate)) for upstream in down]
+            await _until_one_ends([draining, *late, *(source.task for source in live)], request.caller.expires_at)
+        return _subscription_meta(request)
     finally:
-        for task in tasks:
+        for task in (draining, *late, *(source.task for source in sources)):
             task.cancel()
 
 
-async def _welcome(upstream: Upstream, request: Request, gate: asyncio.Event) -> None:
+async def _settle(sources: list[_Source]) -> list[_Source]:
+    """The sources that agree to something in time. The rest are cancelled. With none, a failure is raised."""
+    with suppress(TimeoutError):
+        async with asyncio.timeout(max((source.upstream.spec.list_timeout for source in sources), default=0)):
+            await asyncio.gather(*(source.settled.wait() for source in sources))
+    live = [source for source in sources if source.agreed]
+    for source in sources:
+        if not source.agreed:
+            source.task.cancel()
+            if source.failure and not live:
+                raise source.failure
+    return live
+
+
+def _agreed(request: Request, live: list[_Source], *, any_down: bool) -> Json:
+    """What the client will hear of. Any list may change when an upstream that is down comes back."""
+    agreed: Json = {}
+    if any_down:
+        agreed = {f"{kind}ListChanged": True for kind in _kinds(request)}
+    for source in live:
+        for name, value in source.agreed.items():
+            agreed[name] = [*agreed.get(name, ()), *value] if type(value) is list else value
+    return agreed
+
+
+async def _acknowledge(request: Request, agreed: Json) -> None:
+    old_client = request.extensions.get(ResumeAfter) is not None
+    if old_client and not agreed:  # its stream must not end over this
+        raise ProtocolError(INVALID_PARAMS, "No upstream announces such changes.")
+    await request.notify(ACKNOWLEDGED, {"notifications": agreed} | _subscription_meta(request))
+    if old_client:  # it subscribed a moment ago, and no upstream can replay what has happened since
+        for uri in agreed.get(_URIS, ()):
+            await request.notify(UPDATED, {"uri": uri} | _subscription_meta(request))
+
+
+async def _until_one_ends(tasks: list[asyncio.Task[Any]], token_expires_at: float | None) -> None:
+    timeout = None if token_expires_at is None else token_expires_at - time.time()
+    await asyncio.wait(tasks, timeout=timeout, return_when=asyncio.FIRST_COMPLETED)
+
+
+def _subscription_meta(request: Request) -> Json:
+    return {"_meta": {SUBSCRIPTION_KEY: request.id}}
+
+
+async def _follow_when_back(upstream: Upstream, request: Request, gate: asyncio.Event) -> None:
     """Wait for an upstream that lists have gone on without, announce its items, and follow it like the others."""
     pause = 0.5
     while True:
         await asyncio.sleep(pause)
         with suppress(ProtocolError):
-            await upstream.catalogue.fetch(DISCOVER, request, fresh=True)
-            wanted = _changing(request, await upstream.catalogue.offers(request))
+            await upstream.offerings.fetch(DISCOVER, request, fresh=True)
+            wanted = _changing(request, await upstream.offerings.capabilities(request))
             break
         pause = min(2 * pause, _LONGEST_PAUSE)
     source = _Source(upstream, None, wanted, request, gate) if wanted else None
@@ -119,34 +152,41 @@ async def _welcome(upstream: Upstream, request: Request, gate: asyncio.Event) ->
         if source:
             await source.settled.wait()
         for kind in _kinds(request):
-            await request.notify(f"notifications/{kind}/list_changed", {"_meta": {SUBSCRIPTION_KEY: request.id}})
-        await (source.task if source and source.agreed else asyncio.Event().wait())
+            await request.notify(f"notifications/{kind}/list_changed", _subscription_meta(request))
+        if source and source.agreed:
+            await source.task
+        else:  # there is nothing to follow, and to return would end the client's stream
+            await asyncio.Event().wait()
     finally:
         if source:
             source.task.cancel()
 
 
 def _kinds(request: Request) -> list[str]:
+    """The kinds of list whose changes the client asks for."""
     return [kind for kind in LIST_KINDS if mapping(request.params, "notifications").get(f"{kind}ListChanged") is True]
 
 
 def _changing(request: Request, offered: Json) -> Json:
+    """Those of the changes to lists that an upstream with these capabilities announces."""
     return {f"{kind}ListChanged": True for kind in _kinds(request) if member(offered, kind).get("listChanged")}
 
 
 async def _plan(table: Table, request: Request) -> tuple[Plan, set[Upstream]]:
-    """Also the upstreams whose lists are wanted, and which do not answer."""
+    """What to ask of whom, and the upstreams whose lists are wanted but which do not answer."""
     wanted = mapping(request.params, "notifications")
     upstreams = table.open_to(request) if _kinds(request) else []
-    offers, _ = await each(upstreams, lambda upstream: upstream.catalogue.offers(request))
+    offers, _ = await ask_all(upstreams, lambda upstream: upstream.offerings.capabilities(request))
     plan: Plan = {(up, None): lists for up, offered in offers.items() if (lists := _changing(request, offered))}
     refusals = []
     for name in (_URIS, "taskIds"):
         for item in strings(wanted, name):
             try:
-                place = (
-                    (await _holder(table, request, item), None) if name == _URIS else await table.task(request, item)
-                )
+                place: tuple[Upstream, str | None]
+                if name == _URIS:
+                    place = await _holder(table, request, item), None
+                else:
+                    place = await table.task(request, item)
                 plan.setdefault(place, {}).setdefault(name, []).append(item)
             except ProtocolError as error:
                 refusals.append(error)
@@ -159,4 +199,4 @@ async def _holder(table: Table, request: Request, uri: str) -> Upstream:
     holders = await table.holders(request, uri)
     if len(holders) == 1:
         return holders[0]
-    return (await first(holders, errand(request, "resources/read", {"uri": uri}), NotFoundError(uri)))[0]
+    return (await ask_in_turn(holders, subrequest(request, "resources/read", {"uri": uri}), NotFoundError(uri)))[0]

@@ -13,23 +13,26 @@ from ..._protocol.errors import (
     NotFoundError,
     ProtocolError,
     missing_capability,
+    unavailable,
     unknown_method,
     unknown_name,
 )
 from ..._protocol.headers import check_mirrors
-from ..._protocol.messages import REVISION, TASKS, Handler, Json, Middleware, Request, declares
+from ..._protocol.messages import REVISION, TASKS, Handler, Json, Middleware, Request, RequestId, declares
 from ..._protocol.request_extensions import Extensions, SpanTags
 from ..._server.pipeline import pipeline
 from ..policies import access
-from ..routed import LISTEN, Routed, UpstreamTool, Verbatim, routed
+from ..policies.chain import needs_decoding, needs_name
+from ..routed import DISCOVER, LISTEN, Routed, UpstreamTool, Verbatim, routed
+from ..shared import Shared
 from ..upstreams import verbatim
-from ..upstreams.offerings import DISCOVER, LISTS
-from ..upstreams.upstream import Shared, Upstream
+from ..upstreams.offerings import LISTS
+from ..upstreams.upstream import Upstream
 from .listening import listen
 from .merging import Merger
-from .table import Table, each, first
+from .table import Table, ask_all, ask_in_turn
 
-_STREAMED = 256 * 1024
+_STREAMED_ABOVE = 256 * 1024
 _VERSION = REVISION.encode()
 # An old upstream would act on these, and they belong to the gateway's own session with it.
 _REMOVED = (
@@ -44,6 +47,8 @@ _REMOVED = (
 
 
 class Router:
+    """Its `service` takes a request through `middleware`, and then to an upstream of the table."""
+
     def __init__(
         self, table: Table, shared: Shared, info: Json, middleware: Sequence[Middleware], old_clients: bool
     ) -> None:
@@ -61,18 +66,15 @@ class Router:
             "resources/read": self._read,
             "completion/complete": self._complete,
         }
-        call = pipeline(runtime, info, middleware, lambda request: methods.get(request.method, self._other)(request))
+        call = pipeline(
+            runtime, info, middleware, lambda request: methods.get(request.method, self._extension_method)(request)
+        )
         self.service = Service(call, lambda name, caller: (), runtime, old_clients)
-        if not middleware and "" in table.prefixes.values():
-            self.service.shortcut = self._shortcut
+        has_unprefixed_tools = "" in table.prefixes.values()  # a prefix would have to be cut out of the body
+        if has_unprefixed_tools and not needs_decoding(middleware):
+            self.service.shortcut = self._pass_through
+        self._middleware_needs_name = needs_name(middleware)
         self._body_bytes = runtime.limits.body_bytes
-        # Where the tool's name decides something, no upstream is relied on to compare it with the body.
-        self._guarded = {
-            upstream: access.restricted(policy, spec)
-            or any((policy.deny, policy.rate_limits, spec.deny, spec.tool_scopes, spec.once, spec.credentials))
-            for upstream in table.upstreams
-            for spec in [upstream.spec]
-        }
 
     async def _find_tool(self, request: Request, name: str) -> tuple[Upstream, UpstreamTool]:
         upstream, tool = await self._table.tool(request, name)
@@ -83,7 +85,9 @@ class Router:
     async def _call_tool(self, request: Request) -> Json:
         name = string(request.params, "name")
         upstream, tool = await self._find_tool(request, name)
-        if isinstance(request, Routed):
+        if isinstance(request, Routed):  # it is passing through
+            if tool.needs_decoding:  # a new list has come since that was decided
+                raise unavailable("upstream_unavailable", "The tool has just changed, and nothing was done. Try again.")
             request.tool = tool
             return await upstream(request)
         if tool.mirrors and request._headers is not None:
@@ -92,8 +96,8 @@ class Router:
             check_mirrors(request._headers, tool.mirrors, request.params.get("arguments"), required=required)
         return await upstream(routed(request, request.params | {"name": tool.name}, tool))
 
-    async def _shortcut(self, exchange: HttpExchange) -> Reply | None:
-        """Serve a call by its headers. None leaves the request, still unread, to the ordinary path."""
+    async def _pass_through(self, exchange: HttpExchange) -> Reply | None:
+        """Serve a call by its headers, as bytes if possible. None leaves it, still unread, to the ordinary path."""
         headers = exchange.headers
         if headers.get(b"mcp-method") != b"tools/call" or headers.get(b"mcp-protocol-version") != _VERSION:
             return None
@@ -111,38 +115,39 @@ class Router:
             extensions=Extensions(exchange.cancellation),
         )
         length = headers.get(b"content-length", b"")
-        large = length.isdigit() and _STREAMED < float(length) <= self._body_bytes
+        large = length.isdigit() and _STREAMED_ABOVE < float(length) <= self._body_bytes
         # A small body is read first, so that the time an upstream takes to start is not held against the client.
         body = None if large else await exchange.read()
         try:
             upstream, tool = await self._find_tool(request, name)
-            direct = tool.name == name and upstream.takes_verbatim(tool, request)
+            direct = tool.name == name and upstream.takes_verbatim(tool)
         except ProtocolError:
             direct = False
-        if direct and body is None and not (self._guarded[upstream] or access.narrows(request)):
+        if direct and body is None and not self._must_check_name(upstream, request):
             call = request.verbatim = Verbatim(exchange, b"")
             call.body = verbatim.upload(call)
-            return await self._pass_on(request, call)
+            return await self._call_verbatim(request, call)
         body = await exchange.read() if body is None else body
         if not direct or (found := verbatim.envelope(body, name)) is None:
             return await answer(self.service, exchange, decode(body))
         request.id, request.meta = found
         request.verbatim = Verbatim(exchange, body)
-        return await self._pass_on(request, request.verbatim)
+        return await self._call_verbatim(request, request.verbatim)
 
-    async def _pass_on(self, request: Routed, call: Verbatim) -> Reply:
+    def _must_check_name(self, upstream: Upstream, request: Request) -> bool:
+        """Where the tool's name decides something, no upstream is relied on to compare it with the body."""
+        return upstream.needs_name or self._middleware_needs_name or access.narrows(request)
+
+    async def _call_verbatim(self, request: Routed, call: Verbatim) -> Reply:
         try:
             result = await self.service.call(request)
         except ProtocolError as error:
-            if isinstance(call.body, bytes):
-                return encode_error(request.id, error), error
-            if call.spent:
-                return encode_error(request.id or None, error), error
-            found = verbatim.envelope(await call.exchange.read(), request.params["name"])
-            return encode_error(found and found[0], error), error
+            return encode_error(await _request_id(request, call), error), error
         if call.reply is None:
             return encode_result(request.id, result), None
-        return call.reply.replace(b"\n", b" ").replace(b"\r", b" ") if call.exchange.streaming else call.reply, None
+        if call.exchange.streaming:  # an event is one line
+            return call.reply.replace(b"\n", b" ").replace(b"\r", b" "), None
+        return call.reply, None
 
     async def _get_prompt(self, request: Request) -> Json:
         name = string(request.params, "name")
@@ -152,11 +157,11 @@ class Router:
 
     async def _read(self, request: Request) -> Json:
         uri = string(request.params, "uri")
-        _, result = await first(
-            await self._table.holders(request, uri), routed(request, request.params), NotFoundError(uri)
-        )
-        # The upstream cannot know that the gateway asks for a token.
-        return result | {"cacheScope": "private"} if self._policy.auth and "cacheScope" in result else result
+        holders = await self._table.holders(request, uri)
+        _, result = await ask_in_turn(holders, routed(request, request.params), NotFoundError(uri))
+        if self._policy.auth and "cacheScope" in result:  # the upstream cannot know that the gateway asks for a token
+            return result | {"cacheScope": "private"}
+        return result
 
     async def _complete(self, request: Request) -> Json:
         reference = mapping(request.params, "ref")
@@ -166,7 +171,7 @@ class Router:
         if reference.get("type") != "ref/resource":
             raise ProtocolError(INVALID_PARAMS, 'The "ref" needs the type "ref/prompt" or "ref/resource".')
         holders = await self._table.holders(request, uri := string(reference, "uri"))
-        return (await first(holders, routed(request, request.params), NotFoundError(uri)))[1]
+        return (await ask_in_turn(holders, routed(request, request.params), NotFoundError(uri)))[1]
 
     async def _task(self, request: Request) -> Json:
         if not declares(request.capabilities, "extensions", TASKS):
@@ -174,26 +179,40 @@ class Router:
         upstream, group = await self._table.task(request, string(request.params, "taskId"))
         return await upstream(replace(routed(request, request.params), group=group))
 
-    async def _other(self, request: Request) -> Json:
-        """A method of some extension. One that might write goes to no upstream whose tools are restricted."""
+    async def _extension_method(self, request: Request) -> Json:
+        """A method that the gateway does not know goes to the first upstream that does."""
         missing = unknown_method(request.method)
         if request.method.lower() in map(str.lower, (*_REMOVED, "tools/call")):
             raise missing
         reads = request.method.endswith(("/list", "/get", "/read"))
         if reads and type(request.params.get("uri")) is str:
             return await self._read(request)
-        upstreams = [
-            upstream
-            for upstream in self._table.open_to(request)
-            if reads or not (access.restricted(self._policy, upstream.spec) or access.narrows(request))
-        ]
-        if len(self._table.upstreams) > 1:
-            offers, _ = await each(upstreams, lambda upstream: upstream.catalogue.offers(request))
-            upstreams = [u for u, offered in offers.items() if offered.get("extensions") or offered.get("experimental")]
-        for upstream in upstreams:
+        for upstream in await self._upstreams_for_extension(request, reads):
             try:
                 return await upstream(routed(request, request.params))
             except ProtocolError as error:
                 if error.code != METHOD_NOT_FOUND:
                     raise
         raise missing
+
+    async def _upstreams_for_extension(self, request: Request, reads: bool) -> list[Upstream]:
+        """A method that might write goes to no upstream whose tools are restricted."""
+        upstreams = self._table.open_to(request)
+        if not reads:
+            if access.narrows(request):
+                return []
+            upstreams = [upstream for upstream in upstreams if not access.restricted(self._policy, upstream.spec)]
+        if len(self._table.upstreams) == 1:
+            return upstreams
+        offers, _ = await ask_all(upstreams, lambda upstream: upstream.offerings.capabilities(request))
+        return [up for up, offered in offers.items() if offered.get("extensions") or offered.get("experimental")]
+
+
+async def _request_id(request: Routed, call: Verbatim) -> RequestId | None:
+    """The id for an error's reply. That of a streamed body is known only if the upstream replied with it."""
+    if isinstance(call.body, bytes):
+        return request.id
+    if call.spent:
+        return request.id or None
+    found = verbatim.envelope(await call.exchange.read(), request.params["name"])
+    return None if found is None else found[0]

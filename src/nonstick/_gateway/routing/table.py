@@ -2,12 +2,14 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Iterable, Sequence
+from enum import IntEnum
 from typing import TypeVar
 
 import msgspec
 
 from ..._outbound.link import member
 from ..._protocol.errors import (
+    INTERNAL_ERROR,
     INVALID_PARAMS,
     METHOD_NOT_FOUND,
     NotFoundError,
@@ -24,8 +26,21 @@ from ..upstreams.upstream import Upstream, task_key
 
 T = TypeVar("T")
 
+# The errors with which servers say that they have no such thing.
+_NOT_MINE = (INVALID_PARAMS, METHOD_NOT_FOUND, INTERNAL_ERROR, 0)
 
-async def each(
+
+class _Match(IntEnum):
+    """How likely an upstream is to have a URI."""
+
+    NONE = 0
+    HAS_RESOURCES = 1
+    SAME_SCHEME = 2
+    UNDER_TEMPLATE_OR_SKILL = 3
+    LISTED = 4
+
+
+async def ask_all(
     upstreams: Sequence[Upstream], ask: Callable[[Upstream], Awaitable[T]]
 ) -> tuple[dict[Upstream, T], list[ProtocolError]]:
     """What they all answer, asked together, and the failures of the rest."""
@@ -41,20 +56,23 @@ async def each(
     return answers, [found for found in outcomes.values() if isinstance(found, ProtocolError)]
 
 
-async def first(upstreams: Iterable[Upstream], request: Routed, missing: ProtocolError) -> tuple[Upstream, Json]:
+async def ask_in_turn(upstreams: Iterable[Upstream], request: Routed, missing: ProtocolError) -> tuple[Upstream, Json]:
     """Ask one after another until one knows what is meant."""
     failures = []
     for upstream in upstreams:
         try:
             return upstream, await upstream(request)
         except ProtocolError as error:
-            if error.code not in (INVALID_PARAMS, METHOD_NOT_FOUND, 0, -32603) or "requestState" in request.params:
+            if error.code not in _NOT_MINE or "requestState" in request.params:
                 raise
             failures.append(error)
-    raise next((error for error in failures if error.status == 503), failures[0] if failures else missing)
+    outages = [error for error in failures if error.status == 503]  # one that is down may be the one that has it
+    raise [*outages, *failures, missing][0]
 
 
 class Table:
+    """The upstreams of one endpoint. Their tools and prompts go by their prefixes only if it is `prefixed`."""
+
     def __init__(self, upstreams: Sequence[Upstream], runtime: Runtime, *, prefixed: bool) -> None:
         self.upstreams = upstreams
         self.prefixes = {upstream: (upstream.spec.prefix or "") if prefixed else "" for upstream in upstreams}
@@ -79,7 +97,7 @@ class Table:
             if error.code != INVALID_PARAMS or not declares(request.capabilities, "extensions", APPS):
                 raise
             # An app's view knows its server's tools by their own names.
-            listings, _ = await each(self.open_to(request), lambda up: up.catalogue.known("tools/list", request))
+            listings, _ = await ask_all(self.open_to(request), lambda up: up.offerings.known("tools/list", request))
             found = [
                 (up, listing.tools[name])
                 for up, listing in listings.items()
@@ -97,19 +115,22 @@ class Table:
         return upstream, own
 
     async def _find(self, method: str, request: Request, name: str) -> tuple[Upstream, Listing, str]:
-        """Only upstreams whose prefix fits are looked at, so the cost does not depend on how many there are."""
+        """The upstream that has a tool or prompt, its list, and its own name for it.
+
+        Only upstreams whose prefix fits are looked at, so the cost does not depend on how many there are.
+        """
         fitting = [found for n in self._lengths if n <= len(name) for found in self._by_prefix.get(name[:n], ())]
         fitting.sort()
         failures: dict[Upstream, ProtocolError] = {}
-        for again in (False, True):  # it may be new since the last list
+        for fresh in (False, True):  # it may be new since the last list
             for _, upstream in fitting:
                 if upstream in failures:
                     continue
                 try:
-                    catalogue = upstream.catalogue
-                    listing = await (
-                        catalogue.fetch(method, request, fresh=True) if again else catalogue.known(method, request)
-                    )
+                    if fresh:
+                        listing = await upstream.offerings.fetch(method, request, fresh=True)
+                    else:
+                        listing = await upstream.offerings.known(method, request)
                 except ProtocolError as error:
                     failures[upstream] = error
                     continue
@@ -124,29 +145,11 @@ class Table:
         if len(upstreams) == 1:
             return upstreams
 
-        async def likeness(upstream: Upstream) -> int:
-            catalogue = upstream.catalogue
-            lists = [
-                await catalogue.known(method, request)
-                for method in ("resources/list", "resources/templates/list", "skills/list")
-            ]
-            if any(uri in listing.items for listing in lists):
-                return 4
-            bases = [key.partition("{")[0] for key in lists[1].items] + [
-                key.rpartition("/")[0] + "/" for key in lists[2].items
-            ]
-            if any(f"{uri}/".startswith(base) for base in bases):
-                return 3
-            scheme = uri.partition(":")[0] + ":"
-            if any(key.startswith(scheme) for listing in lists for key in listing.items):
-                return 2
-            return int("resources" in await catalogue.offers(request))
-
-        scores, failures = await each(upstreams, likeness)
-        found = sorted((upstream for upstream in scores if scores[upstream]), key=lambda upstream: -scores[upstream])
+        matches, failures = await ask_all(upstreams, lambda upstream: _match(upstream, request, uri))
+        found = sorted((upstream for upstream in matches if matches[upstream]), key=lambda upstream: -matches[upstream])
         if not found:
             raise failures[0] if failures else NotFoundError(uri)
-        return found[:1] if scores[found[0]] == 4 else found
+        return found[:1] if matches[found[0]] is _Match.LISTED else found
 
     async def task(self, request: Request, id: str) -> tuple[Upstream, str | None]:
         """The upstream of one of the caller's tasks, and the group of its URLs that has it."""
@@ -155,6 +158,24 @@ class Table:
             if name in self._named and group in self._named[name].pool.groups:
                 return self._named[name], group
         raise ProtocolError(INVALID_PARAMS, "There is no such task. It may have expired, or be someone else's.")
+
+
+async def _match(upstream: Upstream, request: Request, uri: str) -> _Match:
+    offerings = upstream.offerings
+    resources = (await offerings.known("resources/list", request)).items
+    templates = (await offerings.known("resources/templates/list", request)).items
+    skills = (await offerings.known("skills/list", request)).items
+    if uri in resources or uri in templates or uri in skills:
+        return _Match.LISTED
+    bases = [each.partition("{")[0] for each in templates] + [each.rpartition("/")[0] + "/" for each in skills]
+    if f"{uri}/".startswith(tuple(bases)):
+        return _Match.UNDER_TEMPLATE_OR_SKILL
+    scheme = uri.partition(":")[0] + ":"
+    if any(each.startswith(scheme) for each in (*resources, *templates, *skills)):
+        return _Match.SAME_SCHEME
+    if "resources" in await offerings.capabilities(request):
+        return _Match.HAS_RESOURCES
+    return _Match.NONE
 
 
 def _has_views(listing: Listing) -> bool:

@@ -9,6 +9,7 @@ import time
 from contextlib import suppress
 from dataclasses import replace
 
+from ..._cluster.relay import MovedError, OutcomeLostError, Procedure, Relay
 from ..._oauth.credentials import AuthError
 from ..._outbound.connection import ServerConnection
 from ..._outbound.errors import ConnectionLost
@@ -32,25 +33,31 @@ from ..._store.base import StoreError
 from ..._values.digest import canonical, random_id
 from ..config import schema
 from ..routed import identity
-from .relay import Job, Moved, Refused, Relay
+from .errors import CredentialsRefused, UpstreamErrorCodec
 
-_MARK = "parked."
-_COLLECTED = 60  # how long a result waits for a client that lost it
-_OFFERS: Json = {"elicitation": {"form": {}, "url": {}}, "sampling": {"tools": {}}, "roots": {}}
+_STATE_PREFIX = "parked."
+_RESULT_KEPT_FOR = 60  # how long a result waits for a client that lost it
+_CLIENT_CAPABILITIES: Json = {"elicitation": {"form": {}, "url": {}}, "sampling": {"tools": {}}, "roots": {}}
 _GONE = (
     "The call that asked this is no longer waiting, so the answer was not delivered. Whatever it did before it "
     "asked still stands. To start it anew, call again without the requestState."
 )
 
 
-def needs(method: str, params: Json) -> tuple[str, ...]:
+def required_capability(method: str, params: Json) -> tuple[str, ...]:
     """The capability that a client must have to answer a question."""
     if method == "elicitation/create":
         return "elicitation", str(params.get("mode", "form"))
-    return ("roots",) if method == "roots/list" else ("sampling", "tools") if "tools" in params else ("sampling",)
+    if method == "roots/list":
+        return ("roots",)
+    if "tools" in params:
+        return "sampling", "tools"
+    return ("sampling",)
 
 
 class _BridgedCall:
+    """One call to an old server. To the client it is a request for each round, and `round` is the latest."""
+
     task: asyncio.Task[None]
 
     def __init__(self, request: Request) -> None:
@@ -66,7 +73,7 @@ class _BridgedCall:
         self.expiry: asyncio.TimerHandle | None = None
 
     async def forward(self, message: Json) -> None:
-        """Each round has a stream and a progress token of its own."""
+        """Pass a notification on. Each round has a stream and a progress token of its own."""
         if message["method"] == "notifications/progress":
             if (token := self.round.meta.get("progressToken")) is None:
                 return
@@ -99,29 +106,38 @@ class ParkedCalls:
         self._name = name
         self._relay = relay
         self._calls: dict[str, _BridgedCall] = {}
+        self._procedure = Procedure(f"parked calls of {name}", self._answer_relayed, UpstreamErrorCodec(name))
+        relay.register(self._procedure)
 
     async def resume(self, request: Request) -> Json | None:
-        """None if the request continues no parked call. Its state may then be the upstream's own."""
+        """Continue a parked call, on whichever replica. None if the state is not ours: it may be the upstream's."""
         token = request.params["requestState"]
-        if type(token) is not str or not token.startswith(_MARK) or request.method not in ASKING:
+        if type(token) is not str or not token.startswith(_STATE_PREFIX) or request.method not in ASKING:
             return None
         sealer = await self.runtime.sealer()
-        if (found := sealer.open(token.removeprefix(_MARK), self._binding(request), tuple[str, str])) is None:
+        if (found := sealer.open(token.removeprefix(_STATE_PREFIX), self._binding(request), tuple[str, str])) is None:
             return None
         replica, call = found
         if replica == self._relay.id:
-            return await self.answer(call, request)
+            return await self._answer(call, request)
         try:
-            return await self._relay.call(replica, Job(self._name, {}, call=call), request)
-        except Moved:
+            return await self._relay.call(replica, self._procedure, {"call": call}, request)
+        except MovedError:
             raise ProtocolError(INVALID_PARAMS, _GONE, {ERROR_KEY: INVALID_STATE}) from None
+        except OutcomeLostError as error:
+            raise ConnectionLost(self._name, str(error)) from error
 
-    async def answer(self, id: str, request: Request) -> Json:
+    async def _answer_relayed(self, argument: Json, request: Request) -> Json:
+        return await self._answer(argument["call"], request)
+
+    async def _answer(self, id: str, request: Request) -> Json:
         if (call := self._calls.get(id)) is None:
             raise ProtocolError(INVALID_PARAMS, _GONE, {ERROR_KEY: INVALID_STATE})
         for key, response in mapping(request.params, "inputResponses").items():
-            if type(response) is dict and key in call.questions and not (answer := call.questions.pop(key)[1]).done():
-                answer.set_result(response)
+            if type(response) is dict and key in call.questions:
+                _, answer = call.questions.pop(key)
+                if not answer.done():
+                    answer.set_result(response)
         return await self.follow(call, request)
 
     async def follow(self, call: _BridgedCall, request: Request) -> Json:
@@ -141,23 +157,21 @@ class ParkedCalls:
         finally:
             call.waiters -= 1
         if call.expiry is not None:
-            self._keep(call, _COLLECTED)
+            self._keep(call, _RESULT_KEPT_FOR)
         if isinstance(call.outcome, Exception):
             raise call.outcome
         return call.outcome
 
     async def _park(self, call: _BridgedCall, request: Request) -> Json:
-        questions, ttl = (
-            {key: question for key, (question, _) in call.questions.items()},
-            self.runtime.limits.question_ttl,
-        )
+        questions = {key: question for key, (question, _) in call.questions.items()}
+        ttl = self.runtime.limits.question_ttl
         try:
-            await self._relay.appear()
+            await self._relay.join()
             token = (await self.runtime.sealer()).seal((self._relay.id, call.id), self._binding(request), ttl)
         except StoreError as error:  # the call has begun, so this is no refusal
             raise ConnectionLost(self._name, "the store failed while it was asking a question.") from error
         self._keep(call, ttl)
-        return {"resultType": "input_required", "inputRequests": questions, "requestState": _MARK + token}
+        return {"resultType": "input_required", "inputRequests": questions, "requestState": _STATE_PREFIX + token}
 
     def _keep(self, call: _BridgedCall, seconds: float) -> None:
         if call.expiry is not None:
@@ -167,49 +181,57 @@ class ParkedCalls:
 
     def _expire(self, call: _BridgedCall) -> None:
         if call.waiters:
-            return self._keep(call, _COLLECTED)
-        del self._calls[call.id]
-        call.task.cancel()
-        return None
+            self._keep(call, _RESULT_KEPT_FOR)
+        else:
+            del self._calls[call.id]
+            call.task.cancel()
 
     def _binding(self, request: Request) -> str:
-        named, arguments = request.params.get(NAMED_BY[request.method]), canonical(mapping(request.params, "arguments"))
+        """What a state is sealed for, so that it continues only the same call by the same caller."""
+        named = request.params.get(NAMED_BY[request.method])
+        arguments = canonical(mapping(request.params, "arguments"))
         return self.runtime.key("parked", self._name, identity(request.caller), request.method, named, arguments)
 
 
 class Bridge:
     """A connection on which no server asks anything: it answers `input_required` instead."""
 
-    def __init__(self, target: Target, spec: schema.UpstreamConfig, parking: ParkedCalls) -> None:
+    def __init__(self, target: Target, spec: schema.UpstreamConfig, parked: ParkedCalls) -> None:
         self.connection = ServerConnection(
             target,
-            capabilities={name: _OFFERS[name] for name in spec.questions},
+            capabilities={name: _CLIENT_CAPABILITIES[name] for name in spec.questions},
             answer=self._asked,
             max_bytes=spec.max_result_bytes,
             connect_timeout=spec.timeout,
         )
-        self._parking = parking
+        self._parked = parked
         self._calls: dict[Request, _BridgedCall] = {}
-        self._settled: ServerSession | None = None
+        self._ready: ServerSession | None = None
         self._requests = 0
         self._used = time.monotonic()
 
     @property
     def idle(self) -> float:
-        return 0 if self._requests or self._calls else time.monotonic() - self._used
+        """For how many seconds no request or parked call has used it."""
+        if self._requests or self._calls:
+            return 0
+        return time.monotonic() - self._used
+
+    async def aclose(self) -> None:
+        await self.connection.close()
 
     async def open(self, headers: Extra) -> ServerSession:
-        session = self._settled
+        session = self._ready
         if session is None or session.link.ended.is_set():
             try:
                 session = await self.connection.open(headers)
             except AuthError as error:
-                raise Refused.of(self.connection.name, error) from None
+                raise CredentialsRefused.of(self.connection.name, error) from None
             if session.revision != REVISION:
                 # What a server asks as it starts belongs to no call. Some would take a caller's roots as their sandbox.
                 with suppress(*FAILURES, TimeoutError):
                     await asyncio.wait_for(session.ask("ping", {}, headers), 5)
-            self._settled = session
+            self._ready = session
         return session
 
     async def __call__(self, request: Request, headers: Extra) -> Json:
@@ -222,12 +244,12 @@ class Bridge:
             call = _BridgedCall(request)
             inner = replace(request, send=call.forward, extensions=request.extensions.inherited())
             self._calls[inner] = call
-            call.task = self._parking.runtime.spawn(self._run(call, inner, headers), daemon=True)
+            call.task = self._parked.runtime.spawn(self._run(call, inner, headers), daemon=True)
             call.task.add_done_callback(call.ended)
             call.task.add_done_callback(lambda _: self._calls.pop(inner))
-            return await self._parking.follow(call, request)
+            return await self._parked.follow(call, request)
         except AuthError as error:
-            raise Refused.of(self.connection.name, error) from None
+            raise CredentialsRefused.of(self.connection.name, error) from None
         finally:
             self._requests -= 1
             self._used = time.monotonic()
@@ -241,14 +263,15 @@ class Bridge:
             self._used = time.monotonic()
 
     async def _asked(self, method: str, params: Json, request: Request | None) -> Json:
-        call = self._calls.get(request) if request else self._likeliest()
+        call = self._calls.get(request) if request else self._guess_asking_call()
         if call is None:
             raise ProtocolError(METHOD_NOT_FOUND, "There is no one call whose client could be asked this.")
-        if not declares(call.round.capabilities, *(needed := needs(method, params))):
+        needed = required_capability(method, params)
+        if not declares(call.round.capabilities, *needed):
             raise ProtocolError(METHOD_NOT_FOUND, f"The client does not have the capability {'.'.join(needed)!r}.")
         return await call.ask(method, params)
 
-    def _likeliest(self) -> _BridgedCall | None:
+    def _guess_asking_call(self) -> _BridgedCall | None:
         """On stdio, nothing says which call asks. A wrong guess is harmless only among one caller's calls."""
         calls = list(self._calls.values())
         if len({identity(call.round.caller) for call in calls}) != 1:

@@ -12,9 +12,8 @@ from ..._protocol.errors import INTERNAL_ERROR, METHOD_NOT_FOUND, ProtocolError,
 from ..._protocol.messages import Json, Request
 from ..._values.cache import BoundedCache
 from ..._values.single_flight import SingleFlight
-from ..routed import Forward, UpstreamTool, errand, identity
+from ..routed import DISCOVER, Forward, UpstreamTool, identity, subrequest
 
-DISCOVER = "server/discover"
 # For each list: its member in a result, and the member that tells its items apart.
 LISTS = {
     "tools/list": ("tools", "name"),
@@ -24,8 +23,8 @@ LISTS = {
     "skills/list": ("skills", "uri"),
 }
 
-_TRUSTED = 60
-_REMEMBERED = 3600
+_FRESH_FOR = 60  # how long a list is routed by without fetching it again
+_KEPT_FOR = 3600  # how long it stands in for an upstream that is down
 _SECOND_CHANCE = 1  # how long to wait for an upstream whose last failure took longer than this
 
 # From an upstream's tools by name to those that exist for callers.
@@ -34,15 +33,19 @@ Admit = Callable[[dict[str, Json]], dict[str, UpstreamTool]]
 
 @dataclass(slots=True)
 class Listing:
+    """All pages of one list, or the result of discovery. `tools` are those of `items` that the config admits."""
+
     items: dict[str, Json] = field(default_factory=dict)
     tools: dict[str, UpstreamTool] = field(default_factory=dict)
-    ttl: int = _TRUSTED * 1000
+    ttl: int = _FRESH_FOR * 1000
     public: bool = True
     offered: bool = True
     at: float = field(default_factory=time.monotonic)
 
 
 class Offerings:
+    """One upstream's lists and capabilities. They are kept for each caller if the upstream is `personal`."""
+
     def __init__(self, name: str, call: Forward, admit: Admit, personal: Callable[[], bool], wait: float) -> None:
         self._name = name
         self._call = call
@@ -54,13 +57,13 @@ class Offerings:
         self._deadlines: dict[str, float] = {}
         self._fetches = SingleFlight[Listing]()
 
-    async def offers(self, request: Request) -> Json:
+    async def capabilities(self, request: Request) -> Json:
         return member((await self.known(DISCOVER, request)).items[DISCOVER], "capabilities")
 
     async def known(self, method: str, request: Request) -> Listing:
         """A recent list. While the upstream is down its last one stands, so that no name is routed elsewhere."""
         listing = self._latest.get(self._key(method, request))
-        if listing is not None and time.monotonic() < listing.at + _TRUSTED:
+        if listing is not None and time.monotonic() < listing.at + _FRESH_FOR:
             return listing
         try:
             return await self.fetch(method, request)
@@ -74,7 +77,9 @@ class Offerings:
         if method in LISTS and not await self._may_have(method, request):
             return self._keep(method, request, Listing(offered=False))
         flight = f"{method} {fresh} {identity(request.caller)}"
-        wait = min(self._wait, _SECOND_CHANCE) if self._failed_slowly.get(self._key(method, request)) else self._wait
+        wait = self._wait
+        if self._failed_slowly.get(self._key(method, request)):
+            wait = min(wait, _SECOND_CHANCE)
         deadline = self._deadlines.setdefault(flight, time.monotonic() + wait)
         try:
             async with asyncio.timeout(deadline - time.monotonic()):
@@ -92,7 +97,7 @@ class Offerings:
             await self._fill(listing, method, request, fresh)
         except (ProtocolError, InvalidReply) as error:
             if time.monotonic() > began + _SECOND_CHANCE:
-                self._failed_slowly.put(key, True, until=time.time() + _REMEMBERED)
+                self._failed_slowly.put(key, True, until=time.time() + _KEPT_FOR)
             if isinstance(error, InvalidReply):
                 raise ProtocolError(INTERNAL_ERROR, f"{self._name} failed: {error.cause}", status=502) from None
             if error.code != METHOD_NOT_FOUND or method == DISCOVER:
@@ -111,19 +116,22 @@ class Offerings:
                 listing.tools = former.tools
             else:
                 listing.tools = self._admit(listing.items)
-        self._latest.put(key, listing, until=time.time() + _REMEMBERED)
+        self._latest.put(key, listing, until=time.time() + _KEPT_FOR)
         return listing
 
     async def _may_have(self, method: str, request: Request) -> bool:
         """Some servers die of a method that they do not know. Others have tools and forget to say so."""
-        offers, family = await self.offers(request), method.partition("/")[0]
+        offers, family = await self.capabilities(request), method.partition("/")[0]
         return (
             family == "tools" or family in offers or f"io.modelcontextprotocol/{family}" in member(offers, "extensions")
         )
 
     async def _fill(self, listing: Listing, method: str, request: Request, fresh: bool) -> None:
+        async def get_page(params: Json) -> Json:
+            return await self._call(replace(subrequest(request, method, params), fresh=fresh))
+
         ttls = []
-        async for page in pages(self._name, lambda p: self._call(replace(errand(request, method, p), fresh=fresh))):
+        async for page in pages(self._name, get_page):
             if method == DISCOVER:
                 declared = member(page, "capabilities").items()
                 offers = {name: _without_nulls(each) for name, each in declared if type(each) is dict}

@@ -16,17 +16,17 @@ from ..._outbound.http import Endpoint
 from ..._outbound.link import Target
 from ..._outbound.stdio import Command
 from ..._protocol.errors import FORBIDDEN, ProtocolError
-from ..._protocol.messages import ANONYMOUS, REVISION, Json, Request
+from ..._protocol.messages import ANONYMOUS, REVISION, Json, Needs, Request
 from ..._protocol.mirroring import mirrored
-from ..._runtime.runtime import Runtime
 from ..._values.digest import digest
 from ..config import schema
 from ..config.loading import blaming
 from ..config.schema import words
-from ..routed import Routed
+from ..routed import DISCOVER, Routed
+from ..shared import Shared
 from . import verbatim
 from .bridge import Bridge, ParkedCalls
-from .relay import Job, Refused, Relay
+from .errors import CredentialsRefused
 from .sessions import Sessions
 
 MARK = "nonstick-upstream"
@@ -78,85 +78,106 @@ class UpstreamReplica:
 
 
 class ReplicaPool:
-    def __init__(
-        self, name: str, spec: schema.UpstreamConfig, targets: Targets, runtime: Runtime, relay: Relay, alone: bool
-    ):
+    """Sends a request to one of the upstream's replicas, in turn, and to the next if that is safe."""
+
+    def __init__(self, name: str, spec: schema.UpstreamConfig, targets: Targets, shared: Shared) -> None:
+        # The gateway's credentials must not vouch for a body that it has not compared with the headers.
+        self.needs = Needs.NAME if spec.credentials else Needs.NOTHING
         self._name = name
         self._spec = spec
         self._exchange = targets.exchange
-        self._parking = ParkedCalls(name, runtime, relay)
-        self.sessions = Sessions(name, spec, relay, self._parking, alone)
+        self._always_per_caller = spec.always_per_caller
+        self._parked = ParkedCalls(name, shared.runtime, shared.relay)
+        self.sessions = Sessions(name, spec, shared, self._parked)
         self.groups = {
-            group: [UpstreamReplica(target, Bridge(target(), spec, self._parking)) for target in each]
+            group: [UpstreamReplica(target, Bridge(target(), spec, self._parked)) for target in each]
             for group, each in targets.groups.items()
         }
         self._turns = {group: itertools.count() for group in self.groups}
-        # A child was written for one user, whichever revision it speaks.
-        self._owned = spec.shared is False or (bool(spec.command) and not spec.shared)
         self.revision: str | None = None  # that a URL last spoke
-        for replica in itertools.chain(*self.groups.values()) if spec.url else ():
-            runtime.spawn(self._watch(replica), daemon=True)
+        if spec.url:
+            for replica in itertools.chain(*self.groups.values()):
+                shared.runtime.spawn(self._watch(replica), daemon=True)
 
     @property
     def personal(self) -> bool:
         """Whether the upstream can tell callers apart, and so may show each something else."""
-        return self._owned or self._exchange is not None or not (self._spec.shared or self.revision == REVISION)
+        return self._exchange is not None or self._uses_sessions
 
     @property
     def takes_verbatim(self) -> bool:
-        return self.revision == REVISION and not self._owned
+        """Whether a client's bytes can be sent as they are: over HTTP, in the same revision, outside any session."""
+        return self.revision == REVISION and not self._always_per_caller
+
+    @property
+    def _uses_sessions(self) -> bool:
+        if self._always_per_caller:
+            return True
+        return self.revision != REVISION and not self._spec.shared
 
     async def __call__(self, request: Routed) -> Json:
-        if "requestState" in request.params and (resumed := await self._parking.resume(request)) is not None:
+        if "requestState" in request.params and (resumed := await self._parked.resume(request)) is not None:
             return resumed
         headers = await self._credentials(request) if self._exchange else {}
-        replicas = self.groups[request.group]
-        if len(replicas) > 1:
-            first = next(self._turns[request.group]) % len(replicas)
-            replicas = sorted(replicas[first:] + replicas[:first], key=lambda replica: replica.up is False)
+        return await self._send_with_failover(request, headers)
+
+    async def close(self) -> None:
+        replicas = itertools.chain(*self.groups.values())
+        await asyncio.gather(self.sessions.held.aclose(), *(replica.bridge.aclose() for replica in replicas))
+
+    async def _send_with_failover(self, request: Routed, headers: dict[str, str]) -> Json:
+        replicas = self._in_turn(request.group)
         # Once an attempt may have taken effect, no later refusal can say that nothing was done.
         doubt: RemoteError | TransportError | None = None
         for replica in replicas:
             try:
-                result = await self._send(replica, request, headers)
-                if not replica.up:
-                    self._mark(replica, None)
-                return result
-            except Refused as error:
-                if self._exchange:
-                    self._exchange.forget(_token(request))
+                return await self._attempt(replica, request, headers)
+            except CredentialsRefused as error:
                 raise doubt or error from None
             except (RemoteError, TransportError) as error:
-                if isinstance(error, TransportError):
-                    self._mark(replica, error)
-                elif not error.retryable:
-                    raise (doubt if doubt and not only_reads(request) else error) from None
-                if error.sent if isinstance(error, TransportError) else error._in_doubt:
+                is_answer = isinstance(error, RemoteError) and not error.retryable
+                if is_answer and only_reads(request):
+                    raise error from None
+                if is_answer:
+                    raise doubt or error from None
+                if _may_have_arrived(error):
                     doubt = error
-                if replica is replicas[-1] or (doubt and not harmless(request)) or not _resendable(request):
+                if replica is replicas[-1] or not _can_resend(request, in_doubt=doubt is not None):
                     raise doubt or error from None
         raise AssertionError("a group has at least one replica")
 
-    async def serve(self, job: Job, request: Request) -> Json:
-        """What another gateway replica relayed to this one."""
-        if job.call:
-            return await self._parking.answer(job.call, request)
-        return await self.sessions.serve(job.session, request, job.headers)
+    def _in_turn(self, group: str | None) -> list[UpstreamReplica]:
+        """A group's replicas in round-robin order, with those that are down last."""
+        replicas = self.groups[group]
+        if len(replicas) == 1:
+            return replicas
+        first = next(self._turns[group]) % len(replicas)
+        return sorted(replicas[first:] + replicas[:first], key=lambda replica: replica.up is False)
 
-    async def close(self) -> None:
-        replicas = itertools.chain(*self.groups.values())
-        await asyncio.gather(self.sessions.close(), *(replica.bridge.connection.close() for replica in replicas))
+    async def _attempt(self, replica: UpstreamReplica, request: Routed, headers: dict[str, str]) -> Json:
+        """Send a request to one replica, and note what that shows of its health and of the credentials."""
+        try:
+            result = await self._send(replica, request, headers)
+        except CredentialsRefused:
+            if self._exchange:
+                self._exchange.forget(_token(request))
+            raise
+        except TransportError as error:
+            self._record_health(replica, error)
+            raise
+        if not replica.up:
+            self._record_health(replica, None)
+        return result
 
     async def _send(self, replica: UpstreamReplica, request: Routed, headers: dict[str, str]) -> Json:
-        new = False
         if self._spec.url:
             session = await replica.bridge.open(headers)
-            self.revision, new = session.revision, session.revision == REVISION
+            self.revision = session.revision
             if request.verbatim:
                 return await verbatim.forward(session, request, headers)
-            if new and request.tool and request.tool.mirrors:
+            if session.revision == REVISION and request.tool and request.tool.mirrors:
                 headers = headers | mirrored(request.method, request.params, request.tool.mirrors)
-        if self._owned or not (new or self._spec.shared):
+        if self._uses_sessions:
             return await self.sessions.call(request, headers, replica.target)
         return await replica.bridge(request, headers)
 
@@ -170,21 +191,23 @@ class ReplicaPool:
             raise ConnectError(self._name, str(error)) from None
 
     async def _watch(self, replica: UpstreamReplica) -> None:
+        """Check a replica's health for as long as the gateway runs."""
         while True:
             try:
                 async with asyncio.timeout(_CHECK_EVERY):
                     self.revision = (await replica.bridge.open({})).revision
-                    method = "server/discover" if self.revision == REVISION else "ping"
+                    method = DISCOVER if self.revision == REVISION else "ping"
                     await replica.bridge(Request(method, {}, 0, {}, {}, REVISION, ANONYMOUS), {})
-                self._mark(replica, None)
+                self._record_health(replica, None)
             except ProtocolError as error:
-                self._mark(replica, error if error.status == 503 else None)
+                self._record_health(replica, error if error.status == 503 else None)
             except (TransportError, TimeoutError) as error:
                 # With token exchange, the gateway has no credentials of its own.
-                self._mark(replica, None if self._exchange and isinstance(error, Refused) else error)
+                expected = self._exchange is not None and isinstance(error, CredentialsRefused)
+                self._record_health(replica, None if expected else error)
             await asyncio.sleep(_CHECK_EVERY if replica.up else 1)
 
-    def _mark(self, replica: UpstreamReplica, failure: Exception | None) -> None:
+    def _record_health(self, replica: UpstreamReplica, failure: Exception | None) -> None:
         if failure is not None and replica.up is not False:
             log.warning("An upstream is down. %s", str(failure) or f"{self._name}: it did not answer in time.")
         elif failure is None and replica.up is False:
@@ -198,14 +221,19 @@ def only_reads(request: Routed) -> bool:
     return request.method.endswith(("/list", "/get", "/read", "/complete", "/discover"))
 
 
-def harmless(request: Routed) -> bool:
+def repeatable(request: Routed) -> bool:
     """Whether a request that may have arrived can be sent again."""
     return request.tool.repeatable if request.tool else only_reads(request)
 
 
-def _resendable(request: Routed) -> bool:
-    call = request.verbatim
-    return call is None or not call.spent
+def _may_have_arrived(error: RemoteError | TransportError) -> bool:
+    return error.sent if isinstance(error, TransportError) else error._in_doubt
+
+
+def _can_resend(request: Routed, *, in_doubt: bool) -> bool:
+    if request.verbatim and request.verbatim.spent:
+        return False
+    return not in_doubt or repeatable(request)
 
 
 def _token(request: Request) -> str:

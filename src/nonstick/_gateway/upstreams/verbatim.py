@@ -21,7 +21,7 @@ from ..._protocol.errors import INVALID_REQUEST, ProtocolError
 from ..._protocol.messages import CAPABILITIES_KEY, REVISION, VERSION_KEY, Json, RequestId
 from ..._protocol.sse import Parser
 from ..routed import Routed, Verbatim
-from .relay import Refused
+from .errors import CredentialsRefused
 
 _FIXED = JSON_OR_EVENTS | {"MCP-Protocol-Version": REVISION, "Mcp-Method": "tools/call"}
 _PASSED = (b"mcp-name", b"mcp-param-", b"traceparent", b"tracestate", b"idempotency-key")
@@ -67,12 +67,15 @@ def envelope(body: bytes, name: str) -> tuple[RequestId, Json] | None:
     except (ValueError, RecursionError):
         return None
     meta = call.params.meta
-    sound = call.params.name == name and meta.get(VERSION_KEY) == REVISION and type(meta.get(CAPABILITIES_KEY)) is dict
-    return (call.id, meta) if sound else None
+    if call.params.name != name or meta.get(VERSION_KEY) != REVISION or type(meta.get(CAPABILITIES_KEY)) is not dict:
+        return None
+    return call.id, meta
 
 
 async def upload(call: Verbatim) -> AsyncIterator[bytes]:
-    exchange, call.spent = call.exchange, True
+    """The client's body, piece by piece as it arrives."""
+    call.spent = True
+    exchange = call.exchange
     while exchange.reading:
         event = await exchange.receive()
         if event["type"] != "http.request":
@@ -94,7 +97,7 @@ async def forward(session: ServerSession, request: Routed, credentials: dict[str
     try:
         response = await link.http_client.open("POST", link.address.url, headers | _FIXED | credentials, call.body)
     except AuthError as error:
-        raise Refused.of(link.name, error) from None
+        raise CredentialsRefused.of(link.name, error) from None
     if response.headers.get("Content-Type", "").startswith("text/event-stream"):
         return await _follow(link, response, request, call)
     body = await link.http_client.read(response)
@@ -107,10 +110,12 @@ async def _follow(link: HttpLink, response: ClientResponse, request: Routed, cal
             async for name, data in events:
                 if name != "message":
                     continue
-                if (message := _skimmed(data)).method is None and (message.result is not None or _is_reply(data)):
+                message = _skimmed(data)
+                if message.method is None and (message.result is not None or _is_reply(data)):
                     result = _conclude(link, response, request, call, data, message)
                     break
-                if message.method is not None and message.id is None and call.exchange.can_stream:
+                is_notification = message.method is not None and message.id is None
+                if is_notification and call.exchange.can_stream:
                     await call.exchange.write(data.replace(b"\n", b" "))
             else:
                 raise ConnectionLost(link.name, "the stream ended before the reply.")
@@ -130,7 +135,9 @@ def _skimmed(data: bytes) -> _RawReply:
 
 def _is_reply(data: bytes) -> bool:
     message = parse(data)
-    return "method" not in message if message else reply_id(data) is not None
+    if message:
+        return "method" not in message
+    return reply_id(data) is not None
 
 
 def _conclude(

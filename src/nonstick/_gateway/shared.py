@@ -1,0 +1,23 @@
+"""What the upstreams of one running gateway have in common."""
+
+from dataclasses import dataclass
+
+from .._cluster.relay import Relay
+from .._runtime.runtime import Runtime
+from .config import schema
+from .policies.cache import CachedResults
+from .policies.metrics import Metrics
+from .policies.rates import RateLimits
+from .policies.secrets import Scanner
+
+
+@dataclass(slots=True)
+class Shared:
+    policy: schema.Policy
+    runtime: Runtime
+    relay: Relay
+    scanner: Scanner
+    rate_limits: RateLimits
+    cached: CachedResults
+    metrics: Metrics
+    alone: bool  # served on stdio, so the children belong to this one process
