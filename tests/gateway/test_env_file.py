@@ -28,7 +28,7 @@ from nonstick._gateway.config.env_file import read_env_file
 )
 @pytest.mark.parametrize(("newline", "encoding"), [("\n", "utf-8"), ("\r\n", "utf-8-sig")])
 def test_a_value_is_literal_and_ends_with_its_line(tmp_path, written, value, newline, encoding):
-    lines = ["FIRST=é", "# OFF='1'", f"export KEY={written}", "KEY", 'LAST = "2"']
+    lines = ["FIRST=é", "# OFF='1'", f"export KEY={written}", "KEY", "'stray=", 'LAST = "2"']
     (path := tmp_path / ".env").write_bytes(newline.join(lines).encode(encoding))
     assert read_env_file(path, "envFile") == {"FIRST": "é", "KEY": value, "LAST": "2"}
 
