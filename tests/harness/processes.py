@@ -21,11 +21,12 @@ def free_port():
 
 
 async def eventually(check, seconds=PATIENCE):
-    """The first true value of `check()`, which may be async."""
-    deadline = time.monotonic() + seconds
+    """The first true value of `check()`, which may be async. The longer that takes, the less often it is tried."""
+    began = time.monotonic()
     while not (found := await value if inspect.isawaitable(value := check()) else value):
-        assert time.monotonic() < deadline, "the condition never held"
-        await asyncio.sleep(0.02)
+        waited = time.monotonic() - began
+        assert waited < seconds, "the condition never held"
+        await asyncio.sleep(min(0.02 + waited / 10, 0.25))
     return found
 
 

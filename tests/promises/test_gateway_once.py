@@ -224,4 +224,4 @@ async def test_an_upstream_that_defers_for_ever_is_polled_a_bounded_number_of_ti
 
 async def no_longer_running(store):
     while await listed(store, "running"):
-        await asyncio.sleep(0.2)
+        await asyncio.sleep(1)
