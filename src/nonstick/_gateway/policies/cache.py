@@ -27,13 +27,13 @@ _ENTRY_OVERHEAD = 300
 _LONGEST_TTL = 24 * 3600
 
 
-class _CachedResult(NamedTuple):
+class _EncodedResult(NamedTuple):
     encoded: bytes
     until: float
     generation: int  # the version of the upstream's row of changes when it was fetched
 
 
-CachedResults = BoundedCache[str, _CachedResult]
+CachedResults = BoundedCache[str, _EncodedResult]
 
 
 def cached_results() -> CachedResults:
@@ -41,7 +41,7 @@ def cached_results() -> CachedResults:
     return CachedResults(max_entries=math.inf, max_bytes=_MOST_BYTES)
 
 
-class ResultCache:
+class UpstreamCache:
     """`offers` gives the upstream's capabilities, and `personal` whether it may show each caller something else."""
 
     needs = Needs.PARAMS | Needs.RESULT | Needs.OWN_RESULT
@@ -100,7 +100,7 @@ class ResultCache:
         ttl = min(result.get("ttlMs", 0) / 1000, _LONGEST_TTL)
         if ttl > 0 and len(encoded := msgspec.json.encode(result)) <= _LARGEST_RESULT:
             scope = "public" if result["cacheScope"] == "public" else "private"
-            entry = _CachedResult(encoded, fetched_at + ttl, generation)
+            entry = _EncodedResult(encoded, fetched_at + ttl, generation)
             self._results.put(keys[scope], entry, until=entry.until, size=len(encoded) + _ENTRY_OVERHEAD)
 
     async def _generation(self, request: Routed) -> int:

@@ -19,7 +19,7 @@ from ..._protocol.messages import Needs, needs_of
 from ..config import schema
 from ..routed import Forward, Layer, UpstreamTool
 from ..shared import Shared
-from .cache import ResultCache
+from .cache import UpstreamCache
 from .keys import KeySeparation
 from .once import Once
 from .parameters import RouteByParameter, TagSpan
@@ -29,7 +29,7 @@ from .secrets import ScanArguments, ScanHeaders, ScanResults
 _DECODING = Needs.PARAMS | Needs.RESULT | Needs.OWN_RESULT
 
 
-def policies_for(name: str, spec: schema.UpstreamConfig, shared: Shared, cache: ResultCache) -> list[Layer]:
+def policies_for(name: str, spec: schema.UpstreamConfig, shared: Shared, cache: UpstreamCache) -> list[Layer]:
     """The policies that the config asks for. The first sees a request first, and its result last."""
     policy, scanner = shared.policy, shared.scanner
     layers: list[Layer] = []

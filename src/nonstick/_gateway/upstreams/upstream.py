@@ -20,7 +20,7 @@ from ..._store.base import StoreError
 from ..._store.rows import NewValue
 from ..config import schema
 from ..policies.access import ToolRules
-from ..policies.cache import ResultCache
+from ..policies.cache import UpstreamCache
 from ..policies.chain import chain, needs_decoding, needs_name, policies_for
 from ..routed import LISTEN, Routed, UpstreamTool, identity
 from ..shared import Shared
@@ -40,7 +40,7 @@ class Upstream:
         self.scopes = scope_set(spec.scopes)
         self.pool = pool = ReplicaPool(name, spec, targets, shared)
         self.offerings = Offerings(name, self, self._admit, lambda: pool.personal, spec.list_timeout)
-        self.cache = ResultCache(
+        self.cache = UpstreamCache(
             name, shared.runtime, shared.cached, self.offerings.capabilities, lambda: pool.personal
         )
         self._shared = shared
