@@ -16,7 +16,7 @@ from tests.harness.wire import Wire, messages
 
 @pytest.mark.parametrize("workers", ["1", "2"])
 async def test_sigterm_finishes_calls_and_ends_streams(workers):
-    with serve(PLAIN, "--workers", workers) as process:
+    with serve(PLAIN, "--workers", workers, fresh=True) as process:
         wire = Wire(process.url)
         slow = wire.build("tools/call", {"name": "wait", "arguments": {"seconds": 2}}, {"progressToken": 1})
         async with wire.listen(toolsListChanged=True) as heard, wire.open(*slow) as response:
@@ -30,7 +30,7 @@ async def test_sigterm_finishes_calls_and_ends_streams(workers):
 
 @pytest.mark.parametrize("workers", ["1", "2"])
 async def test_a_stuck_handler_cannot_hold_the_process(workers):
-    with serve(PLAIN, "--workers", workers) as process:
+    with serve(PLAIN, "--workers", workers, fresh=True) as process:
         call = asyncio.create_task(Wire(process.url).call("hang"))
         await eventually(lambda: "hanging" in process.log())
         process.signal(signal.SIGTERM)
@@ -39,7 +39,7 @@ async def test_a_stuck_handler_cannot_hold_the_process(workers):
 
 
 async def test_while_draining_it_is_not_ready_but_still_serves():
-    with serve(PLAIN, "--drain", "30") as process:
+    with serve(PLAIN, "--drain", "30", fresh=True) as process:
 
         async def ready():
             return (await Wire(process.url.replace("/mcp", "/readyz")).send(None, method="GET")).status == 200
@@ -54,7 +54,7 @@ async def test_while_draining_it_is_not_ready_but_still_serves():
 
 
 async def test_a_silent_tool_outlasts_the_read_timeout_of_nginx(tmp_path):
-    with serve(PLAIN) as process:
+    with serve(PLAIN, fresh=True) as process:
         port = free_port()
         proxy = f"proxy_read_timeout 2s; proxy_http_version 1.1; proxy_pass http://127.0.0.1:{process.port};"
         await Wire(process.url).request("server/discover")
@@ -103,5 +103,5 @@ async def test_a_file_in_a_package_may_import_its_siblings_in_any_way(tmp_path):
     (package / "names.py").write_text("NAME = 'notes'")
     imports = "import names, nonstick, notes.names\nfrom .names import NAME\n"
     (package / "app.py").write_text(imports + "server = nonstick.Server(NAME)")
-    with serve(package / "app.py") as process:
+    with serve(package / "app.py", fresh=True) as process:
         assert (await Wire(process.url).request("server/discover")).status == 200

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import aiohttp
 
 from tests.harness.balancer import haproxy
-from tests.harness.processes import Process
+from tests.harness.processes import nonstick
 from tests.harness.programs import old_python
 
 HERE = Path(__file__).parent
@@ -24,7 +24,7 @@ TOKEN = "ghp" + "_" + "a1B2c3D4e5F6g7H8i9J0k1L2m3N4o5P6q7R8"
 
 
 def gateway(config, *flags, **options):
-    return Process(*COMMAND, config, "--port", "{port}", *flags, **options)
+    return nonstick("gateway", config, "--port", "{port}", *flags, **options)
 
 
 @contextmanager

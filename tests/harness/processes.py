@@ -11,6 +11,8 @@ import tempfile
 import time
 from contextlib import suppress
 
+from .forking import Forked
+
 PATIENCE = 60
 
 
@@ -36,16 +38,16 @@ class Process:
     def __init__(self, *command, port=None, env=None, cwd=None):
         self.port = port or free_port()
         self.url = f"http://127.0.0.1:{self.port}/mcp"
-        self._output = tempfile.TemporaryFile("a+b")  # noqa: SIM115
-        self.popen = subprocess.Popen(
+        self._output = tempfile.NamedTemporaryFile("a+b")  # noqa: SIM115
+        self.popen = self._start(
             [str(part).replace("{port}", str(self.port)) for part in command],
-            env=os.environ | {name: str(value) for name, value in (env or {}).items()},
-            cwd=cwd,
-            stdin=subprocess.DEVNULL,
-            stdout=self._output,
-            stderr=subprocess.STDOUT,
-            start_new_session=True,
+            os.environ | {name: str(value) for name, value in (env or {}).items()},
+            cwd,
         )
+
+    def _start(self, command, env, cwd):
+        streams = {"stdin": subprocess.DEVNULL, "stdout": self._output, "stderr": subprocess.STDOUT}
+        return subprocess.Popen(command, env=env, cwd=cwd, start_new_session=True, **streams)
 
     def __enter__(self):
         deadline = time.monotonic() + PATIENCE
@@ -74,6 +76,22 @@ class Process:
         self.popen.wait()
 
 
+class _ForkedProcess(Process):
+    def _start(self, command, env, cwd):
+        return Forked(command, env=env, cwd=cwd, log=self._output.name)
+
+    def kill(self):
+        self.signal(signal.SIGKILL)  # it may not lead its group yet
+        super().kill()
+
+
+def nonstick(*arguments, fresh=False, **options):
+    """The command. `fresh` gives it a new interpreter, which is slower: for tests of its start, exit or memory."""
+    if fresh or "PYTHONPATH" in (options.get("env") or {}):
+        return Process(sys.executable, "-m", "nonstick", *arguments, **options)
+    return _ForkedProcess(*arguments, **options)
+
+
 def serve(app, *flags, **options):
     """`nonstick serve` on a file."""
-    return Process(sys.executable, "-m", "nonstick", "serve", app, "--port", "{port}", *flags, **options)
+    return nonstick("serve", app, "--port", "{port}", *flags, **options)

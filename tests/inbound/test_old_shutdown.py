@@ -25,7 +25,8 @@ async def twice(ctx: Context) -> str:
 @pytest.fixture
 def replica(tmp_path):
     (app := tmp_path / "app.py").write_text(APP)
-    return lambda shutdown: serve(app, env={"NONSTICK_STORE": f"sqlite:///{tmp_path}/s.db", "SHUTDOWN": shutdown})
+    store = f"sqlite:///{tmp_path}/s.db"
+    return lambda shutdown: serve(app, env={"NONSTICK_STORE": store, "SHUTDOWN": shutdown}, fresh=True)
 
 
 async def test_answers_still_arrive_by_way_of_another_replica(replica):

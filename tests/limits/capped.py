@@ -77,7 +77,7 @@ async def replica(files=None, **limits):
     resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 8192)), hard))
     caps = {"RLIMIT_DATA": CAP} | ({"RLIMIT_NOFILE": files} if files else {})
     env = {"RLIMITS": json.dumps(caps), "LIMITS": json.dumps(SMALL | limits)}
-    with serve(Path(__file__).with_name("app.py"), env=env) as process, Replica(process) as running:
+    with serve(Path(__file__).with_name("app.py"), env=env, fresh=True) as process, Replica(process) as running:
         await running.count("make")
         yield running
         await running.count("make")

@@ -54,7 +54,11 @@ async def test_a_flood_of_new_handles_leaves_running_tasks_healthy(distant):
         wire = Wire(other_url, "alice", TASKS)
         await wire.request("tasks/get", taskId=ids[0])  # from now on it takes any task whose lease lapses
         await flooder.list_tools()
-        made = await asyncio.gather(*(flooder.call("create") for _ in range(1500)), return_exceptions=True)
+        flood = []
+        for _ in range(30):  # all in one turn of this shared event loop, they would pause both replicas
+            flood += [asyncio.create_task(flooder.call("create")) for _ in range(50)]
+            await asyncio.sleep(0)
+        made = await asyncio.gather(*flood, return_exceptions=True)
         provider.gate.set()
         assert [words(await task_result(wire, id)) for id in ids] == ["worked"] * 20
     assert sorted(provider.calls) == list(range(20))

@@ -32,7 +32,7 @@ async def test_spans_metrics_and_the_access_log():
 
     async with RawTestServer(collect, host="127.0.0.1") as collector:
         env = {"OTEL_EXPORTER_OTLP_ENDPOINT": f"http://127.0.0.1:{collector.port}"}
-        with serve(APP, "--access-log", env=env) as process:
+        with serve(APP, "--access-log", env=env, fresh=True) as process:
             wire, header = Wire(process.url), {"traceparent": f"00-{IN_HEADER}-{PARENT}-01"}
             meta = {"traceparent": f"00-{IN_META}-{PARENT}-01", "baggage": "team=blue"}
             both = await wire.call("where", {"secret": "hunter2"}, meta=meta, headers=header)
