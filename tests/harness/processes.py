@@ -17,8 +17,12 @@ PATIENCE = 60
 
 
 def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
+    """A port that the kernel gives to nobody else for a minute, since a closed connection holds it in TIME_WAIT.
+
+    Servers can still bind it, with SO_REUSEADDR. A port that was merely free could go to a test in another process.
+    """
+    with socket.create_server(("127.0.0.1", 0)) as probe, socket.create_connection(probe.getsockname()):
+        probe.accept()[0].close()
         return probe.getsockname()[1]
 
 
