@@ -142,6 +142,18 @@ async def test_a_question_that_is_never_answered_leaves_its_steps_stalled_and_sa
     assert sum(counts) == caplog.text.count("is stalled after 'reserve'") == 1
 
 
+@pytest.mark.parametrize("retry", [False, True])
+async def test_the_warning_of_a_doubt_says_whether_a_call_will_retry_it(pair, provider, caplog, retry):
+    @pair.tool(once="order")
+    async def buy(order: int, ctx: Context) -> str:
+        return await ctx.step("charge", provider.charge, ctx.key("charge"), retry=retry)
+
+    provider.errors.append(TimeoutError())
+    await pair.a.call("buy", ORDER)
+    assert "is in doubt at 'charge'." in caplog.text
+    assert ("The next call will retry it." in caplog.text) == retry
+
+
 @pytest.mark.parametrize("limits", [{"retention": 0.1, "history": 1}])
 async def test_history_outlives_the_result_and_then_goes(pair, provider, operations):
     pair.tool(provider.charge, once="what")

@@ -99,7 +99,7 @@ def run_client(target: str, work: Work, *, json: bool = False, **options: Any) -
     try:
         return asyncio.run(main(client))
     except OutcomeUnknown as error:
-        again = f" To send this same call again, use --key {error.key}" if error.key else ""
+        again = f" If you call again, add --key {error.key} to mark the repeat." if error.key else ""
         raise CommandError(plain(f"{error}{again}"), UNKNOWN) from None
     except AuthError as error:
         raise CommandError(plain(error), UNAUTHORIZED) from None

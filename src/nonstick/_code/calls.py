@@ -64,9 +64,9 @@ class Calls:
     @property
     def _recorded(self) -> list[str]:
         record = self._round.operation.record
-        if record is None or not (record.acted or record.doubts):
+        if record is None or not (record.has_effect or record.doubts):
             return []
-        return [*record.settled, *record.begun]
+        return [*record.ended, *record.begun]
 
     def count(self, name: str) -> int:
         """Number the next call. A replay must give it the same number, or it would be made again."""

@@ -122,7 +122,7 @@ class Runner:
             async with self._wall_time_limit():
                 result = await self._sandbox.run(self._result, await script.finish(stop), calls.report())
         except ScriptError as error:
-            await round.halter.settle()
+            await round.halter.wait_for_work()
             result = self._failed(error, calls.report())
         calls.check_replayed(text_of(result))
         if round.inferred and not calls.wrote:

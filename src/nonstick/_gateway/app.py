@@ -49,12 +49,12 @@ class Gateway:
         if alone and any(targets.exchange for targets in self._targets.values()):
             raise ConfigError(found.holder, "token exchange needs a caller's token, and stdio has none. Serve HTTP.")
         self._own_marks = {(MARK.encode(), targets.mark.encode()) for targets in self._targets.values()}
-        self._scanner = Scanner(found.policy.secrets or schema.Secrets())
+        self._scanner = Scanner(found.top_level.secrets or schema.Secrets())
         with loading.blaming("expose"):
-            self._exposure = _exposure(found.policy)
+            self._exposure = _exposure(found.top_level)
         self._old_clients = serves_old_clients(None)
         self._settings = state_settings(
-            found.policy.name, found.limits, None, None, history_values=found.policy.history_values
+            found.top_level.name, found.limits, None, None, history_values=found.top_level.history_values
         )
         hosts, origins = listed("ALLOWED_HOSTS", None), listed("ALLOWED_ORIGINS", None)
         self._http = HTTPApp(self._serving, found.auth, setting("PUBLIC_URL", None), hosts, origins)
@@ -76,12 +76,12 @@ class Gateway:
 
     @asynccontextmanager
     async def _serving(self) -> AsyncIterator[Service]:
-        runtime, policy = Runtime(self._settings), self._config.policy
+        runtime, top_level = Runtime(self._settings), self._config.top_level
         relay = Relay(runtime, "gateway replica")
         shared = Shared(
-            policy, runtime, relay, self._scanner, RateLimits(runtime), cached_results(), self._metrics, self._alone
+            top_level, runtime, relay, self._scanner, RateLimits(runtime), cached_results(), self._metrics, self._alone
         )
-        specs, info = self._config.upstreams, {"name": policy.name, "version": version("nonstick")}
+        specs, info = self._config.upstreams, {"name": top_level.name, "version": version("nonstick")}
         self._upstreams = {name: Upstream(name, spec, self._targets[name], shared) for name, spec in specs.items()}
 
         def endpoint(upstreams: list[Upstream], middleware: list[Middleware], *, prefixed: bool) -> Service:
@@ -112,9 +112,9 @@ class Gateway:
         for name, spec in self._config.upstreams.items():
             if spec.once or spec.always_per_caller:
                 return f"The upstream {name}"
-        if self._config.policy.expose == "code":
+        if self._config.top_level.expose == "code":
             return "Code mode"
-        if self._config.policy.rate_limits:
+        if self._config.top_level.rate_limits:
             return "A rate limit"
         return None
 
@@ -124,7 +124,7 @@ class Gateway:
         Any IP address will do, since a scraper uses one that nobody knew in advance. A name must be an allowed host,
         since a page that rebinds DNS comes by a name.
         """
-        if not self._config.policy.metrics:
+        if not self._config.top_level.metrics:
             return False
         host = dict(scope["headers"]).get(b"host", b"")
         with suppress(ValueError):
@@ -165,16 +165,16 @@ def _status(up: int, down: int) -> str:
     return "down" if down else "untried"
 
 
-def _exposure(policy: schema.Policy) -> list[Middleware]:
+def _exposure(top_level: schema.GatewayConfig) -> list[Middleware]:
     """The middleware for the config's `expose`. It stands before the router, so policy sees each tool it calls."""
-    if policy.expose == "all":
+    if top_level.expose == "all":
         return []
     from .._code.middleware import CodeMode
     from .._search.middleware import ToolSearch
 
-    given = [msgspec.structs.asdict(section) for section in (policy.search, policy.code) if section]
+    given = [msgspec.structs.asdict(section) for section in (top_level.search, top_level.code) if section]
     options = {name: value for section in given for name, value in section.items() if value is not None}
-    middleware = ToolSearch if policy.expose == "search" else CodeMode
+    middleware = ToolSearch if top_level.expose == "search" else CodeMode
     try:
         return [middleware(**options)]
     except ImportError as error:

@@ -13,7 +13,7 @@ from .policies.secrets import Scanner
 
 @dataclass(slots=True)
 class Shared:
-    policy: schema.Policy
+    top_level: schema.GatewayConfig
     runtime: Runtime
     relay: Relay
     scanner: Scanner

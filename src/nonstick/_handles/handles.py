@@ -226,7 +226,7 @@ class Handles:
         """The handle that an earlier round made here. Until a step depends on it, it can be made afresh instead."""
         if point.earlier is None:
             return None
-        needed = self._round.held.acted
+        needed = self._round.held.has_effect
         if point.for_other_arguments and point.earlier.made.outcome != digest_of(text):
             if needed:
                 await self._round.halter.halt(endings.Diverged("it made a handle for other arguments"))

@@ -1,4 +1,4 @@
-"""Getting a request to the point where it holds its operation, or has the reply that is already settled."""
+"""Getting a request to the point where it holds its operation, or has a reply that needs no run."""
 
 import asyncio
 import secrets
@@ -40,7 +40,7 @@ async def enter(round: "Round", needs: Sequence[Need], *, valid: bool) -> Json |
     while True:
         admission = await _await_turn(round)
         if admission not in (Admission.OPEN, Admission.TAKE):
-            return await _settled(round, admission)
+            return await _reply_without_running(round, admission)
         record = operation.record if admission is Admission.TAKE else None
         round.recorded_changes = record.changes if record else {}
         try:
@@ -72,7 +72,7 @@ async def _claim_before_handler(round: "Round", record: Record | None) -> bool:
         round.thread = await round.runtime.threads.reserve()
     round.cancellation.shielded = True
     claimed = await _claim(round, record, body=body)
-    round.cancellation.shielded = claimed and (body or round.held.acted)
+    round.cancellation.shielded = claimed and (body or round.held.has_effect)
     return claimed
 
 
@@ -80,7 +80,7 @@ async def enter_task(round: "Round", needs: Sequence[Need]) -> Json | None:
     """The same for a worker, which holds the operation already."""
     operation, record = round.operation, round.held
     if (admission := machine.admit_task(record)) is not Admission.TAKE:
-        return await _settled(round, admission)
+        return await _reply_without_running(round, admission)
     round.recorded_changes = record.changes
     try:
         await load(needs)
@@ -104,7 +104,7 @@ async def join(round: "Round") -> endings.Ending | None:
     while True:
         admission = Admission.OPEN if round.private else await _await_turn(round)
         if admission not in (Admission.OPEN, Admission.TAKE):
-            return endings.Repeated(await _settled(round, admission))
+            return endings.Repeated(await _reply_without_running(round, admission))
         if admission is Admission.TAKE and not _has_seen_enough(round, round.held):
             return endings.NeedsInput()
         if await _claim(round, operation.record, body=False):
@@ -137,12 +137,16 @@ async def _adopt_former_identity(round: "Round") -> None:
 async def _await_turn(round: "Round") -> Admission:
     """Wait out a running round or task."""
     operation, backoff = round.operation, Backoff(round.runtime.limits.wait)
-    watched = None
+    watched: int | None = None
+
+    def record_declines(record: Record) -> list[events.Event]:
+        return machine.record_declines(record, _arrival(round, watched))
+
     while True:
         await operation.load()
         if operation.record is None:
             return Admission.OPEN
-        await operation.commit(operation.notice, lambda record: machine.hear(record, _arrival(round, watched)))  # noqa: B023
+        await operation.commit(operation.expire, record_declines)
         admission = machine.admit(operation.record, _arrival(round, watched), operation.now)
         if admission is not Admission.WAIT:
             return admission
@@ -160,15 +164,15 @@ def _arrival(round: "Round", watched: int | None) -> Arrival:
     if ticket is None or record is None:
         return Arrival(arguments, round.wants_task, watched)
     answering = ticket.attempt if ticket.nonce == record.opening.nonce else None
-    return Arrival(arguments, round.wants_task, watched, answering, round.answers.refusals)
+    return Arrival(arguments, round.wants_task, watched, answering, round.answers.declines)
 
 
-async def _settled(round: "Round", admission: Admission) -> Json:
+async def _reply_without_running(round: "Round", admission: Admission) -> Json:
     """Give or raise the reply to a call that is not to run."""
     operation, record = round.operation, round.held
     told = round.replies(record)
     match admission:
-        case Admission.REPLAY:
+        case Admission.GIVE_RESULT:
             return await _repeat(round, record)
         case Admission.JOIN_TASK:
             if round.inferred:
@@ -214,7 +218,7 @@ async def _unable(round: "Round", record: Record | None, error: Exception) -> Js
         raise told.unknown(_DOUBT) from None
     if record.result is not None and record.result.arguments == _arrival(round, None).arguments:
         return await _repeat(round, record)
-    if record.acted and isinstance(error, HandleGoneError):
+    if record.has_effect and isinstance(error, HandleGoneError):
         raise told.stuck("a handle that it needs is gone") from None
     raise told.failure(error)
 
@@ -225,7 +229,7 @@ def _body_is_step(round: "Round", record: Record | None) -> bool:
     becomes_task = options.detach and round.wants_task
     if options.kind != "tool" or not options.effects or becomes_task:
         return False
-    has_steps = record is not None and (record.begun or any(not step.optional for step in record.settled.values()))
+    has_steps = record is not None and (record.begun or any(not step.optional for step in record.ended.values()))
     return (round.in_task or round.identity is not None) and not has_steps
 
 

@@ -73,7 +73,7 @@ class Answers:
         self._seen: Counter[str] = Counter()
 
     @property
-    def refusals(self) -> list[Answered]:
+    def declines(self) -> list[Answered]:
         return [answer for answer in self.known.values() if answer.verdict == "no"]
 
     def void(self, is_void: Callable[[Answered], bool]) -> None:

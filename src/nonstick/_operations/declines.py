@@ -1,7 +1,7 @@
-"""Whether a result that follows a No is a refusal, or the handler went on with its work, as after "Gift wrap it?".
+"""Whether a handler that returns after a No stopped because of it, or went on with its work, as after "Gift wrap it?".
 
-After a refusal the user may be asked again. After work that would have the work done twice, so any sign of work makes
-the result final.
+If it stopped, a later call may ask the user again. If it went on, asking again would repeat its work, so the result is
+final. Any sign of work counts as going on.
 """
 
 import re

@@ -29,9 +29,9 @@ Body = Callable[[], Awaitable[Json]]
 async def execute(round: Round, body: Body, needs: Sequence[Need] = ()) -> Json:
     """Run `body` after `needs`, which load the handles among its arguments. Gives or raises the round's reply."""
     try:
-        if (settled := await _prepare(round, needs)) is not None:
+        if (reply := await _prepare(round, needs)) is not None:
             round.tags["nonstick.operation.repeat"] = "true"
-            return settled
+            return reply
         outcome = ungrouped(await round.halter.run(partial(_start, round, body)))
     finally:
         round.activity.stop()
@@ -52,7 +52,7 @@ async def execute(round: Round, body: Body, needs: Sequence[Need] = ()) -> Json:
 
 
 async def _prepare(round: Round, needs: Sequence[Need]) -> Json | None:
-    """Give the reply if it is already settled."""
+    """Give the reply, if the handler need not run for it."""
     try:
         if round.task_run is not None:
             round.task_run.round = round
@@ -72,7 +72,7 @@ async def _prepare(round: Round, needs: Sequence[Need]) -> Json | None:
         return None
     except (StoreError, asyncio.CancelledError) as error:
         if round.joined:  # the claim may have been made, and nothing has run under it
-            round.replayable = True
+            round.withdraw_body = True
             _record_later(round, _decisions(round, endings.Interrupted(), None))
         if isinstance(error, StoreError):
             raise round.runtime.outage(error) from None
@@ -102,7 +102,7 @@ async def _start(round: Round, body: Body) -> Json:
     elif round.options.detach:
         await round.detach(required=False)
     if round.halter.verdict is not None:
-        round.replayable = True
+        round.withdraw_body = True
         raise NotStartedError
     if round.body_is_step:
         round.activity.watch()
@@ -112,7 +112,7 @@ async def _start(round: Round, body: Body) -> Json:
 async def _finish(round: Round, outcome: Json | BaseException, unawaited: list[str]) -> Json | BaseException:
     """Record how the round ended, and give the reply, or the exception to raise."""
     try:
-        await round.halter.settle()
+        await round.halter.wait_for_work()
         ending = await _record(round, ending_of(round, outcome, unawaited))
         if round.task_run is not None:
             round.task_run.ending = ending
@@ -165,7 +165,7 @@ async def _record(round: Round, ending: Ending) -> Ending:
 
 def _decisions(round: Round, ending: Ending, pause: events.Event | None) -> list[Decision]:
     token, reports = round.operation.token, list(round.steps.unreported.values())
-    if round.replayable or isinstance(ending, endings.Raised):
+    if round.withdraw_body or isinstance(ending, endings.Raised):
         reports.append(events.StepWithdrawn(step=BODY))
     return [
         lambda record: machine.report(record, token, reports),
@@ -192,7 +192,7 @@ async def _queue(round: Round) -> Ending:
         _record_later(round, _decisions(round, endings.Interrupted(), None))
         raise
     except StoreFullError:
-        if round.identity is None and round.held.acted:  # a client that tried again would repeat those steps
+        if round.identity is None and round.held.has_effect:  # a client that tried again would repeat those steps
             return await _record(round, endings.Diverged("too many tasks are waiting"))
         full = unavailable("queue_full", "Too many tasks are waiting. Try again shortly.")
         return await _record(round, endings.Crashed(full))

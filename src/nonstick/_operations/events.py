@@ -42,7 +42,7 @@ class Fingerprint(Facts, kw_only=True, frozen=True):
 
     arguments: str
     function: str = ""
-    likeness: str = ""
+    likeness: str = ""  # a digest of the function and its inputs, without the step's name or idempotency keys
     site: str = ""
     traits: dict[str, str] = {}
 
@@ -90,10 +90,10 @@ class StepBegun(Event, kw_only=True, frozen=True):
     holder: str
     attempt: int  # that its key belongs to
     fingerprint: Fingerprint
-    borrowed: dict[str, int] = {}  # the keys of other steps that it is given: their slots and attempts
+    borrowed: dict[str, int] = {}  # the idempotency keys of other steps that it is given, as slots and attempts
     retry: bool = False
     effect: bool = True
-    answers: tuple[str, ...] = ()  # the keys of those that it is the first to rely on
+    answers: tuple[str, ...] = ()  # the question keys of the answers that it is the first to rely on
     failures: int = -1  # the position of the last failure that the handler had seen
     varying: tuple[str, ...] = ()  # the traits in which it differs from the step before it in its series
 
@@ -104,7 +104,7 @@ class StepFinished(Event, kw_only=True, frozen=True):
     step: str
     effect: bool = True
     closes: tuple[str, ...] = ()  # store keys of the handles that it closed
-    keys: tuple[str, ...] = ()  # the keys of other steps that it asked for
+    keys: tuple[str, ...] = ()  # the idempotency keys of other steps that it asked for
 
 
 class StepFailed(Event, kw_only=True, frozen=True):
@@ -114,7 +114,7 @@ class StepFailed(Event, kw_only=True, frozen=True):
 
 
 class StepWithdrawn(Event, kw_only=True, frozen=True):
-    """It was recorded as begun, and certainly had no effect."""
+    """The step was recorded as begun, and certainly had no effect. So is a body that stops at a question."""
 
     step: str
 
@@ -149,8 +149,8 @@ class Asked(Event, kw_only=True, frozen=True):
 class Answered(Event, kw_only=True, frozen=True):
     """The value is the client's response."""
 
-    key: str
-    question: str  # its digest
+    key: str  # the question's key in `inputRequests`
+    question: str  # the question's digest
     response: str  # likewise
     caller: str
     issuer: str | None
@@ -169,7 +169,7 @@ class Succeeded(Event, kw_only=True, frozen=True):
 
     keep: float
     revisions: dict[str, int] = {}  # of the handles that the result was computed from
-    no: str | None = None  # the key of the No that led to it
+    no: str | None = None  # the question key of the No that led to it
     answers: str = ""  # with a No, a digest of all the answers that led to it
 
 
@@ -180,7 +180,7 @@ class AttemptFailed(Event, kw_only=True, frozen=True):
 
 
 class WantedAgain(Event, frozen=True):
-    """A new call came for a result that followed a No, and that No cannot be taken back."""
+    """Called again, after a No with steps before and after it. That cannot be rerun, so it is shown as stalled."""
 
 
 # Tasks.
@@ -190,12 +190,12 @@ class TaskStarted(Event, kw_only=True, frozen=True):
     """The value is the call: its params, trace context and capabilities, and the caller's claims."""
 
     id: str
-    rule: str
+    rule: str  # the tool's `owner=`
     owner: str
     ttl: float
     created: float
     scopes: frozenset[str] = frozenset()
-    answers: tuple[str, ...] = ()  # the keys of those that its call had been given
+    answers: tuple[str, ...] = ()  # the question keys of the answers that its call had been given
     round: int = 0
     lapses: int = 0
 

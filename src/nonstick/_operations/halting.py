@@ -83,14 +83,14 @@ class Halter:
         task.add_done_callback(self.busy.discard)
         return task
 
-    async def settle(self) -> None:
+    async def wait_for_work(self) -> None:
         while self.busy:
             await asyncio.wait(self.busy)
 
     async def _stop(self, task: asyncio.Task[Any]) -> None:
         parked = -1
         while parked != len(self._parked) or self.busy:
-            await self.settle()
+            await self.wait_for_work()
             parked = len(self._parked)
             for _ in range(_TURNS):
                 await asyncio.sleep(0)

@@ -27,7 +27,7 @@ def ungrouped(outcome: Json | BaseException) -> Json | BaseException:
 def _skipped(round: Round, unawaited: list[str]) -> NotAwaitedError | None:
     """A step that the handler did not wait for is no mistake if it has been carried out all the same."""
     for slot in unawaited:
-        step = round.record.settled.get(slot) if round.record else None
+        step = round.record.ended.get(slot) if round.record else None
         if step is None or step.failed:
             return NotAwaitedError(slot)
         round.replay.reached(slot)
@@ -41,7 +41,7 @@ def ending_of(round: Round, outcome: Json | BaseException, unawaited: list[str])
     stopped = round.halter.interrupted or isinstance(outcome, NotStartedError)
     if isinstance(verdict, endings.Outage) or isinstance(outcome, OwnError):
         # A handler that has steps, and has not yet waited for anything else, was only on its way to the first.
-        round.replayable = round.replayable or (round.options.stepped and not round.activity.waited)
+        round.withdraw_body = round.withdraw_body or (round.options.stepped and not round.activity.waited)
     if verdict is not None and (stopped or endings.severity(verdict) is endings.Severity.FAILURE):
         return verdict
     if isinstance(outcome, dict):
@@ -68,7 +68,7 @@ def _returned(round: Round, result: Json) -> Ending:
         return diverged
     if no is not None and declines.went_on(round, no, result):
         no = None
-    has_effects = round.record is not None and round.record.acted
+    has_effects = round.record is not None and round.record.has_effect
     if result.get("isError") and round.options.kind == "tool" and has_effects:
         result = round.replies(round.held).with_finished_steps(result)
     try:

@@ -5,15 +5,17 @@ An operation is a history of events, and its record is what they add up to (`adv
 compare-and-swap, and if somebody else wrote first, it reads the record again and decides again. So a decision never
 acts on a record that is out of date, and must be right for whatever record it is given.
 
-    status     who moves it on               to
-    running    its holder, or a worker       any other
-    waiting    an answer; time               running; stalled or failed
-    failed     the next call                 running
-    stalled    the next call; an operator    running; abandoned
-    in_doubt   an operator; a late report;   stalled, failed, done or abandoned;
-               a call, if all may be retried running
-    done       a call, if it followed a No   running, or stalled
-    abandoned  nobody. The next call opens a new operation
+    from       to                       by
+    running    any other                its holder, or a worker
+    waiting    running                  an answer
+    waiting    stalled or failed        no answer in time
+    failed     running                  the next call
+    stalled    running                  the next call
+    in_doubt   running                  the next call, if every step in doubt has `retry=True`
+    in_doubt   stalled, failed or done  an operator's verdict, or a late report from the step's replica
+    done       running or stalled       the next call, if the result followed a No
+
+An operator may abandon an operation that is waiting, stalled or in doubt. The next call then opens a new one.
 
 The status is never set: `status` reads it off the record. The four promises rest on these rules:
 
@@ -21,7 +23,8 @@ Once.     A step runs only after `begin` has recorded it. While it has no outcom
           unless its author said `retry=True`. Only the holder's token can begin a step.
 Consent.  `counts_for` ties a yes to a caller and to arguments, and `begin` refuses a yes that a No has followed.
 Truth.    `conclude` records success only when no step is in doubt, and ends an attempt only on its author's word.
-Way out.  `lifetime` is unlimited while an effect stands or is in doubt, and `wake` makes some replica notice that.
+Way out.  An unfinished operation with a finished or doubtful step never expires (`lifetime`), so an operator can
+          always find it. `wake` makes some replica notice when it gets stuck.
 
 An *attempt* ends when the handler raises `ToolError`, is cancelled, or returns after a No. Finished steps then stand,
 with the answers and failures that led to them, and the rest is forgotten (`_end_attempt`).
@@ -64,13 +67,13 @@ def status(record: Record) -> Status:
 
 
 def status_unheld(record: Record) -> Status:
-    """The status that it has without its holder, or will have if that holder dies."""
+    """The operation's status without its holder, which is what it becomes if that holder dies."""
     task = record.active_task
     if record.abandoned:
         return Status.ABANDONED
     if record.final is not None:
         return Status.STALLED if record.final.wanted_again else Status.DONE
-    if task is not None and task.status == "working" and record.resumable:
+    if task is not None and task.status == "working" and record.safe_to_rerun:
         return Status.RUNNING
     if record.doubts:
         return Status.IN_DOUBT
@@ -78,11 +81,11 @@ def status_unheld(record: Record) -> Status:
         return Status.WAITING
     if record.result is not None:
         return Status.DONE
-    return Status.STALLED if record.acted else Status.FAILED
+    return Status.STALLED if record.has_effect else Status.FAILED
 
 
 def wake(record: Record, now: float) -> float | None:
-    """In how many seconds some replica has to look at it, though no request comes. A live lease puts that off."""
+    """Seconds until some replica must look at the operation, though no request comes. A live lease puts that off."""
     task = record.active_task
     if record.held:
         return 0
@@ -93,11 +96,11 @@ def wake(record: Record, now: float) -> float | None:
 
 
 def lifetime(record: Record, now: float) -> float | None:
-    """For how many more seconds the store must keep it. None is for ever."""
+    """For how many more seconds the store must keep the operation. None is for ever."""
     current = status(record)
     if record.held or record.active_task or current in (Status.STALLED, Status.IN_DOUBT):
         return None
-    if current is Status.WAITING and record.acted:
+    if current is Status.WAITING and record.has_effect:
         return None
     # Values that are not wanted in the history, but that are still needed, take the history with them.
     history = record.opening.history if record.opening.values or values_spent(record) else 0
@@ -111,7 +114,7 @@ def values_spent(record: Record) -> bool:
         return False
     if record.abandoned or record.final is not None:
         return True
-    replays_something = record.settled or record.changes or record.answers
+    replays_something = record.ended or record.changes or record.answers
     return status(record) is Status.FAILED and not replays_something
 
 
@@ -142,7 +145,7 @@ def same_caller(one: events.Answered | RecordedResult | TaskRecord, caller: str,
 
 def overruled(record: Record, answer: events.Answered, since: int) -> bool:
     """Whether this is a yes, and somebody has said No to its question at the position `since` or later."""
-    return answer.verdict == "yes" and record.refusals.get((answer.key, answer.question), -1) >= since
+    return answer.verdict == "yes" and record.declines.get((answer.key, answer.question), -1) >= since
 
 
 # ---- What an incoming call may do ----
@@ -156,14 +159,14 @@ class Arrival:
     wants_task: bool = False
     watched: int | None = None  # the attempt that it has been waiting for
     answering: int | None = None  # the attempt that asked the question which it answers
-    refusals: Sequence[events.Answered] = ()  # each No that it brings
+    declines: Sequence[events.Answered] = ()  # each No that it brings
 
 
 class Admission(Enum):
     OPEN = auto()  # run it as a new operation
     TAKE = auto()  # run it from its record
     WAIT = auto()  # for its holder or its task
-    REPLAY = auto()  # give the result
+    GIVE_RESULT = auto()  # without running the handler
     SHARE_ERROR = auto()  # give the error that ended the attempt which the call was waiting for
     JOIN_TASK = auto()
     DOUBT = auto()
@@ -179,25 +182,25 @@ def admit(record: Record | None, call: Arrival, now: float) -> Admission:
     if call.wants_task and call.arguments == record.arguments and _task_speaks_for(record, now):
         return Admission.JOIN_TASK
     if record.final is not None:
-        return Admission.REPLAY if call.arguments == record.final.arguments else Admission.CONFLICT
+        return Admission.GIVE_RESULT if call.arguments == record.final.arguments else Admission.CONFLICT
     if record.held or record.active_task:
         return Admission.WAIT
-    if not record.resumable:
+    if not record.safe_to_rerun:
         return Admission.DOUBT
     if _repeats_the_no(record, call):
-        return Admission.REPLAY
+        return Admission.GIVE_RESULT
     if call.arguments != record.arguments:
         return _admit_other_arguments(record)
-    waited_for_it = call.watched == record.attempt - 1 and not call.refusals
+    waited_for_it = call.watched == record.attempt - 1 and not call.declines
     return Admission.SHARE_ERROR if waited_for_it and record.error else Admission.TAKE
 
 
 def admit_task(record: Record) -> Admission:
-    """For the worker that holds it. An earlier worker may have ended the attempt, and died before it ended the task."""
+    """What a task's worker may do. An earlier one may have ended the attempt, and died before it ended the task."""
     assert record.task is not None
     if record.result is not None and record.result.attempt >= record.task.attempt:
-        return Admission.REPLAY
-    if not record.resumable:
+        return Admission.GIVE_RESULT
+    if not record.safe_to_rerun:
         return Admission.DOUBT
     return Admission.SHARE_ERROR if record.attempt > record.task.attempt else Admission.TAKE
 
@@ -212,28 +215,28 @@ def _task_speaks_for(record: Record, now: float) -> bool:
     if record.final is not None:
         return task.succeeded
     reported_doubt = task.in_doubt and task.status != "cancelled"
-    return reported_doubt and not record.resumable
+    return reported_doubt and not record.safe_to_rerun
 
 
 def _repeats_the_no(record: Record, call: Arrival) -> bool:
     result = record.result
     if result is None or result.arguments != call.arguments:
         return False
-    return call.watched == result.attempt or (call.answering == result.attempt and bool(call.refusals))
+    return call.watched == result.attempt or (call.answering == result.attempt and bool(call.declines))
 
 
 def _admit_other_arguments(record: Record) -> Admission:
-    """They may correct a call that has failed, or has done nothing yet. Each step still checks its own."""
+    """Other arguments may correct a call that has failed, or has done nothing yet. Each step still checks its own."""
     if record.doubts:
         return Admission.DOUBT
-    return Admission.TAKE if record.attempt > 0 or not record.acted else Admission.CONFLICT
+    return Admission.TAKE if record.attempt > 0 or not record.has_effect else Admission.CONFLICT
 
 
 # ---- Decisions ----
 
 
-def notice(record: Record, lease: float, now: float) -> list[Event]:
-    """What time alone has done to it. `lease` is how many seconds its holder has left."""
+def expire(record: Record, lease: float, now: float) -> list[Event]:
+    """End a lease, task or question whose time is up. `lease` is how many seconds the holder has left."""
     if record.held:
         return [events.Lapsed()] if lease <= 0 else []
     if (task := record.active_task) is not None:
@@ -241,15 +244,15 @@ def notice(record: Record, lease: float, now: float) -> list[Event]:
     return [events.QuestionExpired()] if record.waits_until is not None and now >= record.waits_until else []
 
 
-def hear(record: Record, call: Arrival) -> list[Event]:
-    """What a request tells, whether or not it is admitted: a No counts from the moment that it arrives."""
+def record_declines(record: Record, call: Arrival) -> list[Event]:
+    """Record each No that a request brings, admitted or not, and any new call for a result that a No made final."""
     if record.abandoned:
         return []
     if _repeats_the_no(record, call):  # it is news only if the user has been asked again, and has said yes
         agreed = {key for key, answer in record.answers.items() if answer.given.verdict == "yes"}
-        return [no for no in call.refusals if no.key in agreed and record.final is None]
+        return [no for no in call.declines if no.key in agreed and record.final is None]
     if (result := record.final) is None:
-        return [*unrecorded(record, call.refusals)]
+        return [*unrecorded(record, call.declines)]
     starts_afresh = call.watched is None and call.answering is None
     if result.declined and starts_afresh and not result.wanted_again:
         return [events.WantedAgain()]
@@ -278,8 +281,8 @@ class Obstacle(Enum):
     """Why a step may not begin, or a handle not be changed."""
 
     SUPERSEDED = auto()
-    SETTLED = auto()  # a late report has given it an outcome
-    REFUSED = auto()  # a yes that led to it has been followed by a No
+    ENDED = auto()  # a late report has given it an outcome
+    DECLINED = auto()  # a yes that led to it has been followed by a No
 
 
 def obstacle(
@@ -288,9 +291,9 @@ def obstacle(
     """`answers` are those that the handler has used, all of which held at the position `since`."""
     if record.holder != token:
         return Obstacle.SUPERSEDED
-    if slot in record.settled:
-        return Obstacle.SETTLED
-    return Obstacle.REFUSED if any(overruled(record, answer, since) for answer in answers) else None
+    if slot in record.ended:
+        return Obstacle.ENDED
+    return Obstacle.DECLINED if any(overruled(record, answer, since) for answer in answers) else None
 
 
 def begin(record: Record, begun: events.StepBegun, answers: Collection[events.Answered], since: int) -> list[Event]:
@@ -363,7 +366,7 @@ def _is_late_result(record: Record, token: str, ending: Ending) -> bool:
 
 def _outcome(record: Record, ending: Ending, pause: Event | None) -> Event:
     body_returned = record.doubts == [BODY] and isinstance(ending, endings.Returned)
-    task_will_retry = record.resumable and isinstance(ending, endings.Detached)
+    task_will_retry = record.safe_to_rerun and isinstance(ending, endings.Detached)
     if record.doubts and not (body_returned or task_will_retry):
         return events.Stopped(cause="doubt")
     match ending:
@@ -378,7 +381,7 @@ def _outcome(record: Record, ending: Ending, pause: Event | None) -> Event:
             return events.AttemptFailed(value=text_value(CANCELLED_TEXT))
         case endings.Crashed(error):
             return events.Stopped(cause="crashed", value=text_value(type(error).__name__))
-        case endings.Diverged(cause) if not record.acted:  # with no effect to protect, the next call starts clean
+        case endings.Diverged(cause) if not record.has_effect:  # with no effect to protect, the next call starts clean
             return events.AttemptFailed(value=text_value(f"The call could not go on: {cause}. Call again."))
         case endings.Diverged(cause):
             return events.Stopped(cause="diverged", value=text_value(cause))
@@ -389,7 +392,7 @@ def _outcome(record: Record, ending: Ending, pause: Event | None) -> Event:
     return pause or events.Stopped(cause="interrupted")
 
 
-def take_up(record: Record, token: str, attempts: int, given_up: Callable[[Record], bytes]) -> list[Event]:
+def claim_task(record: Record, token: str, attempts: int, given_up: Callable[[Record], bytes]) -> list[Event]:
     """A worker's claim. A task that has lost too many workers fails instead, with the value that `given_up` makes."""
     task = record.active_task
     if task is None or task.status != "working" or record.held:
@@ -452,7 +455,7 @@ def resolvable(record: Record) -> list[str]:
     """The steps that an operator may give a verdict on. One can be corrected until the operation has finished."""
     if record.abandoned or record.final is not None:
         return []
-    return [*record.doubts, *record.cleared, *(slot for slot, step in record.settled.items() if step.resolved)]
+    return [*record.doubts, *record.cleared, *(slot for slot, step in record.ended.items() if step.resolved)]
 
 
 def resolve(record: Record, slot: str, value: bytes | None) -> list[Event]:
@@ -494,7 +497,7 @@ def _copy(record: Record) -> Record:
     return replace(
         record,
         begun=record.begun.copy(),
-        settled=record.settled.copy(),
+        ended=record.ended.copy(),
         cleared=record.cleared.copy(),
         answers=record.answers.copy(),
         changes=record.changes.copy(),
@@ -503,7 +506,7 @@ def _copy(record: Record) -> Record:
 
 def _called(record: Record, event: events.Called, value: Stored) -> None:
     if event.arguments != record.arguments or event.opens is not None:
-        if record.settled and not record.acted:  # what it has read or been asked was for the other arguments
+        if record.ended and not record.has_effect:  # what it has read or been asked was for the other arguments
             _end_attempt(record, None)
         record.preview = value
     record.caller, record.issuer, record.arguments = event.caller, event.issuer, event.arguments
@@ -559,21 +562,21 @@ def _step_begun(record: Record, event: events.StepBegun, value: Stored) -> None:
         borrowed=event.borrowed,
         retry=event.retry,
         effect=event.effect,
-        failures=event.failures,
+        last_failure=event.failures,
     )
 
 
 def _step_finished(record: Record, event: events.StepFinished, value: Stored) -> None:
     step = record.begun.pop(event.step, None) or record.cleared.pop(event.step)
     effect = step.effect and event.effect
-    record.settled[event.step] = replace(step, value=value, effect=effect, keys=event.keys)
+    record.ended[event.step] = replace(step, value=value, effect=effect, keys=event.keys)
     record.closing += event.closes
     if effect:
         record.result = None  # if it had one after a No, that is out of date
 
 
 def _step_failed(record: Record, event: events.StepFailed, value: Stored) -> None:
-    record.settled[event.step] = replace(record.begun.pop(event.step), value=value, failed=True)
+    record.ended[event.step] = replace(record.begun.pop(event.step), value=value, failed=True)
 
 
 def _step_withdrawn(record: Record, event: events.StepWithdrawn, _: Stored) -> None:
@@ -608,7 +611,7 @@ def _answered(record: Record, event: events.Answered, value: Stored) -> None:
         _set_aside(record, earlier.relied_at, None)
     record.answers[event.key] = Answer(given=replace(event, value=None), arguments=record.arguments, value=value)
     if event.verdict == "no":
-        record.refusals = record.refusals | {(event.key, event.question): value.position}
+        record.declines = record.declines | {(event.key, event.question): value.position}
     if (task := record.active_task) is not None and task.questions.get(event.key) == event.question:
         left = {key: question for key, question in task.questions.items() if key != event.key}
         record.task = replace(task, questions=left, status="input_required" if left else "working", updated=record.at)
@@ -616,7 +619,7 @@ def _answered(record: Record, event: events.Answered, value: Stored) -> None:
 
 def _question_expired(record: Record, event: events.QuestionExpired, _: Stored) -> None:
     record.waits_until = None
-    if not record.acted and not record.changes:
+    if not record.has_effect and not record.changes:
         _end_attempt(record, None)
 
 
@@ -624,7 +627,7 @@ def _succeeded(record: Record, event: events.Succeeded, value: Stored) -> None:
     record.begun.pop(BODY, None)
     record.cleared.pop(BODY, None)
     no = event.no if event.no is not None and _ended_by(record, event.no) else None
-    provisional = no is not None and not _pinned(record, no)
+    provisional = no is not None and not _decline_is_final(record, no)
     record.result = RecordedResult(
         value=value,
         caller=record.caller,
@@ -643,7 +646,7 @@ def _succeeded(record: Record, event: events.Succeeded, value: Stored) -> None:
 
 
 def _attempt_failed(record: Record, event: events.AttemptFailed, value: Stored) -> None:
-    ended_by_no = event.no is not None and _ended_by(record, event.no) and not _pinned(record, event.no)
+    ended_by_no = event.no is not None and _ended_by(record, event.no) and not _decline_is_final(record, event.no)
     _end_attempt(record, event.no if ended_by_no else None)
     record.error, record.waits_until = value, None
     _let_go(record)
@@ -654,7 +657,7 @@ def _after(record: Record, key: str) -> dict[str, Step]:
     answer = record.answers.get(key)
     if answer is None or answer.relied_at is None:
         return {}
-    return {slot: step for slot, step in record.settled.items() if step.position >= answer.relied_at}
+    return {slot: step for slot, step in record.ended.items() if step.position >= answer.relied_at}
 
 
 def _ended_by(record: Record, no: str) -> bool:
@@ -662,10 +665,10 @@ def _ended_by(record: Record, no: str) -> bool:
     return not any(step.failed for step in _after(record, no).values())
 
 
-def _pinned(record: Record, no: str) -> bool:
-    """Whether a No has effects on both sides. The later may have undone the earlier, so a yes could not go on."""
+def _decline_is_final(record: Record, no: str) -> bool:
+    """Whether steps finished both before and after a No. The later may have undone the earlier, so no yes can help."""
     after = _after(record, no)
-    sides = {slot in after for slot in record.finished if not record.settled[slot].optional}
+    sides = {slot in after for slot in record.finished if not record.ended[slot].optional}
     return len(sides) == 2
 
 
@@ -676,11 +679,11 @@ def _end_attempt(record: Record, no: str | None) -> None:
     that ended the attempt does not, so that the user is asked again.
     """
     for slot, step in (_after(record, no) if no else {}).items():
-        record.settled[slot] = replace(step, optional=True)
-    if not record.acted and not record.doubts:
-        record.begun, record.settled = {}, {}
+        record.ended[slot] = replace(step, optional=True)
+    if not record.has_effect and not record.doubts:
+        record.begun, record.ended = {}, {}
     horizon, failures = _last_effect(record)
-    record.settled = {slot: step for slot, step in record.settled.items() if _failed_at(step) <= failures}
+    record.ended = {slot: step for slot, step in record.ended.items() if _failed_at(step) <= failures}
     relied = {key: answer.relied_at for key, answer in record.answers.items() if answer.relied_at is not None}
     record.answers = {key: record.answers[key] for key, at in relied.items() if at <= horizon}
     _forget_reversed(record, horizon)
@@ -691,10 +694,10 @@ def _end_attempt(record: Record, no: str | None) -> None:
 
 def _last_effect(record: Record) -> tuple[int, int]:
     """The position of the last effect that a replay must pass, and of the last failure that led to any. -1 for none."""
-    steps = [step for step in (*record.settled.values(), *record.begun.values()) if not (step.failed or step.optional)]
+    steps = [step for step in (*record.ended.values(), *record.begun.values()) if not (step.failed or step.optional)]
     edits_in_steps = [change for change in record.changes.values() if change.made.path is None]
     positions = [step.position for step in steps] + [change.value.position for change in edits_in_steps]
-    failures = [step.failures for step in steps] + [change.made.failures for change in edits_in_steps]
+    failures = [step.last_failure for step in steps] + [change.made.failures for change in edits_in_steps]
     return max(positions, default=-1), max(failures, default=-1)
 
 
@@ -787,13 +790,13 @@ def _task_ended(record: Record, event: events.TaskEnded, value: Stored) -> None:
 
 
 def _resolved(record: Record, event: events.Resolved, value: Stored) -> None:
-    step = record.begun.pop(event.step, None) or record.cleared.pop(event.step, None) or record.settled.pop(event.step)
+    step = record.begun.pop(event.step, None) or record.cleared.pop(event.step, None) or record.ended.pop(event.step)
     record.holder, record.lapsed = None, False
     _outdate_task(record)
     if not event.happened:
         record.cleared[event.step] = replace(step, value=None, resolved=False)
     elif event.step != BODY:
-        record.settled[event.step] = replace(step, value=value, resolved=True)
+        record.ended[event.step] = replace(step, value=value, resolved=True)
         record.result = None
 
 

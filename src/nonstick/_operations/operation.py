@@ -70,9 +70,9 @@ class Operation:
             raise StoreError(f"a value in the history of operation {self.id} is missing")
         return text
 
-    def notice(self, record: Record) -> list[Event]:
-        """The decision on what time alone has done."""
-        return machine.notice(record, self._lease_ends - self.now, self.now)
+    def expire(self, record: Record) -> list[Event]:
+        """The decision to end a lease, task or question whose time is up."""
+        return machine.expire(record, self._lease_ends - self.now, self.now)
 
     def preview(self, *decisions: Decision) -> Record | None:
         """The record as it would be after these decisions."""
@@ -189,7 +189,8 @@ def _announce(runtime: Runtime, id: str, before: Record | None, after: Record, a
     if status in (Status.STALLED, Status.IN_DOUBT) and (before is None or machine.status(before) is not status):
         steps = quoted(", ".join(step_names(after.doubts or after.finished)))
         how = "is in doubt at" if status is Status.IN_DOUBT else "is stalled after"
-        log.warning("Operation %s of %s %s %s. See: nonstick ops show %s", id, quoted(tool), how, steps, id)
+        retry = " The next call will retry it." if status is Status.IN_DOUBT and after.safe_to_rerun else ""
+        log.warning("Operation %s of %s %s %s.%s See: nonstick ops show %s", id, quoted(tool), how, steps, retry, id)
         runtime.incidents.count(status.value, tool)
     if after.task is not None and (not appended or _seen(before) != _seen(after)):
         runtime.publish_soon(layout.task_topic(after.task.id))

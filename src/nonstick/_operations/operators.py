@@ -152,7 +152,7 @@ class Operations:
             await self._row(runtime, id)
             operation = Operation(runtime, id)
             await operation.load()
-            if not await operation.commit(operation.notice, decision):
+            if not await operation.commit(operation.expire, decision):
                 raise _unknown(id)
 
     async def _row(self, runtime: Runtime, id: str) -> OperationRow:
@@ -216,7 +216,7 @@ async def _describe(runtime: Runtime, row: OperationRow) -> Json | None:
     await operation.load()
     if (record := operation.record) is None:
         return None
-    steps = sorted((record.settled | record.begun).items(), key=lambda item: item[1].position)
+    steps = sorted((record.ended | record.begun).items(), key=lambda item: item[1].position)
     arguments = await operation.read(record.preview) or b'""'
     return {
         "id": row.id,

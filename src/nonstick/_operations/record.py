@@ -9,7 +9,7 @@ import msgspec
 from .._values.digest import digest
 from .events import Answered, Fingerprint, HandleChanged, Opening, TaskEnd
 
-BODY = "body"  # the slot of a handler that has no steps, and so counts as one
+BODY = "body"  # a `once` tool or task without any `ctx.step` is treated as one step, which has this slot
 
 _NAMED = 20
 
@@ -30,13 +30,13 @@ class Step(msgspec.Struct, kw_only=True, frozen=True):
     borrowed: dict[str, int] = {}
     retry: bool = False
     effect: bool = True
-    failures: int = -1
+    last_failure: int = -1  # the position of the last failure that the handler had seen
     tries: int = 1
     failed: bool = False
     value: Stored | None = None  # what it returned, or its error's text
-    keys: tuple[str, ...] = ()
+    keys: tuple[str, ...] = ()  # the idempotency keys of other steps that it asked for
     resolved: bool = False  # its value is an operator's word
-    optional: bool = False  # it followed a No that is void, so a replay need not reach it
+    optional: bool = False  # it ran after a No that no longer counts, so a replay may skip it
 
 
 class Answer(msgspec.Struct, kw_only=True, frozen=True):
@@ -50,7 +50,7 @@ class HandleChange(msgspec.Struct, kw_only=True, frozen=True):
     made: HandleChanged
     arguments: str
     value: Stored
-    aside: bool  # what led to it is forgotten, so it counts only for a replay that comes the same way
+    aside: bool  # the answer or failure before it was dropped. Only a replay that takes the same path reuses it
 
 
 class RecordedResult(msgspec.Struct, kw_only=True, frozen=True):
@@ -71,7 +71,7 @@ class TaskRecord(msgspec.Struct, kw_only=True, omit_defaults=True, frozen=True):
     """It is also kept in the operation's row, so that a poll reads no history."""
 
     id: str
-    rule: str
+    rule: str  # the tool's `owner=`, by which a caller is turned into an owner
     owner: str
     scopes: frozenset[str]
     caller: str
@@ -119,14 +119,14 @@ class Record(msgspec.Struct):
 
     # Each by slot: a step's name and its occurrence, as in "charge#1".
     begun: dict[str, Step] = {}
-    settled: dict[str, Step] = {}  # finished or failed
+    ended: dict[str, Step] = {}  # finished or failed
     cleared: dict[str, Step] = {}  # an operator said that these did not happen
     varying: dict[str, frozenset[str]] = {}  # by series
     changes: dict[str, HandleChange] = {}
     closing: tuple[str, ...] = ()
 
     answers: dict[str, Answer] = {}
-    refusals: dict[tuple[str, str], int] = {}  # the last No, by key and question
+    declines: dict[tuple[str, str], int] = {}  # the position of the last No, by its question's key and digest
     questions: Stored | None = None  # the last that were asked
     waits_until: float | None = None
 
@@ -150,37 +150,39 @@ class Record(msgspec.Struct):
 
     @property
     def doubts(self) -> list[str]:
-        """Effects without an outcome. They are in doubt once nobody holds the operation."""
+        """The slots of effects without an outcome. They are running while the operation is held, and then in doubt."""
         return [slot for slot, step in self.begun.items() if step.effect]
 
     @property
     def finished(self) -> list[str]:
-        """The effects that stand."""
-        return [slot for slot, step in self.settled.items() if step.effect and not step.failed]
+        """The slots of the effects that stand."""
+        return [slot for slot, step in self.ended.items() if step.effect and not step.failed]
 
     @property
-    def acted(self) -> bool:
-        return any(step.effect and not step.failed for step in self.settled.values())
+    def has_effect(self) -> bool:
+        """Whether any effect has finished."""
+        return any(step.effect and not step.failed for step in self.ended.values())
 
     @property
-    def resumable(self) -> bool:
+    def safe_to_rerun(self) -> bool:
+        """Whether the handler may run again: no step is in doubt, or each that is has `retry=True`."""
         return all(self.begun[slot].retry for slot in self.doubts)
 
     def step(self, slot: str) -> Step | None:
-        return self.begun.get(slot) or self.settled.get(slot)
+        return self.begun.get(slot) or self.ended.get(slot)
 
     def key_attempt(self, slot: str, otherwise: int | None = None) -> int:
-        """A step keeps its key until its author has said that it failed. A frozen replica may still use that key."""
+        """A step keeps its idempotency key until its author says that it failed: a frozen replica may still use it."""
         if (step := self.step(slot) or self.cleared.get(slot)) is not None:
             return step.attempt
         if self.attempt > 0:
-            for step in (*self.begun.values(), *self.cleared.values(), *self.settled.values()):
+            for step in (*self.begun.values(), *self.cleared.values(), *self.ended.values()):
                 if slot in step.borrowed:
                     return step.borrowed[slot]
         return self.attempt if otherwise is None else otherwise
 
     def key(self, slot: str) -> str:
-        """The key that a step was given: its own, unless that was another step's."""
+        """The idempotency key that a step was given: its own, unless that was another step's."""
         step = self.step(slot) or self.cleared.get(slot)
         given = step.borrowed if step is not None and step.borrowed else {slot: self.key_attempt(slot)}
         return step_key(self.opening.nonce, *next(iter(given.items())))

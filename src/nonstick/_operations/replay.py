@@ -34,7 +34,7 @@ class Replay:
 
     def expect(self, record: Record) -> None:
         """Call this once the round holds the record. It must reach each effect that is recorded there."""
-        steps = record.settled | record.begun
+        steps = record.ended | record.begun
         self._recorded_sites = Counter(step.fingerprint.site for step in steps.values())
         self._unreached = {
             slot: step

@@ -71,9 +71,9 @@ class Replies:
         record = self.record
         names = _quoted(step_names(record.doubts or [BODY], record.opening.tool))
         said = [f"The outcome of {names} is unknown: it was interrupted and may have happened.", doubt.remark]
-        if record.acted:
+        if record.has_effect:
             said.append(f"Already carried out: {self._finished}.")
-        steps_may_rerun = bool(record.doubts) and record.resumable
+        steps_may_rerun = bool(record.doubts) and record.safe_to_rerun
         retry = steps_may_rerun and doubt.hopeful and self.repeat is not Repeat.NONE
         if retry:
             said.append(f"{_SAFE[self.repeat]}, and may settle it. Do not try to get it done another way.")
@@ -90,13 +90,13 @@ class Replies:
 
     def stuck(self, cause: str) -> Refusal:
         """For an operation that cannot go on. A model that started over would have its effects repeated."""
-        if self.record.acted:
+        if self.record.has_effect:
             message = f"This operation already carried out {self._finished}, but the rest cannot be done: {cause}."
             return Refusal(CONFLICT, f"{message} Do not start over. {self._check}", **self.details())
         return Refusal(CONFLICT, f"This call cannot go on: {cause}. {self._check}", **self.details())
 
     def diverged(self, cause: str) -> Refusal:
-        if self.record.acted:
+        if self.record.has_effect:
             return self.stuck(cause)
         message = f"This call cannot go on: {cause}. None of its steps had an effect, so it is safe to call again."
         return Refusal(CONFLICT, message, **self.details())
@@ -108,7 +108,7 @@ class Replies:
 
     def failure(self, error: Exception) -> Exception:
         """An error as it is, unless there are finished steps to tell of."""
-        if not self.record.acted or isinstance(error, Refusal):
+        if not self.record.has_effect or isinstance(error, Refusal):
             return error
         told: Exception
         if isinstance(error, ProtocolError):

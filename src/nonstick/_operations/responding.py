@@ -63,7 +63,7 @@ def _doubt(round: Round, ending: Ending) -> endings.Doubted:
 
 
 def _failure(round: Round, record: Record | None, error: Exception) -> Exception:
-    if record is None or not record.acted:
+    if record is None or not record.has_effect:
         return error
     if isinstance(error, HandleGoneError):
         return round.replies(record).stuck("a handle that it needs is gone")
@@ -83,7 +83,7 @@ def outage_reply(round: Round, error: StoreError) -> Exception:
     refusal, record = round.runtime.outage(error), round.after or round.record
     if round.in_task:  # a worker will take it up again
         return refusal
-    has_effects = round.acted or (record is not None and record.acted)
+    has_effects = round.acted or (record is not None and record.has_effect)
     if has_effects and round.identity is None:  # a call made afresh would repeat them
         return replies.unsettled(round.operation.id, round.options.name, record, _STORE_FAILED)
     if record is not None and record.doubts:

@@ -76,7 +76,9 @@ class Round:
         self.joined = False  # it has claimed the operation, or may have
         self.since = 0  # the length of the history then
         self.acted = False  # an effect has begun in this round
-        self.replayable = False  # the handler has not started, or has shown that it does not count as one step
+        self.withdraw_body = (
+            False  # set once it is clear that the handler has not started, or does not count as one step
+        )
         self.activity = Activity()  # followed only while the handler counts as one step
         self.after: Record | None = None  # what its ending will make of the record, while the store is away
         self.keep = (
@@ -150,7 +152,7 @@ class Round:
     @property
     def body_is_step(self) -> bool:
         """Whether the handler, as far as anyone knows yet, counts as one step."""
-        return self.record is not None and BODY in self.record.begun and not self.replayable
+        return self.record is not None and BODY in self.record.begun and not self.withdraw_body
 
     @property
     def in_step(self) -> str | None:
@@ -181,7 +183,7 @@ class Round:
         """Ask why the machine has refused a step or a change, and stop the handler if it must not go on."""
         record, answers = self.operation.record, self.answers.used.values()
         obstacle = machine.obstacle(record, self.operation.token, slot, answers, self.since) if record else None
-        if obstacle is Obstacle.REFUSED:
+        if obstacle is Obstacle.DECLINED:
             self.halter.stop(endings.Raised(ToolError("The user has since said No, so the call was stopped.")))
         elif obstacle is Obstacle.SUPERSEDED or record is None:
             self.halter.stop(endings.Superseded())
@@ -230,7 +232,7 @@ class Round:
         if self.request.method not in NAMED_BY:
             raise RuntimeError(f"{self.request.method} cannot ask questions; only tools, prompts and resources can.")
         if (found := self.answers.find(question)) is None:
-            self.replayable = True
+            self.withdraw_body = True
             lacking = [path for path in question.capabilities if not declares(self.request.capabilities, *path)]
             if lacking:
                 await self.halter.halt(endings.Crashed(missing_capability(*lacking[0])))
@@ -243,7 +245,7 @@ class Round:
         """The same No as before has the same result. Only a handler that has something to take back goes on."""
         result = self.declined_result
         if result is not None and result.declined == no.answers and not self._changed_since(result):
-            self.replayable = True
+            self.withdraw_body = True
             recorded = msgspec.json.decode(await self.guard(self.operation.require(result.value)), type=Json)
             await self.halter.halt(endings.Repeated(replies.repeated(recorded, result, self.request.caller, None)))
         if self.body_is_step and not self.options.stepped:
@@ -265,11 +267,11 @@ class Round:
         if self.request.method != "tools/call":
             raise RuntimeError("Only a tool can become a task.")
         if self.wants_task:
-            self.replayable = True
+            self.withdraw_body = True
             await self.join()
             await self.halter.halt(endings.Detached())
         if required and not self.in_task:
-            self.replayable = True
+            self.withdraw_body = True
             await self.halter.halt(endings.Crashed(missing_capability("extensions", TASKS)))
 
     def interrupt(self, ending: endings.Cancelled | endings.Interrupted) -> None:

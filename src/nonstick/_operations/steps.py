@@ -130,7 +130,7 @@ class Steps:
         """
         round = self._round
         round.outside_steps("run another step")
-        round.replayable = True
+        round.withdraw_body = True
         _check_arguments(name, function)
         if self._counts.total() >= round.runtime.limits.steps:
             raise RuntimeError(f"A call may run {round.runtime.limits.steps} steps. Raise Limits(steps=...).")
@@ -175,7 +175,7 @@ class Steps:
             while True:
                 record = await round.join()
                 await self._check(running, record)
-                if (step := record.settled.get(slot)) is not None:
+                if (step := record.ended.get(slot)) is not None:
                     return await self._recorded(running, step)
                 await self._make_way(running, record)
                 round.cancellation.shielded = True
@@ -223,7 +223,7 @@ class Steps:
             self.values_after_no.append(msgspec.json.decode(text))
 
     def _saw_failure(self, slot: str) -> None:
-        step = self._round.held.settled[slot]
+        step = self._round.held.ended[slot]
         assert step.value is not None
         self._round.failures[slot] = step.value.position
 

@@ -81,15 +81,15 @@ class Worker:
     async def _tend(self, operation: Operation, *, run: bool) -> None:
         runtime = self._runtime
 
-        def take_up(record: Record) -> list[Event]:
+        def claim_task(record: Record) -> list[Event]:
             if not run or runtime.draining.is_set():
                 return []
             given_up = partial(_given_up, operation.id)
-            return machine.take_up(record, operation.token, runtime.limits.task_attempts, given_up)
+            return machine.claim_task(record, operation.token, runtime.limits.task_attempts, given_up)
 
         try:
             await operation.load()
-            changed = await operation.commit(operation.notice, take_up)
+            changed = await operation.commit(operation.expire, claim_task)
             self._tending.discard(operation.id)  # if this replica loses it, it may be the one to take it up again
             if operation.mine:
                 await _Job(runtime, operation).run(self._call)
@@ -185,7 +185,7 @@ class _Job:
             assert isinstance(error, ProtocolError)
             return events.TaskEnded(status="failed", in_doubt=bool(record.doubts), value=_failure(error))
         if reply.get("resultType", "complete") == "complete":
-            if round is None and reply.get("isError") and record.acted:  # it was refused before its handler
+            if round is None and reply.get("isError") and record.has_effect:  # it was refused before its handler
                 reply = reply | {"content": [*reply["content"], {"type": "text", "text": told.partial_work()}]}
             value = encode({"result": reply | {"resultType": "complete"}})
             return events.TaskEnded(status="completed", in_doubt=bool(record.doubts), value=value)

@@ -116,11 +116,11 @@ class Store(ABC):
 
     @abstractmethod
     async def head(self) -> int:
-        """The position of the newest event. Positions rise by one, so a gap means that events were swept."""
+        """The position of the newest notification. Positions rise by one, so a gap means that some were swept."""
 
     @abstractmethod
     async def notifications(self, after: int, limit: int) -> list[tuple[int, str]]:
-        """Positions and topics, oldest first. The newest event is never swept."""
+        """Positions and topics, oldest first. The newest notification is never swept."""
 
     @abstractmethod
     async def pause(self) -> None:
@@ -128,7 +128,7 @@ class Store(ABC):
 
     @abstractmethod
     async def sweep(self) -> int:
-        """Delete old events, expired rows, and expired operations with their history. Erase entries' expired values.
+        """Delete old notifications, and expired rows and operations. Erase the expired values of histories.
 
         Returns how many rows, operations and values went, but at least `SWEEP_ROWS` while there may be more to do.
         """

@@ -46,7 +46,7 @@ log = logging.getLogger("nonstick")
 
 @dataclasses.dataclass(slots=True)
 class Config:
-    policy: schema.Policy
+    top_level: schema.GatewayConfig
     upstreams: dict[str, schema.UpstreamConfig]
     auth: Auth | None
     limits: Limits
@@ -67,20 +67,20 @@ def blaming(key: str) -> Iterator[None]:
 def load(path: Path) -> Config:
     document = read_document(path)
     holder, servers = _servers(document)
-    policy = _section(schema.Policy, {k: v for k, v in document.items() if k not in _HOLDERS}, "", path)
+    top_level = _section(schema.GatewayConfig, {k: v for k, v in document.items() if k not in _HOLDERS}, "", path)
     upstreams = {}
     for name, given in servers.items():
         if not isinstance(given, dict):
             raise ConfigError(f"{holder}.{name}", 'write a server as {"command": "..."} or {"url": "..."}.')
         disabled = given.get("disabled") in (True, "true") or given.get("enabled") in (False, "false")
         if not disabled:
-            upstreams[name] = _upstream(name, given, f"{holder}.{name}", path, policy)
+            upstreams[name] = _upstream(name, given, f"{holder}.{name}", path, top_level)
     if not upstreams:
         raise ConfigError(holder, 'there is no enabled server. Add one, as in "notes": {"url": "https://..."}.')
-    _check_policy(policy, [_prefix_of(name, given, upstreams) for name, given in servers.items()])
+    _check_top_level(top_level, [_prefix_of(name, given, upstreams) for name, given in servers.items()])
     with blaming("auth"):
-        auth = None if policy.auth is None else _auth(policy.auth)
-    return Config(policy, upstreams, auth, _limits(policy.limits), holder)
+        auth = None if top_level.auth is None else _auth(top_level.auth)
+    return Config(top_level, upstreams, auth, _limits(top_level.limits), holder)
 
 
 def _servers(document: Json) -> tuple[str, Json]:
@@ -108,15 +108,19 @@ def _usual_prefix(name: str) -> str:
     return re.sub(r"[^A-Za-z0-9_-]+", "_", name).strip("_") + "_"
 
 
-def _check_policy(policy: schema.Policy, prefixes: list[str]) -> None:
+def _check_top_level(top_level: schema.GatewayConfig, prefixes: list[str]) -> None:
     """Refuse what could never apply."""
-    if policy.search and policy.expose == "all":
+    if top_level.search and top_level.expose == "all":
         raise ConfigError("search", 'this has no effect alone. Add "expose": "search" or "expose": "code".')
-    if policy.code and policy.expose != "code":
+    if top_level.code and top_level.expose != "code":
         raise ConfigError("code", 'this has no effect alone. Add "expose": "code".')
-    rules = {"allow": policy.allow, "deny": policy.deny, "search.pinned": policy.search.pinned if policy.search else []}
-    rules |= {f"toolsets.{name}": patterns for name, patterns in policy.toolsets.items()}
-    rules |= {f"rateLimits[{index}].tools": rate.tools for index, rate in enumerate(policy.rate_limits)}
+    rules = {
+        "allow": top_level.allow,
+        "deny": top_level.deny,
+        "search.pinned": top_level.search.pinned if top_level.search else [],
+    }
+    rules |= {f"toolsets.{name}": patterns for name, patterns in top_level.toolsets.items()}
+    rules |= {f"rateLimits[{index}].tools": rate.tools for index, rate in enumerate(top_level.rate_limits)}
     for key, patterns in rules.items():
         for pattern in words(patterns):
             if not any(_could_match(pattern, prefix) for prefix in prefixes):
@@ -147,9 +151,15 @@ def _section(kind: type[S], given: Json, where: str, path: Path) -> S:
         try:
             values[field.name] = msgspec.convert(value, field.type, strict=False)
         except msgspec.ValidationError as error:
-            example = schema.EXAMPLES.get(known) or json.dumps(field.default or False)
-            raise ConfigError(key, f"{str(error).replace('`$', f'`{name}')}. Write it like {example}.") from None
+            cause = str(error).replace("`$", f"`{name}")
+            raise ConfigError(key, f"{cause}.{_example(known, field.default)}") from None
     return kind(**values)
+
+
+def _example(key: str, default: object) -> str:
+    if key in schema.EXAMPLES:
+        return f" Write it like {schema.EXAMPLES[key]}."
+    return f" Write it like {json.dumps(default)}." if isinstance(default, str | int | float) else ""
 
 
 def _our_name(name: str, value: object) -> str:
@@ -167,10 +177,10 @@ def _report_unknown_key(key: str, name: str, known: list[str], kind: type) -> No
     if name == "auth":  # in a server, where other programs keep their own sign-in
         raise ConfigError(key, 'reach a server with "headers" or "credentials". "auth" for callers is a top-level key.')
     other: type[schema.Section]
-    if kind is schema.Policy:
+    if kind is schema.GatewayConfig:
         other, place = schema.UpstreamConfig, "into a server"
     else:
-        other, place = schema.Policy, "to the top level"
+        other, place = schema.GatewayConfig, "to the top level"
     if name in other.__struct_encode_fields__ and name not in ("name", "instructions", "env"):
         raise ConfigError(key, f"this key does not apply here. Move it {place}.")
     log.warning("The config key %r is not one of the gateway's, and is ignored.", key)
@@ -187,7 +197,7 @@ def _texts(value: Any) -> Any:
     return [text(item) for item in value] if isinstance(value, list) else value
 
 
-def _upstream(name: str, given: Json, key: str, path: Path, policy: schema.Policy) -> schema.UpstreamConfig:
+def _upstream(name: str, given: Json, key: str, path: Path, top_level: schema.GatewayConfig) -> schema.UpstreamConfig:
     spec = _section(schema.UpstreamConfig, given, key, path)
     if not name.strip() or bool(spec.command) == bool(spec.url):
         raise ConfigError(key, 'a server needs a name, and either a "command" to start or a "url" to reach.')
@@ -197,7 +207,7 @@ def _upstream(name: str, given: Json, key: str, path: Path, policy: schema.Polic
         raise ConfigError(f"{key}.prefix", "use at most 63 letters, digits, '_', '-' or '.'.")
     with blaming(f"{key}.scopes"):
         scoped = frozenset().union(*map(scope_set, (spec.scopes, *spec.tool_scopes.values())))
-    if policy.auth is None and (scoped or spec.exchanges_tokens):
+    if top_level.auth is None and (scoped or spec.exchanges_tokens):
         raise ConfigError(key, 'scopes and token exchange need to know the caller. Add "auth" at the top level.')
     if spec.command:
         if spec.route or spec.credentials:

@@ -122,7 +122,9 @@ class UpstreamConfig(Section):
         return not self.shared
 
 
-class Policy(Section):
+class GatewayConfig(Section):
+    """The top level of the file, without its servers."""
+
     name: Annotated[str, Meta(min_length=1)] = "gateway"
     instructions: str = ""
     auth: Authentication | None = None

@@ -28,18 +28,18 @@ def _compiled(patterns: tuple[str, ...]) -> re.Pattern[str]:
     return re.compile("|".join(map(fnmatch.translate, patterns)) or "(?!)")
 
 
-def restricted(policy: schema.Policy, spec: schema.UpstreamConfig) -> bool:
+def restricted(top_level: schema.GatewayConfig, spec: schema.UpstreamConfig) -> bool:
     """Whether anything but the tools that are named, or that only read, is ruled out."""
-    return any(each.read_only or "*" not in words(each.allow) for each in (policy, spec))
+    return any(each.read_only or "*" not in words(each.allow) for each in (top_level, spec))
 
 
 class ToolRules:
     """Which of an upstream's tools exist for callers. It is applied to each list, and calls go by the result."""
 
-    def __init__(self, policy: schema.Policy, upstream: str, spec: schema.UpstreamConfig) -> None:
-        hides_tools = restricted(policy, spec) or policy.deny or spec.deny
+    def __init__(self, top_level: schema.GatewayConfig, upstream: str, spec: schema.UpstreamConfig) -> None:
+        hides_tools = restricted(top_level, spec) or top_level.deny or spec.deny
         self.needs = Needs.NAME if hides_tools else Needs.NOTHING
-        self._policy = policy
+        self._top_level = top_level
         self._upstream = upstream
         self._spec = spec
 
@@ -54,7 +54,7 @@ class ToolRules:
 
     def _allows(self, listing: Json) -> bool:
         name = listing["name"]
-        for rules, known_as in ((self._spec, name), (self._policy, f"{self._spec.prefix}{name}")):
+        for rules, known_as in ((self._spec, name), (self._top_level, f"{self._spec.prefix}{name}")):
             if not matches(rules.allow, known_as) or matches(rules.deny, known_as):
                 return False
             if rules.read_only and not _has_hint(listing, "readOnlyHint"):
@@ -83,7 +83,9 @@ class ToolRules:
             keyed=keyed,
             scopes=frozenset().union(*scopes),
             once=once,
-            rates=[(index, rate) for index, rate in enumerate(self._policy.rate_limits) if matches(rate.tools, public)],
+            rates=[
+                (index, rate) for index, rate in enumerate(self._top_level.rate_limits) if matches(rate.tools, public)
+            ],
         )
 
     def _warn_of_unmatched_rules(self, listed: dict[str, Json]) -> None:
@@ -138,15 +140,15 @@ def narrows(request: Request) -> bool:
     return request._headers is not None and (TOOLSETS in request._headers or READ_ONLY in request._headers)
 
 
-def view(policy: schema.Policy, request: Request) -> Callable[[UpstreamTool], bool]:
+def view(top_level: schema.GatewayConfig, request: Request) -> Callable[[UpstreamTool], bool]:
     """Which of the admitted tools a request asks to see."""
     read_only = any(each.lower() not in ("false", "0", "no", "off") for each in _header_values(request, READ_ONLY))
     chosen = _header_values(request, TOOLSETS)
     for name in chosen:
-        if name not in policy.toolsets:
-            known = ", ".join(policy.toolsets) or "this gateway has none"
+        if name not in top_level.toolsets:
+            known = ", ".join(top_level.toolsets) or "this gateway has none"
             raise ProtocolError(INVALID_REQUEST, f"X-MCP-Toolsets names {quoted(name)}. Choose from: {known}.")
-    toolsets = [policy.toolsets[name] for name in set(chosen)]
+    toolsets = [top_level.toolsets[name] for name in set(chosen)]
 
     def shows(tool: UpstreamTool) -> bool:
         if read_only and not tool.read_only:

@@ -1,7 +1,17 @@
 """The policies of one upstream, in order. To add one, write it beside this file and list it in `policies_for`.
 
-A policy is a middleware: `async (request, call_next)`, with an attribute `needs`. Every policy runs for every
-request. What they need decides how a tool call crosses the gateway:
+A policy is a middleware with an attribute `needs`:
+
+    class ShortQueries:
+        needs = Needs.PARAMS
+
+        async def __call__(self, request: Routed, call_next: Forward) -> Json:
+            if request.method == "tools/call" and len(encode(request.params)) > 1000:
+                raise ToolError("The call is too long. Send at most 1,000 bytes.")
+            return await call_next(request)
+
+It refuses with `ToolError` what the model can mend, with `ScopeError` what a better token would, and with
+`ProtocolError` all else. Every policy runs for every request. What they need decides how a tool call crosses:
 
     some policy needs                  the call
     PARAMS, RESULT or OWN_RESULT       is decoded
@@ -10,7 +20,7 @@ request. What they need decides how a tool call crosses the gateway:
 
 A policy that declares nothing needs everything. One that needs less for some tools also has a method
 `needs_for(tool)`, which is asked when the tools are listed. In a call that passes through, `request.verbatim` is
-set, and `request.params` holds only the tool's name.
+set, and `request.params` holds only the tool's name. So a policy that reads arguments must declare PARAMS.
 """
 
 from collections.abc import Iterable, Sequence
@@ -31,15 +41,15 @@ _DECODING = Needs.PARAMS | Needs.RESULT | Needs.OWN_RESULT
 
 def policies_for(name: str, spec: schema.UpstreamConfig, shared: Shared, cache: UpstreamCache) -> list[Layer]:
     """The policies that the config asks for. The first sees a request first, and its result last."""
-    policy, scanner = shared.policy, shared.scanner
+    top_level, scanner = shared.top_level, shared.scanner
     layers: list[Layer] = []
     if spec.scopes or spec.tool_scopes:
         layers.append(ScopeCheck(spec))
     layers.append(ScanHeaders(scanner))
-    layers.append(TagSpan(policy.log_params))
+    layers.append(TagSpan(top_level.log_params))
     if spec.route:
         layers.append(RouteByParameter(spec.route))
-    if policy.rate_limits:
+    if top_level.rate_limits:
         layers.append(shared.rate_limits)
     if scanner.settings.arguments != "allow":
         layers.append(ScanArguments(scanner))
@@ -49,7 +59,7 @@ def policies_for(name: str, spec: schema.UpstreamConfig, shared: Shared, cache: 
         layers.append(cache)
     if scanner.settings.results != "allow":  # inside `once` and the cache, so that they keep no secret
         layers.append(ScanResults(scanner))
-    layers.append(KeySeparation(policy, spec))
+    layers.append(KeySeparation(top_level, spec))
     return layers
 
 

@@ -17,8 +17,8 @@ class KeySeparation:
 
     needs = Needs.PARAMS
 
-    def __init__(self, policy: schema.Policy, spec: schema.UpstreamConfig) -> None:
-        self._gateway_knows_callers = policy.auth is not None
+    def __init__(self, top_level: schema.GatewayConfig, spec: schema.UpstreamConfig) -> None:
+        self._gateway_knows_callers = top_level.auth is not None
         self._upstream_knows_callers = spec.exchanges_tokens
 
     def needs_for(self, tool: UpstreamTool) -> Needs:

@@ -27,7 +27,7 @@ from ..._store.base import StoreError
 from ..._values.digest import digest
 from ..routed import Forward, Routed, UpstreamTool
 from ..upstreams.bridge import required_capability
-from .arguments import checked, identifying
+from .once_arguments import checked, identifying
 
 # With these, MCP asks for the same call again: with other headers or capabilities, or after a visit to a page.
 _SEND_AGAIN = (-32020, -32021, -32022, -32042)
@@ -115,7 +115,7 @@ class _Conversation:
     async def _ask_again(self) -> None:
         """After a No, the upstream hears of a repeat only if the user now says yes: it may act before it asks."""
         round = self._round
-        if round.declined_result is None or round.held.settled:
+        if round.declined_result is None or round.held.ended:
             return
         questions = msgspec.json.decode(await round.guard(round.operation.require(round.held.questions)), type=Json)
         responses = await asyncio.gather(*(self._ask(key, each) for key, each in questions.items()))

@@ -32,9 +32,9 @@ class _Item(NamedTuple):
 class Merger:
     """Answers discovery and lists. An upstream that fails is left out, and the result then has a short `ttlMs`."""
 
-    def __init__(self, table: Table, policy: schema.Policy, page_size: int, old_clients: bool) -> None:
+    def __init__(self, table: Table, top_level: schema.GatewayConfig, page_size: int, old_clients: bool) -> None:
         self._table = table
-        self._policy = policy
+        self._top_level = top_level
         self._page_size = page_size
         self._places = {upstream: place for place, upstream in enumerate(table.upstreams)}
         self._versions = list(revisions(old_clients))
@@ -43,7 +43,7 @@ class Merger:
         listings, hints, complete = await self._gather(request)
         # An old client asks only once, and an upstream that is down now may be back by the time it lists.
         offers = {} if complete else dict(_UNKNOWN_OFFERS)
-        notes = [self._policy.instructions]
+        notes = [self._top_level.instructions]
         for upstream, listing in listings.items():
             found = listing.items[DISCOVER]
             offers = _union(offers, member(found, "capabilities"))
@@ -78,13 +78,13 @@ class Merger:
         ttls = [listing.ttl for listing in listings if listing.offered]
         if partial:
             ttls.append(_SHORT_TTL)
-        same_for_all = self._policy.auth is None and not access.narrows(request)
+        same_for_all = self._top_level.auth is None and not access.narrows(request)
         public = same_for_all and all(listing.public for listing in listings)
         return {"ttlMs": min(ttls, default=0), "cacheScope": "public" if public else "private"}
 
     def _items(self, request: Request, listings: dict[Upstream, Listing]) -> Iterator[_Item]:
         noun, key = LISTS[request.method]
-        shows = access.view(self._policy, request)
+        shows = access.view(self._top_level, request)
         locked = request.extensions.get(LockedTools)
         owners: dict[str, Upstream] = {}
         for upstream, listing in listings.items():

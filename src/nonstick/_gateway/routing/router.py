@@ -53,9 +53,9 @@ class Router:
         self, table: Table, shared: Shared, info: Json, middleware: Sequence[Middleware], old_clients: bool
     ) -> None:
         self._table = table
-        self._policy = policy = shared.policy
+        self._top_level = top_level = shared.top_level
         runtime = shared.runtime
-        merger = Merger(table, policy, runtime.limits.page_size, old_clients)
+        merger = Merger(table, top_level, runtime.limits.page_size, old_clients)
         methods: dict[str, Handler] = {
             **dict.fromkeys(LISTS, merger.list),
             **dict.fromkeys(["tasks/get", "tasks/update", "tasks/cancel"], self._task),
@@ -78,7 +78,7 @@ class Router:
 
     async def _find_tool(self, request: Request, name: str) -> tuple[Upstream, UpstreamTool]:
         upstream, tool = await self._table.tool(request, name)
-        if access.narrows(request) and not access.view(self._policy, request)(tool):
+        if access.narrows(request) and not access.view(self._top_level, request)(tool):
             raise unknown_name("tool", name)
         return upstream, tool
 
@@ -159,7 +159,9 @@ class Router:
         uri = string(request.params, "uri")
         holders = await self._table.holders(request, uri)
         _, result = await ask_in_turn(holders, routed(request, request.params), NotFoundError(uri))
-        if self._policy.auth and "cacheScope" in result:  # the upstream cannot know that the gateway asks for a token
+        if (
+            self._top_level.auth and "cacheScope" in result
+        ):  # the upstream cannot know that the gateway asks for a token
             return result | {"cacheScope": "private"}
         return result
 
@@ -201,7 +203,7 @@ class Router:
         if not reads:
             if access.narrows(request):
                 return []
-            upstreams = [upstream for upstream in upstreams if not access.restricted(self._policy, upstream.spec)]
+            upstreams = [upstream for upstream in upstreams if not access.restricted(self._top_level, upstream.spec)]
         if len(self._table.upstreams) == 1:
             return upstreams
         offers, _ = await ask_all(upstreams, lambda upstream: upstream.offerings.capabilities(request))

@@ -44,7 +44,7 @@ class Upstream:
             name, shared.runtime, shared.cached, self.offerings.capabilities, lambda: pool.personal
         )
         self._shared = shared
-        self._rules = ToolRules(shared.policy, name, spec)
+        self._rules = ToolRules(shared.top_level, name, spec)
         self._policies = policies_for(name, spec, shared, self.cache)
         self._chain = chain(self._policies, self._send)
         self.needs_name = needs_name([self._rules, *self._policies, pool])
