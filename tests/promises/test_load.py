@@ -4,12 +4,16 @@ import asyncio
 import threading
 import time
 
+import asyncpg
 import pytest
 
 from nonstick import Client, Context, Limits
+from nonstick._store.location import open_store
+from nonstick._store.rows import Renewal
 from tests.harness.processes import PATIENCE, eventually
 from tests.harness.replicas import Basket, Provider, hosted, new_server, reason
 from tests.harness.wire import TASKS, Wire
+from tests.store.writes import made, new, put
 
 from .freezing import Payouts
 from .outcomes import ORDER, ended, is_error, statuses, task_result, words
@@ -33,7 +37,7 @@ async def started(wire, tool, arguments):
 
 async def test_a_flood_of_new_handles_leaves_running_tasks_healthy(distant):
     provider = Provider()
-    busy, other = servers = [new_server("flooded", distant.url, limits=Limits(lease=2)) for _ in range(2)]
+    busy, other = servers = [new_server("flooded", distant.url) for _ in range(2)]
 
     async def work(order: int, ctx: Context) -> str:
         await ctx.step("work", provider.charge, order)
@@ -58,12 +62,31 @@ async def test_a_flood_of_new_handles_leaves_running_tasks_healthy(distant):
         for _ in range(30):  # all in one turn of this shared event loop, they would pause both replicas
             flood += [asyncio.create_task(flooder.call("create")) for _ in range(50)]
             await asyncio.sleep(0)
-        made = await asyncio.gather(*flood, return_exceptions=True)
+        handles = await asyncio.gather(*flood, return_exceptions=True)
         provider.gate.set()
         assert [words(await task_result(wire, id)) for id in ids] == ["worked"] * 20
     assert sorted(provider.calls) == list(range(20))
-    assert [each for each in made if isinstance(each, Exception)] == []
-    assert len({each.text for each in made}) == 1500
+    assert [each for each in handles if isinstance(each, Exception)] == []
+    assert len({each.text for each in handles}) == 1500
+
+
+async def test_a_lease_is_renewed_while_writes_are_held_up(postgres):
+    url = postgres.database()
+    store, renewal = open_store(url), Renewal("task", "mine", 400)
+    blocker = await asyncpg.connect(url)
+    try:
+        await made(store, new("task", holder="mine", lease=400))
+        assert await store.renew(renewal)
+        async with blocker.transaction():
+            await blocker.execute("LOCK TABLE nonstick_values")
+            writes = asyncio.gather(*(put(store, f"handle {n}") for n in range(100)))
+            await eventually(lambda: blocker.fetchval("SELECT count(*) FROM pg_locks WHERE NOT granted"))
+            assert await store.renew(renewal)
+            assert not writes.done()
+        await writes
+    finally:
+        await blocker.close()
+        await store.close()
 
 
 async def test_a_value_over_the_limit_fails_alone_and_names_the_limit(store_url, caplog):

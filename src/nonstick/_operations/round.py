@@ -76,9 +76,7 @@ class Round:
         self.joined = False  # it has claimed the operation, or may have
         self.since = 0  # the length of the history then
         self.acted = False  # an effect has begun in this round
-        self.withdraw_body = (
-            False  # set once it is clear that the handler has not started, or does not count as one step
-        )
+        self.withdraw_body = False  # the handler has not started, or has shown that it does not count as one step
         self.activity = Activity()  # followed only while the handler counts as one step
         self.after: Record | None = None  # what its ending will make of the record, while the store is away
         self.keep = (

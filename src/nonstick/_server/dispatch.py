@@ -35,9 +35,8 @@ async def running(
         for lifespan in registry.lifespans:
             opener = asynccontextmanager(lifespan) if inspect.isasyncgenfunction(lifespan) else lifespan
             environment.provided[lifespan] = await stack.enter_async_context(opener())
-        stack.push_async_callback(
-            environment.runtime.close
-        )  # first, as begun steps may still need the lifespans' values
+        # The runtime closes first, as begun steps may still need the lifespans' values.
+        stack.push_async_callback(environment.runtime.close)
         dispatcher = _Dispatcher(registry, environment, info, instructions, old_clients)
         if any(tool.task for tool in registry.tools.entries.values()):
             dispatcher.worker.wake()
@@ -116,9 +115,8 @@ class _Dispatcher:
     async def _read(self, request: Request) -> Json:
         resource, variables = self._match(string(request.params, "uri"), request.caller)
         resource.authorize(request.caller)
-        request.extensions[SpanTags]["mcp.resource.uri"] = (
-            resource.key
-        )  # never the values in a template, which are arguments
+        # Never the values in a template, which are arguments.
+        request.extensions[SpanTags]["mcp.resource.uri"] = resource.key
         return await resource.read(self._environment, request, variables)
 
     def _match(self, uri: str, caller: Caller) -> tuple[Resource, Json]:

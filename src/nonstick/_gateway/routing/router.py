@@ -159,9 +159,8 @@ class Router:
         uri = string(request.params, "uri")
         holders = await self._table.holders(request, uri)
         _, result = await ask_in_turn(holders, routed(request, request.params), NotFoundError(uri))
-        if (
-            self._top_level.auth and "cacheScope" in result
-        ):  # the upstream cannot know that the gateway asks for a token
+        # The upstream cannot know that the gateway asks for a token.
+        if self._top_level.auth and "cacheScope" in result:
             return result | {"cacheScope": "private"}
         return result
 
