@@ -23,9 +23,7 @@ class Extensions:
     __slots__ = ("_values",)
 
     def __init__(self, *values: object) -> None:
-        self._values: dict[type, Any] = {}
-        for value in values:  # every request makes one, and a comprehension costs a call on Python 3.11
-            self._values[type(value)] = value
+        self._values: dict[type, Any] = {type(value): value for value in values}
 
     def __getitem__(self, kind: type[T]) -> T:
         """The value of this type. If there is none yet, `kind()` makes it."""
