@@ -64,16 +64,20 @@ class Runtime:
 
     @cached_property
     def store(self) -> Store:
+        store = self.open_store()
+        self.spawn(_sweep(store), daemon=True)
+        self.store_wanted.set()
+        return store
+
+    def open_store(self) -> Store:
+        """The only way by which a server reaches the store that its settings name."""
         if not self.settings.store and not self.settings.local:
             log.warning(
                 "Server %r is using the default store, a file on this machine. "
                 "To run on several machines, set NONSTICK_STORE=postgresql://...",
                 self.settings.name,
             )
-        store = open_store(self.settings.store or default_url(self.settings.name))
-        self.spawn(_sweep(store), daemon=True)
-        self.store_wanted.set()
-        return store
+        return open_store(self.settings.store or default_url(self.settings.name))
 
     @cached_property
     def notifications(self) -> Notifications:

@@ -15,7 +15,7 @@ from .sqlite_schema import migrate
 
 T = TypeVar("T")
 
-_REJECTIONS = (sqlite3.IntegrityError, sqlite3.DataError, UnicodeEncodeError, OverflowError)
+REJECTIONS = (sqlite3.IntegrityError, sqlite3.DataError, UnicodeEncodeError, OverflowError)
 
 
 class SQLiteConnection:
@@ -53,7 +53,7 @@ class SQLiteConnection:
                 if self._db is None:
                     self._db = _connect(self._path)
                 return work(self._db)
-            except _REJECTIONS as error:
+            except REJECTIONS as error:
                 raise RejectedError(f"SQLite file {self._path} rejected a request: {type(error).__name__}") from None
             except (sqlite3.Error, OSError) as error:
                 self._disconnect()
