@@ -13,7 +13,7 @@ from sqlalchemy.orm import Session
 
 from nonstick._database.transactions import Receipt, ReceiptError
 from nonstick._store.rows import NewValue
-from tests.database.orders import Order, adds, held
+from tests.database.orders import KEEP, Order, adds, held
 from tests.harness.processes import eventually
 
 on_sqlite = pytest.mark.parametrize("store_url", ["sqlite"], indirect=True)
@@ -80,6 +80,21 @@ async def test_so_they_do_with_the_recipe_that_sends_begin(orders):
 async def test_so_they_do_without_autobegin(orders):
     orders.sessions.configure(autobegin=False)
     await check_habit(orders, begins)
+
+
+@pytest.mark.parametrize("orders", ["async"], indirect=True)
+async def test_an_async_step_gets_an_async_session(orders, runtime):
+    async def work(session):
+        async with session.begin():
+            session.add(Order(sku="a"))
+        await (await session.connection()).execute(text("INSERT INTO orders VALUES ('b', 1)"))
+        await session.commit()
+        assert orders.skus == []
+        return b"1"
+
+    await orders.prepare()
+    assert await orders.transactions.run(runtime, "key", work, KEEP, None) == Receipt(b"1", None)
+    assert orders.skus == ["a", "b"]
 
 
 async def test_a_key_runs_once(orders):

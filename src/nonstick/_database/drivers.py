@@ -2,13 +2,33 @@
 
 from sqlalchemy.engine import Connection
 
+_LIBPQ_IDLE = 0
+
 
 def awaits_commit(connection: Connection) -> bool:
-    """Whether a write that was just made on this connection is lost unless it is committed."""
-    pooled = connection.connection
+    """Whether a write that was just made on this connection is known to be lost unless it is committed."""
     if connection.dialect.name == "sqlite":
-        return getattr(pooled.driver_connection, "in_transaction", False) is True
-    autocommit = getattr(pooled.dbapi_connection, "autocommit", None)
-    if callable(autocommit):  # MySQL's drivers set it with a method, and read it with another
-        return not getattr(pooled.driver_connection, "get_autocommit", lambda: True)()
-    return autocommit is not None and not autocommit
+        return getattr(connection.connection.driver_connection, "in_transaction", False)
+    if connection.dialect.name == "postgresql":
+        return not getattr(connection.connection.dbapi_connection, "autocommit", False)
+    return False
+
+
+def is_idle(connection: Connection) -> bool:
+    """Whether the database is known to be in no transaction, as after a commit that went around SQLAlchemy."""
+    if connection.closed or connection.invalidated:
+        return False
+    driver = connection.connection.driver_connection
+    if driver is None:
+        return False
+    match connection.dialect.driver:
+        case "pysqlite" | "aiosqlite" | "pysqlcipher":
+            try:
+                return not driver.in_transaction
+            except (ValueError, connection.dialect.loaded_dbapi.Error):  # it has been closed
+                return False
+        case "psycopg" | "psycopg2":
+            return bool(driver.info.transaction_status == _LIBPQ_IDLE)
+        case "asyncpg":
+            return not driver.is_closed() and not driver.is_in_transaction()
+    return False
