@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from ._auth.verifier import Auth, StaticTokens
     from ._handles.handles import Handle
     from ._limits import Limits
+    from ._operations.declarations import step
     from ._operations.operators import OperationError, Operations
     from ._protocol.errors import ProtocolError, ToolError
     from ._protocol.messages import Caller, Request
@@ -36,6 +37,7 @@ __all__ = [
     "Server",
     "StaticTokens",
     "ToolError",
+    "step",
 ]
 
 # A name is imported when first used: a server never loads the client, nor a client the server.
@@ -44,6 +46,7 @@ _MODULES = {
     "._auth.jwt": ["JWTAuth"],
     "._auth.verifier": ["Auth", "StaticTokens"],
     "._limits": ["Limits"],
+    "._operations.declarations": ["step"],
     "._operations.operators": ["OperationError", "Operations"],
     "._protocol.errors": ["ProtocolError", "ToolError"],
     "._protocol.messages": ["Caller", "Request"],

@@ -21,20 +21,25 @@ class Limits:
         shutdown: The time for calls to finish after a signal.
         question_ttl: The time to answer a question.
         lease: How long a dead replica holds a step, an edit or a task before another takes over.
-        wait: How long to wait for a running duplicate, another edit, a script's turn, or a client to read its stream.
+        wait: How long to hold a call that waits, and to wait for a running duplicate, another edit, a script's turn, or
+            a client to read its stream.
         retention: How long the result of a `once` tool is kept. After that, a repeat runs again.
-        steps: Steps in one call.
+        steps: Steps in one call and, separately, waits.
         step_bytes: The size of one step's value as JSON.
+        checks: How often a step's check may fail before the step is left to an operator.
+        receipt_ttl: How long the receipt of a `transaction` step is kept in the author's database.
+        signal_bytes: The size of one signal's value as JSON.
+        signal_ttl: How long a signal is kept for a wait that comes after it.
         history: How long an operation's history is kept after it has ended.
         handle_bytes: The size of one handle's value as JSON.
         handles: One owner's live handles of one type, on all replicas.
         streams: Open subscription streams.
         stream_keep_alive: The silence on such a stream after which a keep-alive is sent.
         stream_buffer: Events that wait for one stream.
-        running_tasks: Tasks that run at once.
-        queued_tasks: Tasks that wait or run, on all replicas.
-        task_attempts: How many times a task may lose its replica before it fails.
-        task_ttl: How long a task is kept, from its creation.
+        running_tasks: Tasks, and calls without their client, that run at once.
+        queued_tasks: Tasks that run or wait for a worker, on all replicas.
+        task_attempts: How many times a task, or a call without its client, may lose its replica before it is stopped.
+        task_ttl: How long a task is kept, from its creation or the end of its last wait.
     """
 
     body_bytes: int = 16 * 1024 * 1024
@@ -52,6 +57,10 @@ class Limits:
     retention: float = 24 * 3600
     steps: int = 1000
     step_bytes: int = 16 * 1024 * 1024
+    checks: int = 10
+    receipt_ttl: float = 30 * 24 * 3600
+    signal_bytes: int = 256 * 1024
+    signal_ttl: float = 7 * 24 * 3600
     history: float = 7 * 24 * 3600
 
     handle_bytes: int = 256 * 1024

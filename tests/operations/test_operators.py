@@ -220,5 +220,5 @@ async def test_operations_need_no_running_server(pair, provider, operations):
     id = operation((await pair.a.call("buy", ORDER)).result)
     script = Server(pair.servers[0].name, store=pair.store).operations
     verdicts = [script.resolve(id, happened=True, value="held"), operations.abandon(id)]
-    assert (await asyncio.gather(*verdicts, return_exceptions=True))[1] is None
+    assert (await asyncio.gather(*verdicts, return_exceptions=True))[1] == []
     assert (await script.show(id))["status"] == "abandoned"

@@ -83,7 +83,7 @@ async def test_plain_calls_never_touch_the_store():
             await ctx.progress(1)
             return ctx.caller.subject
 
-        @server.tool(once="basket")
+        @server.tool
         async def checkout(basket: Handle[Basket]) -> None: ...
 
         async with hosted(server) as url:

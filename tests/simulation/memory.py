@@ -288,6 +288,10 @@ class MemoryStore(Store):
             rows = [row for row in rows if (row.created, row.id) > selection.after]
         return sorted(rows, key=lambda row: (row.created, row.id))[: selection.limit]
 
+    async def unfinished(self, tag):
+        rows = [row for row in self.database.operations.values() if row.status not in ("done", "failed", "abandoned")]
+        return [row.id for row in rows if any(entry.tag == tag for entry in row.history.values())]
+
     async def scan(self, tag, limit):
         now = time.time()
         rows = self.database.values.items()

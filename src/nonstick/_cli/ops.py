@@ -1,7 +1,8 @@
-"""`nonstick ops`: list, show, settle and abandon operations."""
+"""`nonstick ops`: see operations, and settle, resume, abandon or approve them."""
 
 import argparse
 import asyncio
+import getpass
 import json
 import os
 from collections.abc import AsyncIterator
@@ -24,6 +25,7 @@ from .main import CommandError
 _DEFAULT_LIMIT = 100
 _MAX_LIMIT = 10_000
 _VALUE_WIDTH = 200
+_MESSAGE_WIDTH = 60
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -33,14 +35,17 @@ def configure(parser: argparse.ArgumentParser) -> None:
         ("list", _list, "list the operations in doubt, or those with another status"),
         ("show", _show, "show one operation, its steps and its history"),
         ("resolve", _resolve, "record whether an interrupted step happened"),
-        ("abandon", _abandon, "close an unfinished operation, so that the next call starts afresh"),
+        ("resume", _resume, "have a replica go on with a stalled operation at once"),
+        ("abandon", _abandon, "undo and close an unfinished operation, so that the next call starts afresh"),
+        ("approve", _approve, "say yes to the approval that an operation waits for"),
+        ("reject", _reject, "say no to the approval that an operation waits for"),
     ):
         each = parsers[name] = actions.add_parser(name, help=summary, description=summary, allow_abbrev=False)
         each.set_defaults(action=action)
         each.add_argument("--store", metavar="URL", help="default: NONSTICK_STORE, else this machine's default stores")
     for name in ("list", "show"):
         parsers[name].add_argument("--json", action="store_true", help="print JSON")
-    for name in ("show", "resolve", "abandon"):
+    for name in ("show", "resolve", "resume", "abandon", "approve", "reject"):
         parsers[name].add_argument("id", metavar="ID", help="the operation, as `ops list` or the error gave it")
     listing = parsers["list"]
     listing.add_argument("--status", choices=[*map(str, Status), "all"], help="default: in_doubt")
@@ -56,6 +61,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
     verdict.add_argument("--happened", metavar="VALUE", help="it happened and returned this JSON value or plain text")
     verdict.add_argument("--did-not-happen", action="store_true", help="it did not, so the next call may run it")
     parsers["resolve"].add_argument("--step", metavar="NAME", help="which step, if several are in doubt")
+    parsers["resolve"].add_argument("--resume", action="store_true", help="also have a replica go on with it at once")
+    parsers["abandon"].add_argument("--no-undo", action="store_true", help="leave all its finished steps as they are")
+    for name in ("approve", "reject"):
+        parsers[name].add_argument("--approval", metavar="NAME", help="which one, as `ops show` names it")
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -87,7 +96,15 @@ async def _stores(url: str | None, server: str | None) -> AsyncIterator[list[Ope
         runtimes = [Runtime(Settings("ops", Limits(), each)) for each in urls]
         for runtime in runtimes:
             stack.push_async_callback(runtime.close)
-        yield [Operations(partial(_use_runtime, runtime), server) for runtime in runtimes]
+        yield [Operations(partial(_use_runtime, runtime), server, _operator()) for runtime in runtimes]
+
+
+def _operator() -> str:
+    """Who the history says has decided."""
+    try:
+        return f"operator {getpass.getuser()}"
+    except (KeyError, OSError):  # a container's user may have no name
+        return "operator"
 
 
 @asynccontextmanager
@@ -134,11 +151,18 @@ async def _show(stores: list[Operations], arguments: argparse.Namespace) -> None
     if arguments.json:
         print(json.dumps(operation, indent=2))
         return
-    fields = {field: value for field, value in operation.items() if field not in ("name", "steps", "history")}
+    fields = {
+        field: value for field, value in operation.items() if field not in ("name", "steps", "waiting_for", "history")
+    }
     _print_table([[f"{field}:", value] for field, value in fields.items() if value])
     if rows := [[step["step"], step["status"], step["key"] or ""] for step in operation["steps"]]:
         print()
         _print_table([["STEP", "STATUS", "KEY"], *rows])
+    if waits := operation["waiting_for"]:
+        print()
+        columns = ("name", "until", "scope", "message")
+        rows = [[wait["kind"], *(wait.get(column) or "" for column in columns)] for wait in waits]
+        _print_table([["WAITING FOR", *map(str.upper, columns)], *rows])
     print()
     rows = [[each["at"], each["event"].replace("_", " "), _details(each)] for each in operation["history"]]
     _print_table([["TIME", "EVENT", "DETAILS"], *rows])
@@ -148,15 +172,38 @@ async def _resolve(stores: list[Operations], arguments: argparse.Namespace) -> N
     store, operation = await _find(stores, arguments.id)
     happened = not arguments.did_not_happen
     value = _value(arguments.happened) if happened else None
-    step = await store.resolve(operation["id"], happened=happened, value=value, step=arguments.step)
+    step = await store.resolve(
+        operation["id"], happened=happened, value=value, step=arguments.step, resume=arguments.resume
+    )
     verdict = "happened. No call will run it again" if happened else "did not happen. The next call may run it"
+    if arguments.resume:
+        verdict = f"{'happened' if happened else 'did not happen'}. A replica will go on from there"
     print(_printable(f"Recorded that {step} of {operation['tool']} {verdict}."))
+
+
+async def _resume(stores: list[Operations], arguments: argparse.Namespace) -> None:
+    store, operation = await _find(stores, arguments.id)
+    await store.resume(operation["id"])
+    print(_printable(f"A replica of {operation['server']} will go on with this call of {operation['tool']}."))
 
 
 async def _abandon(stores: list[Operations], arguments: argparse.Namespace) -> None:
     store, operation = await _find(stores, arguments.id)
-    await store.abandon(operation["id"])
-    print(_printable(f"Abandoned this call of {operation['tool']}. Nothing was undone; the next call starts afresh."))
+    undone = await store.abandon(operation["id"], undo=not arguments.no_undo)
+    what = f"A replica will undo {', '.join(undone)}; then" if undone else "Nothing was undone;"
+    print(_printable(f"Abandoned this call of {operation['tool']}. {what} the next call starts afresh."))
+
+
+async def _approve(stores: list[Operations], arguments: argparse.Namespace) -> None:
+    store, operation = await _find(stores, arguments.id)
+    await store.approve(operation["id"], approval=arguments.approval)
+    print(_printable(f"Approved this call of {operation['tool']} by {operation['caller']}."))
+
+
+async def _reject(stores: list[Operations], arguments: argparse.Namespace) -> None:
+    store, operation = await _find(stores, arguments.id)
+    await store.reject(operation["id"], approval=arguments.approval)
+    print(_printable(f"Rejected this call of {operation['tool']} by {operation['caller']}."))
 
 
 async def _find(stores: list[Operations], id: str) -> tuple[Operations, Json]:
@@ -180,7 +227,11 @@ def _value(text: str) -> object:
 
 
 def _steps(operation: Json) -> str:
-    """The STEPS column: the steps in doubt, or else the last step."""
+    """The STEPS column: what it waits for, or else the steps in doubt, or else the last step."""
+    if waits := operation["waiting_for"]:
+        return ", ".join(
+            f"{wait['kind']} {wait.get('message', wait['name'])[:_MESSAGE_WIDTH]}".rstrip() for wait in waits
+        )
     steps = [step for step in operation["steps"] if step["status"] == "in doubt"] or operation["steps"][-1:]
     return ", ".join(f"{step['step']} {step['status']}" for step in steps)
 

@@ -34,6 +34,8 @@ class ClientCall:
     retry_policy: RetryPolicy | None = None
     # Whether the server has run a round that ended in a question.
     asked: bool = False
+    # Whether the program does not know the call's idempotency key, so that only this call can get a pending result.
+    random_key: bool = False
 
     @property
     def _server(self) -> str:
@@ -80,6 +82,9 @@ class ClientCall:
                 result = await self.rounds("tools/call", params)
                 if result["resultType"] == "task":
                     result = await self.finish(result)
+                if self.random_key and _is_pending_under_key(member(result, "_meta")):
+                    await asyncio.sleep(_POLL_MS / 1000)
+                    continue
                 if failures >= self.retries or not _needs_same_key(member(result, "_meta"), "nonstick/retry"):
                     return result
             except OutcomeUnknown as doubt:
@@ -166,6 +171,10 @@ class ClientCall:
 def _needs_same_key(details: object, name: str) -> bool:
     """Whether a doubt's details say that a repeat may settle it, but only under the same idempotency key."""
     return type(details) is dict and details.get(ERROR_KEY) == "outcome_unknown" and details.get(name) == "same_key"
+
+
+def _is_pending_under_key(meta: Json) -> bool:
+    return meta.get(ERROR_KEY) == "pending" and meta.get("nonstick/retry") == "same_key"
 
 
 def _poll_interval(task: Json) -> float:

@@ -22,7 +22,7 @@ from .._values.digest import digest
 from .bounds import Bounds, ScriptError
 from .values import text_of
 
-_IN_DOUBT = ("outcome_unknown", "idempotency_key_in_progress")
+_IN_DOUBT = ("outcome_unknown", "idempotency_key_in_progress", "pending")
 # Refusals that come before any effect, and that a client answers by sending the request again.
 _TRY_AGAIN = (401, 403, 429, 503)
 # What the model is told of each call that writes.

@@ -14,11 +14,11 @@ from .._runtime.backoff import Backoff
 from .._values.digest import preview
 from .._values.owners import owner_of
 from .._values.revisions import revision_of
-from . import endings, events, machine, replies, tasks
-from .errors import HandleGoneError
+from . import endings, events, kept_calls, machine, replies, tasks
+from .errors import CallAgain, HandleGoneError
 from .machine import Admission, Arrival
 from .operation import Operation
-from .record import Answer, Record
+from .record import APPROVAL, Answer, Record
 
 if TYPE_CHECKING:
     from .round import Round
@@ -76,10 +76,17 @@ async def _claim_before_handler(round: "Round", record: Record | None) -> bool:
     return claimed
 
 
-async def enter_task(round: "Round", needs: Sequence[Need]) -> Json | None:
+async def enter_as_worker(round: "Round", needs: Sequence[Need]) -> Json | None:
     """The same for a worker, which holds the operation already."""
+    assert round.worker_run is not None
     operation, record = round.operation, round.held
-    if (admission := machine.admit_task(record)) is not Admission.TAKE:
+    if not operation.mine:  # a middleware has called a second time
+        raise round.replies(record).in_progress()
+    if not round.in_task and round.request.params.get("arguments") != round.worker_run.arguments:
+        raise RuntimeError(
+            "A middleware has changed this call's arguments again, so only its client can go on with it."
+        )
+    if (admission := machine.admit_worker(record)) is not Admission.TAKE:
         return await _reply_without_running(round, admission)
     round.recorded_changes = record.changes
     try:
@@ -88,7 +95,7 @@ async def enter_task(round: "Round", needs: Sequence[Need]) -> Json | None:
         return await _unable(round, record, error)
     round.adopt()
     await _recall_answers(round)
-    if _body_is_step(round, record) and not (record.task and record.task.cancel):
+    if _body_is_step(round, record) and not machine.is_cancelled(record):
         if round.options.blocking:
             round.thread = await round.runtime.threads.reserve()
         if round.runtime.draining.is_set():
@@ -110,6 +117,23 @@ async def join(round: "Round") -> endings.Ending | None:
         if await _claim(round, operation.record, body=False):
             await _recall_answers(round)
             return None
+
+
+async def await_outcome(round: "Round") -> Json:
+    """Hold a request whose round has left the operation to workers, in case they finish it soon."""
+    round.cancellation.shielded = False
+    if round.cancellation.abandoned:
+        raise round.replies(round.held).pending()
+    attempt = round.held.attempt
+    admission = await _await_turn(round, own=attempt)
+    if admission is Admission.GIVE_RESULT:
+        await round.operation.commit(machine.collect)
+        return await _result(round, round.held)
+    if admission not in (Admission.OPEN, Admission.TAKE):
+        return await _reply_without_running(round, admission)
+    if round.identity is None:
+        raise round.replies(round.held).stuck("it stopped, and no repeat could find it")
+    raise CallAgain
 
 
 async def load(needs: Sequence[Need]) -> None:
@@ -134,23 +158,30 @@ async def _adopt_former_identity(round: "Round") -> None:
         round.identity = former
 
 
-async def _await_turn(round: "Round") -> Admission:
-    """Wait out a running round or task."""
+async def _await_turn(round: "Round", own: int | None = None) -> Admission:
+    """Wait out a running round, a task or a wait. `own` is the attempt, if this very request has begun that."""
     operation, backoff = round.operation, Backoff(round.runtime.limits.wait)
-    watched: int | None = None
+    watched = own
+
+    def arrival() -> Arrival:
+        if own is None:
+            return _arrival(round, watched)
+        return Arrival(round.identity.arguments if round.identity else "", round.request.caller.subject, watched=own)
 
     def record_declines(record: Record) -> list[events.Event]:
-        return machine.record_declines(record, _arrival(round, watched))
+        return machine.record_declines(record, arrival())
 
     while True:
         await operation.load()
         if operation.record is None:
             return Admission.OPEN
         await operation.commit(operation.expire, record_declines)
-        admission = machine.admit(operation.record, _arrival(round, watched), operation.now)
+        admission = machine.admit(operation.record, arrival(), operation.now)
         if admission is not Admission.WAIT:
             return admission
         watched = round.held.attempt
+        if round.held.suspended and round.runtime.draining.is_set():
+            raise round.replies(round.held).pending()
         while await backoff.pause():
             if not await operation.is_held():
                 break
@@ -161,10 +192,11 @@ async def _await_turn(round: "Round") -> Admission:
 def _arrival(round: "Round", watched: int | None) -> Arrival:
     ticket, record = round.ticket, round.operation.record
     arguments = round.identity.arguments if round.identity else ""
+    caller = round.request.caller.subject
     if ticket is None or record is None:
-        return Arrival(arguments, round.wants_task, watched)
+        return Arrival(arguments, caller, round.wants_task, watched)
     answering = ticket.attempt if ticket.nonce == record.opening.nonce else None
-    return Arrival(arguments, round.wants_task, watched, answering, round.answers.declines)
+    return Arrival(arguments, caller, round.wants_task, watched, answering, round.answers.declines)
 
 
 async def _reply_without_running(round: "Round", admission: Admission) -> Json:
@@ -180,11 +212,16 @@ async def _reply_without_running(round: "Round", admission: Admission) -> Json:
             return tasks.created(round.held, repeat=True)
         case Admission.SHARE_ERROR:
             text = await operation.read(record.error)
+            await operation.commit(machine.collect)
             raise told.failure(ToolError(msgspec.json.decode(text) if text else "The call failed."))
         case Admission.DOUBT:
             raise told.unknown(_DOUBT)
         case Admission.CONFLICT if record.final is not None:
             raise told.completed("with other arguments", await _result(round, record))
+        case Admission.CONFLICT if record.suspended:
+            raise told.waits_for_another()
+        case Admission.CONFLICT if record.undoing is not None:
+            raise told.stuck("an earlier call failed, and undoing it has failed too")
         case Admission.CONFLICT:
             raise told.stuck("it was started with other arguments")
     raise ToolError(f"An operator has abandoned this call, which was operation {operation.id}. It cannot go on.")
@@ -193,13 +230,15 @@ async def _reply_without_running(round: "Round", admission: Admission) -> Json:
 async def _repeat(round: "Round", record: Record) -> Json:
     assert record.result is not None
     result = await _result(round, record)
-    if round.in_task:  # its own, which an earlier worker did not live to pass on
+    if round.in_worker:  # its own, which an earlier worker did not live to pass on
         return result
     rows = await asyncio.gather(*map(round.runtime.store.get, record.result.revisions))
     for row, revision in zip(rows, record.result.revisions.values(), strict=True):
         if row is not None and revision_of(row.value) != revision and not record.result.provisional:
             raise round.replies(record).completed("before its handle was last edited", result)
-    return replies.repeated(result, record.result, round.request.caller, replies.inferred_note(round.inferred))
+    note = replies.inferred_note(round.inferred and not record.uncollected)
+    await round.operation.commit(machine.collect)
+    return replies.repeated(result, record.result, round.request.caller, note)
 
 
 async def _result(round: "Round", record: Record) -> Json:
@@ -227,10 +266,10 @@ def _body_is_step(round: "Round", record: Record | None) -> bool:
     """A `once` tool or a task counts as one step, until it shows that it has steps of its own."""
     options = round.options
     becomes_task = options.detach and round.wants_task
-    if options.kind != "tool" or not options.effects or becomes_task:
+    if options.kind != "tool" or not options.effects or options.declared or becomes_task:
         return False
     has_steps = record is not None and (record.begun or any(not step.optional for step in record.ended.values()))
-    return (round.in_task or round.identity is not None) and not has_steps
+    return (round.in_worker or round.identity is not None) and not has_steps
 
 
 async def _claim(round: "Round", record: Record | None, *, body: bool) -> bool:
@@ -250,12 +289,14 @@ async def _claim(round: "Round", record: Record | None, *, body: bool) -> bool:
         value=preview(round.options.arguments) if shown and new_arguments else None,
     )
 
+    kept = [events.CallKept(value=kept_calls.for_recovery(round.request))] if round.options.kind == "tool" else []
+
     def with_answers(after: Record) -> list[events.Event]:
         brought = [each for each in round.answers.known.values() if _holds(round, after, each)]
         return [*machine.unrecorded(after, [each for each in brought if not _outranked(round, after, each)])]
 
     round.joined = True  # if the store's reply is lost, the claim may have been made
-    round.joined = await operation.claim([called], with_answers, lambda _: round.unsaved)
+    round.joined = await operation.claim([called, *kept], with_answers, lambda _: round.unsaved)
     if round.joined:
         round.adopt()
         round.answers.void(lambda answer: not _holds(round, round.held, answer))
@@ -296,13 +337,14 @@ def _outranked(round: "Round", record: Record, answer: events.Answered) -> bool:
 def _binds(round: "Round", record: Record, answer: Answer) -> bool:
     """Whether a recorded answer is given to the handler. An inline call has to bring those that led to nothing yet."""
     caller = round.request.caller
-    kept = round.in_task or answer.relied_at is not None
+    kept = round.in_worker or answer.relied_at is not None
     return kept and machine.counts_for(answer, caller.subject, caller.issuer, record.arguments)
 
 
 async def _recall_answers(round: "Round") -> None:
     record = round.held
-    for answer in list(record.answers.values()):
-        if _binds(round, record, answer):
+    undoing = record.undoing is not None  # then the replay has to go the way that the steps went, whatever came since
+    for answer in (record.answers | record.followed if undoing else record.answers.copy()).values():
+        if answer.given.question != APPROVAL and (undoing or _binds(round, record, answer)):
             value = await round.operation.require(answer.value)
             round.answers.recall(msgspec.structs.replace(answer.given, value=value))

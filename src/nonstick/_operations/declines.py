@@ -7,6 +7,8 @@ final. Any sign of work counts as going on.
 import re
 from collections.abc import Iterator
 
+import msgspec
+
 from .._protocol.messages import Json
 from .endings import No
 from .replies import text_of
@@ -20,7 +22,19 @@ def went_on(round: Round, no: No, result: Json) -> bool:
         return True
     if round.body_is_step:
         return round.activity.since_no and not round.options.stepped
-    return _acted_on_a_yes(round, no) or _reports_a_step(round, text_of(result))
+    return _acted_on_a_yes(round, no) or _passes_on(round, round.steps.values_after_no, text_of(result))
+
+
+def refused_it_all(round: Round, no: No, result: Json) -> bool:
+    """Whether the No was also to the steps before it, so that they are to be undone. "Send a receipt?" is not."""
+    record = round.held
+    answer = record.answers.get(no.key)
+    if not record.undoable or (answer is not None and answer.relied_at is not None):
+        return False
+    values = [record.ended[slot].value for slot in record.undoable]
+    return not _passes_on(
+        round, [msgspec.json.decode(each.text) for each in values if each and each.text], text_of(result)
+    )
 
 
 def _acted_on_a_yes(round: Round, no: No) -> bool:
@@ -30,9 +44,9 @@ def _acted_on_a_yes(round: Round, no: No) -> bool:
     return step is not None and any(each.given.verdict == "yes" and each.relied_at == step for each in answers.values())
 
 
-def _reports_a_step(round: Round, text: str) -> bool:
-    """Whether a result's text passes on something new from a step after the No, such as the number of a receipt."""
-    news = set(_scalars(round.steps.values_after_no)) - set(_scalars(round.request.params.get("arguments")))
+def _passes_on(round: Round, values: list[object], text: str) -> bool:
+    """Whether a result's text has something new from these steps' values, such as the number of a receipt."""
+    news = set(_scalars(values)) - set(_scalars(round.request.params.get("arguments")))
     return any(each in text and re.search(rf"(?<!\w){re.escape(each)}(?!\w)", text) for each in news)
 
 

@@ -51,6 +51,36 @@ class Detached:
 
 
 @dataclass(frozen=True, slots=True)
+class Waiting:
+    """It has come to a wait that is not over."""
+
+
+@dataclass(frozen=True, slots=True)
+class Deferred:
+    """A worker is to go on with it after a pause."""
+
+    seconds: float
+
+
+@dataclass(frozen=True, slots=True)
+class ReplayedForUndo:
+    """It was replayed only to find the steps that are to be undone, and is to go no further."""
+
+
+@dataclass(frozen=True, slots=True)
+class Undone:
+    """Its attempt failed with this text, and all that could be undone has been."""
+
+    text: str
+    cancelled: bool
+
+
+@dataclass(frozen=True, slots=True)
+class UndoFailed:
+    cause: str
+
+
+@dataclass(frozen=True, slots=True)
 class Diverged:
     """It did not do what its record says that it did before."""
 
@@ -84,6 +114,11 @@ class Interrupted:
 
 
 @dataclass(frozen=True, slots=True)
+class OutOfTime:
+    """Its replica is shutting down, too soon to begin a step."""
+
+
+@dataclass(frozen=True, slots=True)
 class Superseded:
     """Somebody else has taken the operation."""
 
@@ -99,11 +134,17 @@ Ending = (
     | Crashed
     | NeedsInput
     | Detached
+    | Waiting
+    | Deferred
+    | ReplayedForUndo
+    | Undone
+    | UndoFailed
     | Diverged
     | Doubted
     | Repeated
     | Cancelled
     | Interrupted
+    | OutOfTime
     | Superseded
     | Outage
 )
@@ -112,12 +153,15 @@ Ending = (
 class Severity(IntEnum):
     """Of several reasons to stop a handler, the most severe counts, and of equals the first."""
 
-    QUESTION = auto()
+    WAIT = auto()
+    QUESTION = auto()  # it comes before a wait, while the client is there
     PAUSE = auto()
     FAILURE = auto()  # it counts even if the handler ends by itself before it is stopped
 
 
 def severity(ending: Ending) -> Severity:
+    if isinstance(ending, Waiting | ReplayedForUndo):
+        return Severity.WAIT
     if isinstance(ending, NeedsInput):
         return Severity.QUESTION
     if isinstance(ending, Detached | Repeated | Cancelled | Interrupted):

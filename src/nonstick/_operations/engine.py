@@ -1,7 +1,7 @@
 """Running a handler as a round of an operation. Tools, the gateway's `once` and scripts all come through here.
 
 A round has four parts: `admission` claims the operation, the handler runs, `interpreting` makes an ending of what it
-did, which is recorded here, and `responding` makes the reply.
+did, which is recorded here after any `undoing`, and `responding` makes the reply.
 """
 
 import asyncio
@@ -13,7 +13,7 @@ from .._protocol.errors import ToolError, foreign_state, unavailable
 from .._protocol.messages import Json
 from .._runtime.backoff import OUTAGE_SECONDS, retry_store
 from .._store.base import StoreError, StoreFullError
-from . import admission, endings, events, machine, tasks
+from . import admission, endings, events, machine, tasks, undoing
 from .admission import Need
 from .answers import Ticket
 from .endings import Ending
@@ -44,19 +44,29 @@ async def execute(round: Round, body: Body, needs: Sequence[Need] = ()) -> Json:
     if round.joined or was_stopped or left_work:
         finishing = round.runtime.spawn(_finish(round, outcome, unawaited))
         if halter.interrupted or not isinstance(outcome, asyncio.CancelledError):
-            outcome = await asyncio.shield(finishing)
+            if (finished := await asyncio.shield(finishing)) is None:
+                return await _await_outcome(round)
+            outcome = finished
     round.cancellation.shielded = False
     if isinstance(outcome, BaseException):
         raise outcome
     return outcome
 
 
+async def _await_outcome(round: Round) -> Json:
+    try:
+        return await admission.await_outcome(round)
+    except StoreError as error:
+        round.runtime.outage(error)
+        raise round.replies(round.held).pending() from None
+
+
 async def _prepare(round: Round, needs: Sequence[Need]) -> Json | None:
     """Give the reply, if the handler need not run for it."""
     try:
-        if round.task_run is not None:
-            round.task_run.round = round
-            return await admission.enter_task(round, needs)
+        if round.worker_run is not None:
+            round.worker_run.round = round
+            return await admission.enter_as_worker(round, needs)
         valid = await _read_ticket(round)
         if _may_have_record(round):
             return await admission.enter(round, needs, valid=valid)
@@ -95,10 +105,12 @@ async def _read_ticket(round: Round) -> bool:
 
 
 async def _start(round: Round, body: Body) -> Json:
-    if round.in_task:
-        task = round.held.task
-        if task is not None and task.cancel and not round.body_is_step:
-            round.halter.stop(endings.Cancelled())
+    if round.record is not None and round.record.undoing is not None:
+        if not round.record.undoable:
+            round.halter.stop(endings.ReplayedForUndo())
+    elif round.in_worker:
+        if machine.is_cancelled(round.held) and not round.body_is_step:
+            round.interrupt(endings.Cancelled())
     elif round.options.detach:
         await round.detach(required=False)
     if round.halter.verdict is not None:
@@ -109,22 +121,33 @@ async def _start(round: Round, body: Body) -> Json:
     return await body()
 
 
-async def _finish(round: Round, outcome: Json | BaseException, unawaited: list[str]) -> Json | BaseException:
-    """Record how the round ended, and give the reply, or the exception to raise."""
+async def _finish(round: Round, outcome: Json | BaseException, unawaited: list[str]) -> Json | Exception | None:
+    """Record how the round ended, and give the reply, or the exception to raise. None leaves that to workers."""
     try:
         await round.halter.wait_for_work()
-        ending = await _record(round, ending_of(round, outcome, unawaited))
-        if round.task_run is not None:
-            round.task_run.ending = ending
+        ending = await _record(round, await _after_undoing(round, ending_of(round, outcome, unawaited)))
+        if round.worker_run is not None:
+            round.worker_run.ending = ending
+        elif isinstance(ending, endings.Waiting | endings.Deferred) and machine.comes_back(round.after or round.held):
+            return None
         reply = await reply_to(round, ending)
     except StoreError as error:
         return outage_reply(round, error)
     finally:
-        if round.joined and not round.in_task:
+        if round.joined and not round.in_worker:
             round.operation.stop_renewing()
     if isinstance(ending, endings.Returned) and isinstance(reply, dict):
         await _close_handles(round)
     return reply
+
+
+async def _after_undoing(round: Round, ending: Ending) -> Ending:
+    if not round.joined or round.operation.record is None:
+        return ending
+    try:
+        return await undoing.finish(round, ending)
+    except StoreError as error:
+        return endings.Outage(error)
 
 
 async def _record(round: Round, ending: Ending) -> Ending:
@@ -136,13 +159,11 @@ async def _record(round: Round, ending: Ending) -> Ending:
         return ending
     if isinstance(ending, endings.Detached):
         return await _queue(round)
-    asked = None
-    if isinstance(ending, endings.NeedsInput) and not round.in_task:
-        asked = events.Asked(ttl=round.runtime.limits.question_ttl, value=encode(round.answers.requests))
-    decisions = _decisions(round, ending, asked)
-    if round.in_task:
+    decisions = _decisions(round, ending, _pause(round, ending))
+    if round.in_worker:
         await retry_store(partial(operation.commit, *decisions), OUTAGE_SECONDS)
-        return ending if operation.mine or isinstance(ending, endings.Returned) else endings.Superseded()
+        lost_its_task = round.in_task and not operation.mine
+        return endings.Superseded() if lost_its_task and not isinstance(ending, endings.Returned) else ending
     if isinstance(ending, endings.Outage):
         _record_later(round, decisions)
         return ending
@@ -161,6 +182,14 @@ async def _record(round: Round, ending: Ending) -> Ending:
             raise
         return ending
     return ending if recorded or isinstance(ending, endings.Returned) else endings.Superseded()
+
+
+def _pause(round: Round, ending: Ending) -> events.Event | None:
+    if isinstance(ending, endings.NeedsInput) and not round.in_task:
+        return events.Asked(ttl=round.runtime.limits.question_ttl, value=encode(round.answers.requests))
+    if isinstance(ending, endings.Waiting):
+        return events.Suspended(waits=tuple(round.waits.blocked))
+    return None
 
 
 def _decisions(round: Round, ending: Ending, pause: events.Event | None) -> list[Decision]:

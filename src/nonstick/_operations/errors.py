@@ -38,5 +38,9 @@ class Refusal(OwnError):
         return result
 
 
+class CallAgain(Exception):
+    """A worker has stopped where only a request can go on, as at a question. The held request is to start afresh."""
+
+
 class UnsettledError(Exception):
     """Raised by a step of Nonstick's own, to leave itself in doubt and to tell the caller why."""

@@ -13,6 +13,8 @@ from .._store.rows import HistoryEntry
 
 Kind = Literal["tool", "prompt", "resource", "script", "upstream", "middleware"]
 TaskEnd = Literal["completed", "failed", "cancelled"]
+WaitKind = Literal["signal", "approval", "sleep"]
+UndoCause = Literal["error", "cancelled", "abandoned"]
 
 
 class Facts(msgspec.Struct, kw_only=True, omit_defaults=True, frozen=True):
@@ -62,10 +64,18 @@ class Called(Event, kw_only=True, frozen=True):
     opens: Opening | None = None
 
 
+class CallKept(Event, kw_only=True, frozen=True):
+    """The value is what a worker needs to go on without the client: the call, and its caller's claims."""
+
+
 class TakenUp(Event, kw_only=True, frozen=True):
-    """A worker took it, to run its task."""
+    """A worker took it, to run its task or its kept call."""
 
     holder: str
+
+
+class HolderStopping(Event, frozen=True):
+    """Its worker's replica is shutting down. If the lease now lapses, the operation is not to blame."""
 
 
 class Lapsed(Event, frozen=True):
@@ -79,7 +89,13 @@ class Regained(Event, frozen=True):
 class Stopped(Event, kw_only=True, frozen=True):
     """A round ended without a result, a question or the author's error. The value says more."""
 
-    cause: Literal["crashed", "diverged", "doubt", "interrupted", "outage", "repeated"]
+    cause: Literal["crashed", "diverged", "doubt", "interrupted", "outage", "repeated", "undo_failed"]
+
+
+class Postponed(Event, kw_only=True, frozen=True):
+    """A round ended, and a worker is to go on after a pause."""
+
+    seconds: float
 
 
 # Steps.
@@ -93,6 +109,10 @@ class StepBegun(Event, kw_only=True, frozen=True):
     borrowed: dict[str, int] = {}  # the idempotency keys of other steps that it is given, as slots and attempts
     retry: bool = False
     effect: bool = True
+    tries: int | None = None  # how often it may run, if its author has said
+    check: bool = False  # whether there is a way to ask if it happened
+    undo: bool = False  # whether there is a way to take it back
+    undoes: str | None = None  # the slot of the step that it takes back
     answers: tuple[str, ...] = ()  # the question keys of the answers that it is the first to rely on
     failures: int = -1  # the position of the last failure that the handler had seen
     varying: tuple[str, ...] = ()  # the traits in which it differs from the step before it in its series
@@ -105,12 +125,34 @@ class StepFinished(Event, kw_only=True, frozen=True):
     effect: bool = True
     closes: tuple[str, ...] = ()  # store keys of the handles that it closed
     keys: tuple[str, ...] = ()  # the idempotency keys of other steps that it asked for
+    checked: bool = False  # the value is from its check
 
 
 class StepFailed(Event, kw_only=True, frozen=True):
-    """Its author said that nothing happened. The value is the error's text."""
+    """Its author, or its check, said that nothing happened. The value is the error: see `tool_errors`."""
 
     step: str
+    checked: bool = False
+    keeps_key: bool = False  # one of its requests may still be on its way
+
+
+class CheckFailed(Event, kw_only=True, frozen=True):
+    """A step's check could not say whether it happened."""
+
+    step: str
+
+
+class StepRolledBack(Event, kw_only=True, frozen=True):
+    """The step had returned, and then the transaction that it wrote in was rolled back."""
+
+    step: str
+
+
+class UndoBegun(Event, kw_only=True, frozen=True):
+    """The attempt is over, and ends once its steps are undone. The value is the text of its error."""
+
+    cause: UndoCause
+    no: str | None = None
 
 
 class StepWithdrawn(Event, kw_only=True, frozen=True):
@@ -161,6 +203,40 @@ class QuestionExpired(Event, frozen=True):
     pass
 
 
+# Waits.
+
+
+class WaitBegun(Event, kw_only=True, frozen=True):
+    """For an approval, the value is its message."""
+
+    wait: str  # its slot
+    kind: WaitKind
+    name: str = ""  # of a signal
+    scope: str = ""  # that an approver needs
+    seconds: float | None = None
+    answers: tuple[str, ...] = ()
+
+
+class Suspended(Event, kw_only=True, frozen=True):
+    """A round ended at these waits. A worker goes on when any of them is over."""
+
+    waits: tuple[str, ...]
+
+
+class WaitEnded(Event, kw_only=True, frozen=True):
+    """Its time was up, or else a signal came, and the value is that signal's."""
+
+    wait: str
+    signal: str | None = None  # its store key
+
+
+class ApprovalDecided(Event, kw_only=True, frozen=True):
+    wait: str
+    verdict: Literal["yes", "no"]
+    by: str  # a caller's subject, an operator, or "timeout"
+    issuer: str | None = None  # None unless a caller decided
+
+
 # Endings.
 
 
@@ -177,6 +253,10 @@ class AttemptFailed(Event, kw_only=True, frozen=True):
     """The value is the error's text."""
 
     no: str | None = None
+
+
+class Collected(Event, frozen=True):
+    """A caller was given the outcome that a worker had reached without one."""
 
 
 class WantedAgain(Event, frozen=True):
@@ -244,12 +324,18 @@ class Resolved(Event, kw_only=True, frozen=True):
 
     step: str
     happened: bool
+    resume: bool = False
+
+
+class Resumed(Event, frozen=True):
+    pass
 
 
 class Abandoned(Event, frozen=True):
     pass
 
 
+WITH_CLAIMS = (CallKept, TaskStarted, TaskPassed)  # whose values are never shown
 TYPES = {kind: re.sub(r"(?<!^)(?=[A-Z])", "_", kind.__name__).lower() for kind in Event.__subclasses__()}
 _KINDS = {name: kind for kind, name in TYPES.items()}
 

@@ -3,7 +3,7 @@
 from .._protocol.envelope import encode
 from .._protocol.errors import ToolError
 from .._protocol.messages import Json
-from . import declines, endings, replies
+from . import declines, endings, events, replies
 from .endings import Ending
 from .errors import OwnError
 from .record import step_name
@@ -28,7 +28,7 @@ def _skipped(round: Round, unawaited: list[str]) -> NotAwaitedError | None:
     """A step that the handler did not wait for is no mistake if it has been carried out all the same."""
     for slot in unawaited:
         step = round.record.ended.get(slot) if round.record else None
-        if step is None or step.failed:
+        if (step is None or step.failed) and not isinstance(round.steps.unreported.get(slot), events.StepFinished):
             return NotAwaitedError(slot)
         round.replay.reached(slot)
     return None
@@ -36,6 +36,8 @@ def _skipped(round: Round, unawaited: list[str]) -> NotAwaitedError | None:
 
 def ending_of(round: Round, outcome: Json | BaseException, unawaited: list[str]) -> Ending:
     """`unawaited` are the slots of the steps that the handler called for and did not wait for."""
+    if "steps" in vars(round) and (doubt := round.steps.uncommitted.settle(round_over=True)) is not None:
+        return doubt
     skipped = _skipped(round, unawaited)
     verdict = round.halter.verdict
     stopped = round.halter.interrupted or isinstance(outcome, NotStartedError)

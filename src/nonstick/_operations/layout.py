@@ -25,6 +25,11 @@ def task_topic(id: str) -> str:
     return f"task {id}"
 
 
+def signal_tag(server: str, name: str) -> str:
+    """What finds the signals that are kept under a name, and the entries at which waits for it began."""
+    return f"signal/{digest(server, name)}"
+
+
 def task_of(row: OperationRow) -> TaskRecord | None:
     return None if row.task is None else _decode_task(row.task)
 
@@ -35,7 +40,7 @@ def operation_write(
     """The write that appends events, given the record before and after them. It expects no row, and sets no lease."""
     opening, task = record.opening, record.task
     first = record.length - len(appended)
-    spent = _spent(record, appended)
+    spent = _spent(before, record, appended)
     entries = [_entry(record, event, now, erased=at in spent) for at, event in enumerate(appended, first)]
     return OperationWrite(
         id=id,
@@ -54,7 +59,7 @@ def operation_write(
         wake=machine.wake(record, now),
         ttl=machine.lifetime(record, now),
         task=None if task is None else msgspec.json.encode(msgspec.structs.replace(task, progress=progress)),
-        queued=task is not None and task.status == "working",
+        queued=task is not None and task.status == "working" and not record.suspended,
         erase=sorted(position for position in spent if position < first),
         trim=_trim(before, record),
     )
@@ -64,6 +69,8 @@ def _entry(record: Record, event: Event, now: float, *, erased: bool) -> NewEntr
     tag = None
     if record.task is not None and isinstance(event, events.TaskStarted | events.TaskEnded):
         tag = task_tag(record.opening.server, record.task.id)
+    if isinstance(event, events.WaitBegun) and event.kind == "signal":
+        tag = signal_tag(record.opening.server, event.name)
     if isinstance(event, events.TaskEnded):
         event = msgspec.structs.replace(event, task=msgspec.to_builtins(record.task))
     value_ttl = None if record.opening.values or event.value is None else _reply_ttl(record, event, now)
@@ -73,20 +80,20 @@ def _entry(record: Record, event: Event, now: float, *, erased: bool) -> NewEntr
 def _reply_ttl(record: Record, event: Event, now: float) -> float | None:
     """A reply is kept for those who may yet ask for it, even where the history is to have no values."""
     if isinstance(event, events.Succeeded):
-        return max(event.keep, record.task.until - now if record.task else 0)
+        return max(machine.outcome_kept(record, event.keep), record.task.until - now if record.task else 0)
     if isinstance(event, events.TaskEnded) and record.task is not None:
         return max(record.task.until - now, 0)
-    return _ERROR_KEPT if isinstance(event, events.AttemptFailed) else None
+    return machine.outcome_kept(record, _ERROR_KEPT) if isinstance(event, events.AttemptFailed) else None
 
 
-def _spent(record: Record, appended: Sequence[Event]) -> set[int]:
-    """The positions whose values are to go. A task's raw arguments and claims never outlast it."""
-    spent: set[int] = set()
-    if record.task is not None and any(isinstance(event, events.TaskEnded) for event in appended):
-        spent = {record.task.call, *record.task.claims}
+def _spent(before: Record | None, record: Record, appended: Sequence[Event]) -> set[int]:
+    """The positions whose values are to go. Raw arguments and claims are kept only while a worker may need them."""
+    numbered = enumerate(appended, record.length - len(appended))
+    spent = {position for position, event in numbered if isinstance(event, events.WITH_CLAIMS)}
+    spent = spent.union(before.call if before else ()).difference(record.call)
     if not record.opening.values and machine.values_spent(record):
         replies = [stored.position for stored in (record.result and record.result.value, record.error) if stored]
-        spent = set(range(record.start, record.length)).difference(replies, record.outcomes)
+        spent |= set(range(record.start, record.length)).difference(replies, record.outcomes)
     return spent
 
 

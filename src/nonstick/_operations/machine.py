@@ -7,27 +7,31 @@ acts on a record that is out of date, and must be right for whatever record it i
 
     from       to                       by
     running    any other                its holder, or a worker
-    waiting    running                  an answer
+    waiting    running                  an answer, a signal, an approval or a time
     waiting    stalled or failed        no answer in time
     failed     running                  the next call
-    stalled    running                  the next call
-    in_doubt   running                  the next call, if every step in doubt has `retry=True`
+    stalled    running                  the next call, or an operator
+    in_doubt   running                  the same, if every step in doubt can be checked or repeated
     in_doubt   stalled, failed or done  an operator's verdict, or a late report from the step's replica
     done       running or stalled       the next call, if the result followed a No
 
-An operator may abandon an operation that is waiting, stalled or in doubt. The next call then opens a new one.
+An operator may abandon an operation that nobody holds and that has not ended. The next call then opens a new one.
 
 The status is never set: `status` reads it off the record. The four promises rest on these rules:
 
 Once.     A step runs only after `begin` has recorded it. While it has no outcome, `admit` lets nobody run it again
-          unless its author said `retry=True`. Only the holder's token can begin a step.
+          unless its author gave a way (`Step.may_rerun`). Only the holder's token can begin a step.
 Consent.  `counts_for` ties a yes to a caller and to arguments, and `begin` refuses a yes that a No has followed.
 Truth.    `conclude` records success only when no step is in doubt, and ends an attempt only on its author's word.
 Way out.  An unfinished operation with a finished or doubtful step never expires (`lifetime`), so an operator can
           always find it. `wake` makes some replica notice when it gets stuck.
 
 An *attempt* ends when the handler raises `ToolError`, is cancelled, or returns after a No. Finished steps then stand,
-with the answers and failures that led to them, and the rest is forgotten (`_end_attempt`).
+with the answers and failures that led to them, and the rest is forgotten (`_end_attempt`). If steps can be undone, that
+comes first: from `begin_undo` until the attempt has ended, only undos may begin.
+
+A tool's call is kept in its history while it is unfinished, so that a worker can go on without the client (`goes_on`):
+when its holder is lost, a wait is over, a check is due again, or an operator says so.
 """
 
 from collections.abc import Callable, Collection, Iterable, Sequence
@@ -40,13 +44,31 @@ from msgspec.structs import replace
 from . import endings, events
 from .endings import Ending
 from .events import Event, Fingerprint, text_value
-from .record import BODY, Answer, HandleChange, Record, RecordedResult, Step, Stored, TaskRecord, series, step_names
+from .record import (
+    APPROVAL,
+    BODY,
+    Answer,
+    HandleChange,
+    Record,
+    RecordedResult,
+    Step,
+    Stored,
+    TaskRecord,
+    Undoing,
+    Wait,
+    series,
+    step_names,
+)
 
 CANCELLED_TEXT = "The task was cancelled."
+ABANDONED_TEXT = "An operator has abandoned this call."
 
 _NOT_HAPPENED = "The interrupted work did not happen. It is safe to call again."
 _PAUSE_AFTER_OUTAGE = 1
+_IN_TURN = 1e-6  # as a wake-up time, zero would come before all others
 _NO_FINGERPRINT = Fingerprint(arguments="")
+# After these a worker can settle a step in doubt, and go on undoing.
+_HANDING_ON = (endings.Detached, endings.Deferred, endings.Interrupted, endings.OutOfTime, endings.Outage)
 
 
 class Status(StrEnum):
@@ -73,15 +95,45 @@ def status_unheld(record: Record) -> Status:
         return Status.ABANDONED
     if record.final is not None:
         return Status.STALLED if record.final.wanted_again else Status.DONE
-    if task is not None and task.status == "working" and record.safe_to_rerun:
+    if record.suspended:
+        return Status.WAITING
+    if goes_on(record):
         return Status.RUNNING
     if record.doubts:
         return Status.IN_DOUBT
     if task is not None or record.waits_until is not None:
         return Status.WAITING
+    if record.undoing is not None:
+        return Status.STALLED
     if record.result is not None:
         return Status.DONE
     return Status.STALLED if record.has_effect else Status.FAILED
+
+
+def goes_on(record: Record) -> bool:
+    """Whether a worker will run it, once nobody holds it and any pause is over."""
+    if record.suspended or not record.safe_to_rerun:
+        return False
+    if (task := record.active_task) is not None:
+        return task.status == "working"
+    if record.due is not None:
+        return _can_resume(record)
+    return record.holder is not None and _outlives_its_holder(record)
+
+
+def _can_resume(record: Record) -> bool:
+    return bool(record.call) and record.final is None and record.safe_to_rerun
+
+
+def _outlives_its_holder(record: Record) -> bool:
+    """A call that no repeat could find is not finished unasked: its client may have started over."""
+    has_begun = record.has_effect or bool(record.doubts)
+    return _can_resume(record) and (record.unattended or (record.opening.once and has_begun))
+
+
+def comes_back(record: Record) -> bool:
+    """Whether it has been left to workers, so that its caller has only to come back for the outcome."""
+    return record.suspended or (record.unattended and goes_on(record))
 
 
 def wake(record: Record, now: float) -> float | None:
@@ -89,18 +141,22 @@ def wake(record: Record, now: float) -> float | None:
     task = record.active_task
     if record.held:
         return 0
-    if task is not None:
-        # Never zero, which comes before all others: tasks are taken in turn.
-        return max(task.pause if task.status == "working" else task.until - now, 1e-6)
+    if record.suspended:
+        ends = [wait.until for wait in record.open_waits.values() if wait.until is not None]
+        return max(min(ends) - now, _IN_TURN) if ends else None
+    if task is not None and task.status != "working":
+        return max(task.until - now, _IN_TURN)
+    if task is not None or goes_on(record):
+        return max((record.due or now) - now, task.pause if task else 0, _IN_TURN)
     return None if record.waits_until is None else max(record.waits_until - now, 0)
 
 
 def lifetime(record: Record, now: float) -> float | None:
     """For how many more seconds the store must keep the operation. None is for ever."""
     current = status(record)
-    if record.held or record.active_task or current in (Status.STALLED, Status.IN_DOUBT):
+    if record.held or record.active_task or current in (Status.RUNNING, Status.STALLED, Status.IN_DOUBT):
         return None
-    if current is Status.WAITING and record.has_effect:
+    if current is Status.WAITING and (record.has_effect or record.suspended):
         return None
     # Values that are not wanted in the history, but that are still needed, take the history with them.
     history = record.opening.history if record.opening.values or values_spent(record) else 0
@@ -110,11 +166,11 @@ def lifetime(record: Record, now: float) -> float | None:
 
 def values_spent(record: Record) -> bool:
     """Whether no replay can need the values in its history any more."""
-    if record.held or record.active_task:
+    if record.held or record.active_task or record.call:
         return False
     if record.abandoned or record.final is not None:
         return True
-    replays_something = record.ended or record.changes or record.answers
+    replays_something = record.ended or record.changes or record.answers or record.waits
     return status(record) is Status.FAILED and not replays_something
 
 
@@ -123,7 +179,12 @@ def _remembered_until(record: Record) -> float:
         return record.at
     if record.result is not None:
         return max(record.result.until, record.waits_until or 0)
-    return max(record.at, record.waits_until or 0) + record.keep
+    return max(record.at, record.waits_until or 0) + outcome_kept(record, record.keep)
+
+
+def outcome_kept(record: Record, keep: float) -> float:
+    """For how long an outcome is given to repeats. A caller who has not heard it yet may stay away for longer."""
+    return max(keep, record.opening.history) if record.uncollected else keep
 
 
 def _forgotten(record: Record, now: float) -> bool:
@@ -139,7 +200,7 @@ def counts_for(answer: Answer, caller: str, issuer: str | None, arguments: str) 
     return same_caller(answer.given, caller, issuer) and answer.arguments == arguments
 
 
-def same_caller(one: events.Answered | RecordedResult | TaskRecord, caller: str, issuer: str | None) -> bool:
+def same_caller(one: events.Answered | Record | RecordedResult | TaskRecord, caller: str, issuer: str | None) -> bool:
     return one.caller == caller and (one.issuer == issuer or None in (one.issuer, issuer))
 
 
@@ -156,6 +217,7 @@ class Arrival:
     """What matters about a request."""
 
     arguments: str
+    caller: str = ""
     wants_task: bool = False
     watched: int | None = None  # the attempt that it has been waiting for
     answering: int | None = None  # the attempt that asked the question which it answers
@@ -165,7 +227,7 @@ class Arrival:
 class Admission(Enum):
     OPEN = auto()  # run it as a new operation
     TAKE = auto()  # run it from its record
-    WAIT = auto()  # for its holder or its task
+    WAIT = auto()  # for its holder, its task or a worker
     GIVE_RESULT = auto()  # without running the handler
     SHARE_ERROR = auto()  # give the error that ended the attempt which the call was waiting for
     JOIN_TASK = auto()
@@ -175,40 +237,51 @@ class Admission(Enum):
 
 
 def admit(record: Record | None, call: Arrival, now: float) -> Admission:
+    if record is not None and record.abandoned and (call.watched is not None or not _forgotten(record, now)):
+        return Admission.CLOSED
     if record is None or _forgotten(record, now):
         return Admission.OPEN
-    if record.abandoned:
-        return Admission.CLOSED
     if call.wants_task and call.arguments == record.arguments and _task_speaks_for(record, now):
         return Admission.JOIN_TASK
     if record.final is not None:
         return Admission.GIVE_RESULT if call.arguments == record.final.arguments else Admission.CONFLICT
-    if record.held or record.active_task:
+    if record.suspended and call.arguments != record.arguments:
+        return Admission.CONFLICT
+    if record.held or record.active_task or comes_back(record):
         return Admission.WAIT
+    return _admit_unheld(record, call)
+
+
+def _admit_unheld(record: Record, call: Arrival) -> Admission:
     if not record.safe_to_rerun:
         return Admission.DOUBT
+    if record.undoing is not None:  # only the same call can be replayed to the steps that are to be undone
+        same_call = (call.arguments, call.caller) == (record.arguments, record.caller)
+        return Admission.TAKE if same_call else Admission.CONFLICT
     if _repeats_the_no(record, call):
         return Admission.GIVE_RESULT
     if call.arguments != record.arguments:
         return _admit_other_arguments(record)
+    if record.uncollected:
+        return Admission.SHARE_ERROR if record.error else Admission.GIVE_RESULT
     waited_for_it = call.watched == record.attempt - 1 and not call.declines
     return Admission.SHARE_ERROR if waited_for_it and record.error else Admission.TAKE
 
 
-def admit_task(record: Record) -> Admission:
-    """What a task's worker may do. An earlier one may have ended the attempt, and died before it ended the task."""
-    assert record.task is not None
-    if record.result is not None and record.result.attempt >= record.task.attempt:
+def admit_worker(record: Record) -> Admission:
+    """What a worker may do. An earlier one may have ended a task's attempt, and died before it ended the task."""
+    task = record.active_task
+    if task is not None and record.result is not None and record.result.attempt >= task.attempt:
         return Admission.GIVE_RESULT
     if not record.safe_to_rerun:
         return Admission.DOUBT
-    return Admission.SHARE_ERROR if record.attempt > record.task.attempt else Admission.TAKE
+    return Admission.SHARE_ERROR if task is not None and record.attempt > task.attempt else Admission.TAKE
 
 
 def _task_speaks_for(record: Record, now: float) -> bool:
     """Whether its task has, or will have, all that there is to say. If not, a repeat is a new task."""
     task = record.task
-    if task is None or task.outdated or now >= task.until:
+    if task is None or task.outdated or task.expired(now):
         return False
     if task.active:
         return True
@@ -236,11 +309,13 @@ def _admit_other_arguments(record: Record) -> Admission:
 
 
 def expire(record: Record, lease: float, now: float) -> list[Event]:
-    """End a lease, task or question whose time is up. `lease` is how many seconds the holder has left."""
+    """End a lease, wait, task or question whose time is up. `lease` is how many seconds the holder has left."""
     if record.held:
         return [events.Lapsed()] if lease <= 0 else []
+    if record.suspended:
+        return time_out_waits(record, now)
     if (task := record.active_task) is not None:
-        return stop_task(record, "The task expired.") if now >= task.until else []
+        return stop_task(record, "The task expired.") if task.expired(now) else []
     return [events.QuestionExpired()] if record.waits_until is not None and now >= record.waits_until else []
 
 
@@ -283,6 +358,8 @@ class Obstacle(Enum):
     SUPERSEDED = auto()
     ENDED = auto()  # a late report has given it an outcome
     DECLINED = auto()  # a yes that led to it has been followed by a No
+    UNDOING = auto()
+    CANCELLED = auto()
 
 
 def obstacle(
@@ -293,10 +370,26 @@ def obstacle(
         return Obstacle.SUPERSEDED
     if slot in record.ended:
         return Obstacle.ENDED
+    if record.undoing is not None:
+        return Obstacle.UNDOING
+    if slot is not None and is_cancelled(record):
+        return Obstacle.CANCELLED
     return Obstacle.DECLINED if any(overruled(record, answer, since) for answer in answers) else None
 
 
+def is_cancelled(record: Record) -> bool:
+    return record.active_task is not None and record.active_task.cancel and record.undoing is None
+
+
+def may_cancel_at_once(record: Record) -> bool:
+    """If not, the round goes on to a step that it can check, or to those that it must undo. No new one begins."""
+    return record.undoing is None and not any(record.begun[slot].check for slot in record.doubts)
+
+
 def begin(record: Record, begun: events.StepBegun, answers: Collection[events.Answered], since: int) -> list[Event]:
+    if begun.undoes is not None:
+        is_next = record.undoing is not None and record.undoable[:1] == [begun.undoes]
+        return [*regain(record, begun.holder), begun] if is_next and record.holder == begun.holder else []
     if obstacle(record, begun.holder, begun.step, answers, since):
         return []
     return _after_answers(record, begun.holder, begun, answers)
@@ -319,9 +412,12 @@ def change(
 
 
 def _after_answers(
-    record: Record, token: str, event: events.StepBegun | events.HandleChanged, answers: Collection[events.Answered]
+    record: Record,
+    token: str,
+    event: events.StepBegun | events.HandleChanged | events.WaitBegun,
+    answers: Collection[events.Answered],
 ) -> list[Event]:
-    """Answers that lead to a step or a change are not asked again."""
+    """Answers that lead to a step, a change or a wait are not asked again."""
     missing = unrecorded(record, answers)
     loose = [each.key for each in answers if each in missing or record.answers[each.key].relied_at is None]
     return [*regain(record, token), *missing, replace(event, answers=tuple(loose))]
@@ -341,14 +437,65 @@ def report(record: Record, token: str, reports: Iterable[Report]) -> list[Event]
 def _awaits_report(record: Record, token: str, report: Report) -> bool:
     finished = isinstance(report, events.StepFinished)
     step = record.begun.get(report.step) or (record.cleared.get(report.step) if finished else None)
-    if step is None or step.holder != token:
+    if step is None:
         return False
+    if step.holder != token:  # a check may be about to say that it did not happen
+        return finished and step.check and token in step.earlier_holders
     # That a later try had no effect says nothing about the first.
     return finished or step.tries == 1 or not step.effect
 
 
+def report_check(
+    record: Record, token: str, found: events.StepFinished | events.StepFailed | events.CheckFailed
+) -> list[Event]:
+    return [*regain(record, token), found] if record.holder == token and found.step in record.begun else []
+
+
+def roll_back(record: Record, slot: str) -> list[Event]:
+    unfinished = record.final is None and not record.abandoned
+    return [events.StepRolledBack(step=slot)] if unfinished and slot in record.finished else []
+
+
+def begin_undo(record: Record, token: str, begun: events.UndoBegun) -> list[Event]:
+    if record.holder != token or record.undoing is not None or not record.undoable:
+        return []
+    return [*regain(record, token), begun]
+
+
+def begin_wait(
+    record: Record, token: str, begun: events.WaitBegun, answers: Collection[events.Answered], since: int
+) -> list[Event]:
+    if obstacle(record, token, begun.wait, answers, since):
+        return []
+    return _after_answers(record, token, begun, answers)
+
+
+def time_out_waits(record: Record, now: float) -> list[Event]:
+    over: list[Event] = []
+    for slot, wait in record.open_waits.items():
+        if wait.until is None or now < wait.until:
+            continue
+        if wait.kind == "approval":
+            over.append(events.ApprovalDecided(wait=slot, verdict="no", by="timeout"))
+        else:
+            over.append(events.WaitEnded(wait=slot))
+    return over
+
+
+def deliver(record: Record, name: str, signal: str, value: bytes) -> list[Event]:
+    """A signal ends the first wait for its name. No operation receives one twice."""
+    slots = record.awaits(name)
+    if not slots or signal in record.signals:
+        return []
+    return [events.WaitEnded(wait=slots[0], signal=signal, value=value)]
+
+
+def collect(record: Record) -> list[Event]:
+    return [events.Collected()] if record.uncollected else []
+
+
 def conclude(record: Record, token: str, ending: Ending, pause: Event | None) -> list[Event]:
-    """The end of a round. `pause` is the question or the task in which it is to go on, if it has one."""
+    """The end of a round. `pause` is the question, the waits or the task with which it is to go on, if it has any."""
     if record.abandoned or record.final is not None:
         return []
     if record.holder != token and not _is_late_result(record, token, ending):
@@ -366,9 +513,11 @@ def _is_late_result(record: Record, token: str, ending: Ending) -> bool:
 
 def _outcome(record: Record, ending: Ending, pause: Event | None) -> Event:
     body_returned = record.doubts == [BODY] and isinstance(ending, endings.Returned)
-    task_will_retry = record.safe_to_rerun and isinstance(ending, endings.Detached)
-    if record.doubts and not (body_returned or task_will_retry):
+    hands_on = isinstance(ending, _HANDING_ON) and record.safe_to_rerun
+    if record.doubts and not (body_returned or hands_on):
         return events.Stopped(cause="doubt")
+    if record.undoing is not None and not hands_on:
+        return _outcome_of_undoing(record.undoing, ending)
     match ending:
         case endings.Returned(no=None):
             return events.Succeeded(value=ending.encoded, keep=ending.keep, revisions=ending.revisions)
@@ -389,17 +538,45 @@ def _outcome(record: Record, ending: Ending, pause: Event | None) -> Event:
             return events.Stopped(cause="repeated")
         case endings.Outage():
             return events.Stopped(cause="outage")
+        case endings.Deferred(seconds):
+            return events.Postponed(seconds=seconds)
     return pause or events.Stopped(cause="interrupted")
 
 
-def claim_task(record: Record, token: str, attempts: int, given_up: Callable[[Record], bytes]) -> list[Event]:
-    """A worker's claim. A task that has lost too many workers fails instead, with the value that `given_up` makes."""
+def _outcome_of_undoing(undoing: Undoing, ending: Ending) -> Event:
+    if isinstance(ending, endings.UndoFailed):
+        return events.Stopped(cause="undo_failed", value=text_value(ending.cause))
+    if not isinstance(ending, endings.Undone):
+        return events.Stopped(cause="undo_failed")
+    if undoing.cause == "abandoned":
+        return events.Abandoned()
+    return events.AttemptFailed(value=text_value(ending.text), no=undoing.no)
+
+
+def take_up(record: Record, token: str, attempts: int, given_up: Callable[[Record], bytes], now: float) -> list[Event]:
+    """A worker's claim. What has lost too many workers stops instead: a task with the value that `given_up` makes."""
     task = record.active_task
-    if task is None or task.status != "working" or record.held:
+    if record.held or record.suspended or (record.due or 0) > now:
         return []
-    if task.lapses >= attempts and record.final is None:
+    if task is None:
+        if not goes_on(record):
+            return []
+        if record.lapses >= attempts:
+            return [events.Stopped(cause="crashed", value=text_value(f"It was interrupted {record.lapses} times."))]
+    elif task.status != "working":
+        return []
+    elif task.lapses >= attempts and record.final is None:
         return [events.TaskEnded(status="failed", in_doubt=True, value=given_up(record))]
     return [events.TakenUp(holder=token)]
+
+
+def announce_stopping(record: Record, token: str) -> list[Event]:
+    return [events.HolderStopping()] if record.holder == token and not record.holder_stopping else []
+
+
+def let_go(record: Record, token: str, stopped: events.Stopped) -> list[Event]:
+    """A worker lets go of a kept call that was refused before its handler."""
+    return [stopped] if record.holder == token else []
 
 
 def end_task_round(record: Record, token: str, event: Event) -> list[Event]:
@@ -434,7 +611,7 @@ def cancel_task(record: Record, task_id: str, caller: str) -> list[Event]:
         return []
     requested = events.CancelRequested(caller=caller)
     # Only a worker can tell a client what became of a round that has begun.
-    if record.holder is not None or admit_task(record) is not Admission.TAKE or record.doubts:
+    if record.holder is not None or admit_worker(record) is not Admission.TAKE or record.doubts:
         return [requested]
     return [requested, *stop_task(record, CANCELLED_TEXT)]
 
@@ -444,10 +621,17 @@ def repeat_task(record: Record) -> list[Event]:
 
 
 def stop_task(record: Record, why: str) -> list[Event]:
-    """End a task that no handler is running. Its attempt ends too, unless that has a result or is in doubt."""
+    """End a task that no handler is running. Its attempt ends too, unless that has a result or is in doubt.
+
+    If it has steps to undo, a worker does that first.
+    """
     ended = events.TaskEnded(status="cancelled", in_doubt=bool(record.doubts))
-    if record.final is not None or record.doubts:
+    if record.undoing is not None and record.active_task is not None and record.active_task.cancel:
+        return []
+    if record.final is not None or record.doubts or record.undoing is not None:
         return [ended]
+    if record.undoable:
+        return [events.UndoBegun(cause="cancelled", value=text_value(why))]
     return [events.AttemptFailed(value=text_value(why)), ended]
 
 
@@ -458,21 +642,35 @@ def resolvable(record: Record) -> list[str]:
     return [*record.doubts, *record.cleared, *(slot for slot, step in record.ended.items() if step.resolved)]
 
 
-def resolve(record: Record, slot: str, value: bytes | None) -> list[Event]:
+def resolve(record: Record, slot: str, value: bytes | None, *, resume: bool) -> list[Event]:
     """`value` is what the step returned, or for a body its tool's result. None says that it did not happen."""
     if record.held or slot not in resolvable(record):
         return []
+    if value is None and (resume or record.undoing is not None):  # the attempt goes on, with its answers
+        return [events.Resolved(step=slot, happened=False, resume=resume)]
     if value is None:
         return [events.Resolved(step=slot, happened=False), events.AttemptFailed(value=text_value(_NOT_HAPPENED))]
     if slot == BODY:
         return [events.Resolved(step=slot, happened=True), events.Succeeded(value=value, keep=record.keep)]
-    return [events.Resolved(step=slot, happened=True, value=value)]
+    return [events.Resolved(step=slot, happened=True, value=value, resume=resume)]
 
 
-def abandon(record: Record) -> list[Event]:
-    if status(record) not in (Status.WAITING, Status.STALLED, Status.IN_DOUBT):
+def resume(record: Record) -> list[Event]:
+    """Have a worker take it now. That also cuts short the pause before a check."""
+    if record.held or not _can_resume(record):
+        return []
+    stopped = status(record) in (Status.STALLED, Status.IN_DOUBT)
+    return [events.Resumed()] if stopped or record.due is not None else []
+
+
+def abandon(record: Record, *, undo: bool) -> list[Event]:
+    """If it has steps to undo, a worker does that first. One that has stopped while undoing is closed as it is."""
+    ongoing = status(record) in (Status.WAITING, Status.STALLED, Status.IN_DOUBT)
+    if not ongoing and (record.held or record.active_task or not goes_on(record)):
         return []
     ended = [events.TaskEnded(status="cancelled", in_doubt=bool(record.doubts))] if record.active_task else []
+    if undo and record.undoing is None and record.undoable and _can_resume(record):
+        return [events.UndoBegun(cause="abandoned", value=text_value(ABANDONED_TEXT)), *ended, events.Resumed()]
     return [*ended, events.Abandoned()]
 
 
@@ -488,9 +686,20 @@ def advance(before: Record | None, history: Iterable[tuple[Event, float]], posit
         assert record is not None
         record.at, record.length = at, position + 1
         _TRANSITIONS[type(event)](record, event, Stored(position, event.value))
+        if record.call and record.holder is None and not _needs_call(record):
+            record.call = ()
         position += 1
     assert record is not None
     return record
+
+
+def _needs_call(record: Record) -> bool:
+    if record.active_task is not None:
+        return True
+    if record.abandoned or record.final is not None:
+        return False
+    stands = record.has_effect and record.result is None
+    return bool(stands or record.doubts or record.suspended or record.due is not None or record.undoing)
 
 
 def _copy(record: Record) -> Record:
@@ -509,22 +718,39 @@ def _called(record: Record, event: events.Called, value: Stored) -> None:
         if record.ended and not record.has_effect:  # what it has read or been asked was for the other arguments
             _end_attempt(record, None)
         record.preview = value
+    if (event.arguments, event.caller) != (record.arguments, record.caller):
+        _drop_open_waits(record)  # an approver may be looking at the other call
     record.caller, record.issuer, record.arguments = event.caller, event.issuer, event.arguments
     record.keep = max(record.keep, event.keep)
-    record.holder, record.lapsed, record.waits_until = event.holder, False, None
+    _hold(record, event.holder, by_worker=False)
+    record.call, record.waits_until, record.lapses = (), None, 0
+    record.pending = record.uncollected = False
+    if record.undoing is None:
+        record.undone = ()
     _outdate_task(record)
     if event.body:
         _step_begun(record, _body_begun(record, event.holder), value)
 
 
-def _taken_up(record: Record, event: events.TakenUp, _: Stored) -> None:
-    record.holder, record.lapsed = event.holder, False
+def _hold(record: Record, holder: str, *, by_worker: bool) -> None:
+    record.holder, record.lapsed, record.holder_stopping, record.due = holder, False, False, None
+    record.by_worker = record.unattended = by_worker
+
+
+def _call_kept(record: Record, event: events.CallKept, value: Stored) -> None:
+    record.call = (value.position,)
+
+
+def _holder_stopping(record: Record, event: events.HolderStopping, _: Stored) -> None:
+    record.holder_stopping = True
 
 
 def _lapsed(record: Record, event: events.Lapsed, _: Stored) -> None:
-    record.lapsed = True
+    record.lapsed, blamed = True, not record.holder_stopping
     if (task := record.active_task) is not None:
-        record.task = replace(task, lapses=task.lapses + 1, pause=0)
+        record.task = replace(task, lapses=task.lapses + blamed, pause=0)
+    else:
+        record.lapses += blamed
 
 
 def _regained(record: Record, event: events.Regained, _: Stored) -> None:
@@ -540,21 +766,39 @@ def _let_go(record: Record) -> None:
 def _stopped(record: Record, event: events.Stopped, _: Stored) -> None:
     if event.cause in ("crashed", "diverged") and record.final is None:
         record.result = None  # it is wanted after all, and cannot go on
+    record.due = None
+    if event.cause in ("interrupted", "outage") and record.active_task is None and _outlives_its_holder(record):
+        outage = event.cause == "outage"
+        record.due, record.lapses = record.at + _PAUSE_AFTER_OUTAGE * outage, record.lapses + outage
     _let_go(record)
+
+
+def _postponed(record: Record, event: events.Postponed, _: Stored) -> None:
+    record.due, record.unattended, record.pending = record.at + event.seconds, True, True
+    _let_go(record)
+
+
+def _resumed(record: Record, event: Event, _: Stored) -> None:
+    record.holder, record.lapsed, record.lapses = None, False, 0
+    record.due, record.unattended, record.uncollected, record.error = record.at, True, False, None
+    _outdate_task(record)
 
 
 def _step_begun(record: Record, event: events.StepBegun, value: Stored) -> None:
     slot = event.step
     record.begun.pop(BODY, None)  # a handler that has steps does not count as one
     record.cleared.pop(slot, None)
+    record.ended.pop(slot, None)  # an undo that failed, and has kept its key
     _rely_on(record, event.answers, value.position)
     if event.varying:
         record.varying = record.varying | {series(slot): frozenset(event.varying)}
     if (earlier := record.begun.get(slot)) is not None:
-        record.begun[slot] = replace(earlier, holder=event.holder, tries=earlier.tries + 1)
+        holders = tuple({*earlier.earlier_holders, earlier.holder})
+        record.begun[slot] = replace(earlier, holder=event.holder, earlier_holders=holders, tries=earlier.tries + 1)
         return
     record.begun[slot] = Step(
         position=value.position,
+        at=record.at,
         holder=event.holder,
         attempt=event.attempt,
         fingerprint=event.fingerprint,
@@ -562,6 +806,10 @@ def _step_begun(record: Record, event: events.StepBegun, value: Stored) -> None:
         borrowed=event.borrowed,
         retry=event.retry,
         effect=event.effect,
+        most_tries=event.tries,
+        check=event.check,
+        undo=event.undo,
+        undoes=event.undoes,
         last_failure=event.failures,
     )
 
@@ -572,11 +820,101 @@ def _step_finished(record: Record, event: events.StepFinished, value: Stored) ->
     record.ended[event.step] = replace(step, value=value, effect=effect, keys=event.keys)
     record.closing += event.closes
     if effect:
-        record.result = None  # if it had one after a No, that is out of date
+        _took_effect(record, event.step)
+
+
+def _took_effect(record: Record, slot: str) -> None:
+    record.result = None  # if it had one after a No, that is out of date
+    record.uncollected = False
+    if (undone := record.ended[slot].undoes) is not None:
+        record.ended[slot] = replace(record.ended[slot], effect=False, resolved=False)
+        record.ended[undone] = replace(record.ended[undone], effect=False, resolved=False, undone=True)
+        record.undone += (undone,)
 
 
 def _step_failed(record: Record, event: events.StepFailed, value: Stored) -> None:
-    record.ended[event.step] = replace(record.begun.pop(event.step), value=value, failed=True)
+    step = record.begun.pop(event.step)
+    record.ended[event.step] = replace(step, value=value, failed=True)
+    if event.keeps_key:
+        record.cleared[event.step] = step
+
+
+def _check_failed(record: Record, event: events.CheckFailed, _: Stored) -> None:
+    step = record.begun[event.step]
+    record.begun[event.step] = replace(step, failed_checks=step.failed_checks + 1)
+
+
+def _step_rolled_back(record: Record, event: events.StepRolledBack, _: Stored) -> None:
+    record.begun[event.step] = replace(record.ended.pop(event.step), value=None)
+    record.result = None
+    record.uncollected = False
+    _wake(record)
+
+
+def _undo_begun(record: Record, event: events.UndoBegun, value: Stored) -> None:
+    record.undoing, record.unattended = Undoing(event.cause, event.no, value), True
+    record.waits_until, record.undone = None, ()
+    _drop_open_waits(record)
+    _wake(record)
+    if (task := record.active_task) is not None:
+        until = max(task.until, record.at + task.ttl)
+        record.task = replace(task, status="working", questions={}, until=until)
+
+
+def _wait_begun(record: Record, event: events.WaitBegun, value: Stored) -> None:
+    _rely_on(record, event.answers, value.position)
+    until = None if event.seconds is None else record.at + event.seconds
+    wait = Wait(
+        position=value.position, kind=event.kind, name=event.name, scope=event.scope, until=until, message=value
+    )
+    record.waits, record.unattended = record.waits | {event.wait: wait}, True
+
+
+def _suspended(record: Record, event: events.Suspended, _: Stored) -> None:
+    """Waits that the handler no longer comes to are dropped. One that ended during the round wakes it at once."""
+    record.waits = {slot: wait for slot, wait in record.waits.items() if slot in event.waits or not wait.open}
+    record.suspended = record.unattended = record.pending = True
+    record.lapses = 0
+    if record.active_task is not None:
+        _update_task(record, lapses=0, waiting_for=tuple(sorted({wait.kind for wait in record.open_waits.values()})))
+    if not event.waits or len(record.open_waits) < len(event.waits) or is_cancelled(record):
+        _wake(record)
+    _let_go(record)
+
+
+def _wake(record: Record) -> None:
+    if record.suspended:
+        record.suspended, record.due = False, record.at
+        if (task := record.active_task) is not None:
+            record.task = replace(task, waiting_for=(), updated=record.at, until=max(task.until, record.at + task.ttl))
+
+
+def _drop_open_waits(record: Record) -> None:
+    if record.waits:
+        record.waits = {slot: wait for slot, wait in record.waits.items() if not wait.open}
+
+
+def _wait_ended(record: Record, event: events.WaitEnded, value: Stored) -> None:
+    wait = replace(record.waits[event.wait], open=False)
+    if event.signal is not None:
+        wait, record.signals = replace(wait, value=value), record.signals | {event.signal}
+    record.waits = record.waits | {event.wait: wait}
+    _wake(record)
+
+
+def _approval_decided(record: Record, event: events.ApprovalDecided, value: Stored) -> None:
+    """It becomes an answer of the caller's, so that it holds for that caller and these arguments alone."""
+    record.waits = {slot: wait for slot, wait in record.waits.items() if slot != event.wait}
+    answer = events.Answered(
+        key=event.wait,
+        question=APPROVAL,
+        response=event.verdict,
+        verdict=event.verdict,
+        caller=record.caller,
+        issuer=record.issuer,
+    )
+    _answered(record, answer, value)
+    _wake(record)
 
 
 def _step_withdrawn(record: Record, event: events.StepWithdrawn, _: Stored) -> None:
@@ -598,6 +936,7 @@ def _handle_changed(record: Record, event: events.HandleChanged, value: Stored) 
 def _rely_on(record: Record, keys: Iterable[str], position: int) -> None:
     for key in keys:
         record.answers[key] = replace(record.answers[key], relied_at=position)
+        record.followed = record.followed | {key: record.answers[key]}
 
 
 def _asked(record: Record, event: events.Asked, value: Stored) -> None:
@@ -619,7 +958,7 @@ def _answered(record: Record, event: events.Answered, value: Stored) -> None:
 
 def _question_expired(record: Record, event: events.QuestionExpired, _: Stored) -> None:
     record.waits_until = None
-    if not record.has_effect and not record.changes:
+    if not record.has_effect and not record.changes and not record.by_worker:  # a worker had nobody to ask
         _end_attempt(record, None)
 
 
@@ -628,28 +967,50 @@ def _succeeded(record: Record, event: events.Succeeded, value: Stored) -> None:
     record.cleared.pop(BODY, None)
     no = event.no if event.no is not None and _ended_by(record, event.no) else None
     provisional = no is not None and not _decline_is_final(record, no)
+    record.uncollected = record.by_worker and record.active_task is None and (record.pending or not provisional)
     record.result = RecordedResult(
         value=value,
         caller=record.caller,
         issuer=record.issuer,
         arguments=record.arguments,
         attempt=record.attempt,
-        until=record.at + event.keep,
+        until=record.at + outcome_kept(record, event.keep),
         revisions=event.revisions,
         declined=None if no is None else event.answers,
         provisional=provisional,
     )
-    record.error = record.waits_until = None
+    record.error = record.waits_until = record.due = None
+    _drop_open_waits(record)
     if provisional:
         _end_attempt(record, no)
     _let_go(record)
 
 
 def _attempt_failed(record: Record, event: events.AttemptFailed, value: Stored) -> None:
+    _forget_undone(record)
     ended_by_no = event.no is not None and _ended_by(record, event.no) and not _decline_is_final(record, event.no)
     _end_attempt(record, event.no if ended_by_no else None)
-    record.error, record.waits_until = value, None
+    record.error, record.waits_until, record.due = value, None, None
+    record.uncollected = record.pending and record.by_worker and record.active_task is None
     _let_go(record)
+
+
+def _forget_undone(record: Record) -> None:
+    """The next attempt runs those steps again, and reads and waits anew for all that followed them."""
+    if record.undoing is None:
+        return
+    first = min((step.position for step in record.ended.values() if step.undone), default=record.length)
+    standing = record.finished
+    record.ended = {slot: step for slot, step in record.ended.items() if step.position < first or slot in standing}
+    record.cleared = {slot: step for slot, step in record.cleared.items() if step.undoes is None}
+    record.waits = {slot: wait for slot, wait in record.waits.items() if wait.position < first}
+    record.undoing = None
+
+
+def _collected(record: Record, event: events.Collected, _: Stored) -> None:
+    record.uncollected = record.pending = False
+    if record.result is not None:
+        record.result = replace(record.result, until=record.at + record.keep)
 
 
 def _after(record: Record, key: str) -> dict[str, Step]:
@@ -680,9 +1041,12 @@ def _end_attempt(record: Record, no: str | None) -> None:
     """
     for slot, step in (_after(record, no) if no else {}).items():
         record.ended[slot] = replace(step, optional=True)
+    last_step = max((step.position for step in record.ended.values()), default=-1)
     if not record.has_effect and not record.doubts:
         record.begun, record.ended = {}, {}
     horizon, failures = _last_effect(record)
+    record.waits = {slot: wait for slot, wait in record.waits.items() if _outlasts_attempt(wait, horizon, last_step)}
+    record.followed = {key: each for key, each in record.followed.items() if (each.relied_at or 0) <= horizon}
     record.ended = {slot: step for slot, step in record.ended.items() if _failed_at(step) <= failures}
     relied = {key: answer.relied_at for key, answer in record.answers.items() if answer.relied_at is not None}
     record.answers = {key: record.answers[key] for key, at in relied.items() if at <= horizon}
@@ -690,6 +1054,11 @@ def _end_attempt(record: Record, no: str | None) -> None:
     _set_aside(record, min((at for at in relied.values() if at > horizon), default=None), failures)
     record.attempt += 1
     record.error = None
+
+
+def _outlasts_attempt(wait: Wait, horizon: int, last_step: int) -> bool:
+    """A signal will not come again, so it also stands if it led only to a step that failed."""
+    return not wait.open and wait.position < (horizon if wait.value is None else last_step)
 
 
 def _last_effect(record: Record) -> tuple[int, int]:
@@ -728,10 +1097,10 @@ def _wanted_again(record: Record, event: events.WantedAgain, _: Stored) -> None:
 
 
 def _task_started(record: Record, event: events.TaskStarted, value: Stored) -> None:
-    others = [key for key, answer in record.answers.items() if answer.relied_at is None and key not in event.answers]
-    for key in others:
-        del record.answers[key]
-    record.holder, record.lapsed, record.waits_until = None, False, None
+    for key, answer in list(record.answers.items()):
+        if answer.relied_at is None and key not in event.answers and answer.given.question != APPROVAL:
+            del record.answers[key]
+    record.holder, record.lapsed, record.waits_until, record.call = None, False, None, (value.position,)
     record.task = TaskRecord(
         id=event.id,
         rule=event.rule,
@@ -744,7 +1113,6 @@ def _task_started(record: Record, event: events.TaskStarted, value: Stored) -> N
         updated=event.created,
         until=event.created + event.ttl,
         ttl=event.ttl,
-        call=value.position,
         round=event.round,
         lapses=event.lapses,
     )
@@ -774,8 +1142,14 @@ def _task_asked(record: Record, event: events.TaskAsked, value: Stored) -> None:
 
 def _task_passed(record: Record, event: events.TaskPassed, value: Stored) -> None:
     record.caller, record.issuer = event.caller, event.issuer
-    assert record.task is not None
-    _update_task(record, caller=event.caller, issuer=event.issuer, claims=(*record.task.claims, value.position))
+    record.call += (value.position,)
+    _update_task(record, caller=event.caller, issuer=event.issuer)
+
+
+def _cancel_requested(record: Record, event: events.CancelRequested, _: Stored) -> None:
+    _update_task(record, cancel=True)
+    _wake(record)
+    record.due = None
 
 
 def _task_released(record: Record, event: events.TaskReleased, _: Stored) -> None:
@@ -785,49 +1159,68 @@ def _task_released(record: Record, event: events.TaskReleased, _: Stored) -> Non
 
 def _task_ended(record: Record, event: events.TaskEnded, value: Stored) -> None:
     outcome = {"succeeded": event.succeeded, "in_doubt": event.in_doubt, "finished": step_names(record.finished)}
+    outcome["undone"] = step_names(record.undone)
+    _wake(record)  # so that it is kept for its client to see, however long it has waited
     _release_task(record, status=event.status, shown=value.position, questions={}, **outcome)
+    record.pending, record.due = False, None
+    _drop_open_waits(record)
     record.outcomes += (value.position,)
 
 
 def _resolved(record: Record, event: events.Resolved, value: Stored) -> None:
     step = record.begun.pop(event.step, None) or record.cleared.pop(event.step, None) or record.ended.pop(event.step)
-    record.holder, record.lapsed = None, False
+    record.holder, record.lapsed, record.due, record.pending = None, False, None, False
     _outdate_task(record)
+    if event.resume:
+        _resumed(record, event, value)
     if not event.happened:
         record.cleared[event.step] = replace(step, value=None, resolved=False)
     elif event.step != BODY:
         record.ended[event.step] = replace(step, value=value, resolved=True)
-        record.result = None
+        _took_effect(record, event.step)
 
 
 def _abandoned(record: Record, event: events.Abandoned, _: Stored) -> None:
     record.abandoned, record.holder, record.lapsed, record.waits_until = True, None, False, None
+    record.suspended, record.due, record.waits, record.uncollected = False, None, {}, False
 
 
 _TRANSITIONS: dict[type[Event], Callable[[Record, Any, Stored], None]] = {
     events.Called: _called,
-    events.TakenUp: _taken_up,
+    events.CallKept: _call_kept,
+    events.TakenUp: lambda record, event, _: _hold(record, event.holder, by_worker=True),
+    events.HolderStopping: _holder_stopping,
     events.Lapsed: _lapsed,
     events.Regained: _regained,
     events.Stopped: _stopped,
+    events.Postponed: _postponed,
     events.StepBegun: _step_begun,
     events.StepFinished: _step_finished,
     events.StepFailed: _step_failed,
     events.StepWithdrawn: _step_withdrawn,
+    events.CheckFailed: _check_failed,
+    events.StepRolledBack: _step_rolled_back,
+    events.UndoBegun: _undo_begun,
+    events.WaitBegun: _wait_begun,
+    events.Suspended: _suspended,
+    events.WaitEnded: _wait_ended,
+    events.ApprovalDecided: _approval_decided,
     events.HandleChanged: _handle_changed,
     events.Asked: _asked,
     events.Answered: _answered,
     events.QuestionExpired: _question_expired,
     events.Succeeded: _succeeded,
     events.AttemptFailed: _attempt_failed,
+    events.Collected: _collected,
     events.WantedAgain: _wanted_again,
     events.TaskStarted: _task_started,
     events.TaskAsked: _task_asked,
     events.TaskPassed: _task_passed,
     events.TaskRepeated: lambda record, *_: _update_task(record, repeated=True),
-    events.CancelRequested: lambda record, *_: _update_task(record, cancel=True),
+    events.CancelRequested: _cancel_requested,
     events.TaskReleased: _task_released,
     events.TaskEnded: _task_ended,
     events.Resolved: _resolved,
+    events.Resumed: _resumed,
     events.Abandoned: _abandoned,
 }

@@ -71,7 +71,7 @@ class Operation:
         return text
 
     def expire(self, record: Record) -> list[Event]:
-        """The decision to end a lease, task or question whose time is up."""
+        """The decision to end a lease, wait, task or question whose time is up."""
         return machine.expire(record, self._lease_ends - self.now, self.now)
 
     def preview(self, *decisions: Decision) -> Record | None:
@@ -192,6 +192,8 @@ def _announce(runtime: Runtime, id: str, before: Record | None, after: Record, a
         retry = " The next call will retry it." if status is Status.IN_DOUBT and after.safe_to_rerun else ""
         log.warning("Operation %s of %s %s %s.%s See: nonstick ops show %s", id, quoted(tool), how, steps, retry, id)
         runtime.incidents.count(status.value, tool)
+    if after.due is not None and after.due <= after.at and not after.held:
+        runtime.work_due.set()
     if after.task is not None and (not appended or _seen(before) != _seen(after)):
         runtime.publish_soon(layout.task_topic(after.task.id))
 

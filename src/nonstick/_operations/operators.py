@@ -5,28 +5,24 @@ import builtins
 import re
 from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
-from datetime import UTC, datetime
-from typing import Any, get_args
+from typing import Any, Literal, get_args
 
-import msgspec
 from pydantic_core import PydanticSerializationError, to_json
 
 from .._protocol.envelope import encode
 from .._protocol.errors import quoted
-from .._protocol.messages import Json, structured_result, text_result
+from .._protocol.messages import Caller, Json, structured_result, text_result
 from .._runtime.runtime import Runtime
 from .._store.base import StoreError
-from .._store.rows import HistoryEntry, OperationRow, Selection
+from .._store.rows import OperationRow, Selection
 from . import events, machine
+from .descriptions import approval_id, describe, timeline
 from .machine import Status
 from .operation import Operation
-from .record import BODY, Record, step_name
+from .record import BODY, Record, Stored, step_name
 
 _MAX_PAGE = 10_000
 _AT_ONCE = 4  # histories that are read side by side
-# The facts that mean something to a person. Tokens and digests do not, and a task's id may be a bearer secret.
-_SHOWN = ("caller", "step", "key", "verdict", "cause", "status", "happened", "name")
-_EVENTS_WITH_CLAIMS = (events.TaskStarted, events.TaskPassed)
 
 
 class OperationError(Exception):
@@ -43,9 +39,15 @@ class Operations:
     Each method raises `OperationError` for a mistake, or if the store is unavailable.
     """
 
-    def __init__(self, _runtime: Callable[[], AbstractAsyncContextManager[Runtime]], _server: str | None) -> None:
+    def __init__(
+        self,
+        _runtime: Callable[[], AbstractAsyncContextManager[Runtime]],
+        _server: str | None,
+        _operator: str = "operator",
+    ) -> None:
         self._open = _runtime
         self._server = _server  # None for every server of the store
+        self._operator = _operator
 
     async def list(
         self,
@@ -84,7 +86,7 @@ class Operations:
             )
             rows, found = await runtime.store.operations(wanted), []
             for first in range(0, len(rows), _AT_ONCE):
-                found += await asyncio.gather(*(_describe(runtime, row) for row in rows[first : first + _AT_ONCE]))
+                found += await asyncio.gather(*(describe(runtime, row) for row in rows[first : first + _AT_ONCE]))
         return [each for each in found if each is not None]
 
     async def show(self, id: str) -> Json:
@@ -95,23 +97,26 @@ class Operations:
 
         Returns:
             A dict of its `id`, `status`, `kind`, `server`, `tool`, `owner`, `caller`, `created`, `since` (its last
-            change), `arguments` and `steps`, and as `history` all that has happened to it.
+            change), `arguments`, `steps` and `waiting_for`, and as `history` all that has happened to it.
         """
         async with self._runtime() as runtime:
             row = await self._row(runtime, id)
-            described, entries = await _describe(runtime, row), await runtime.store.history(id, 0, row.length)
+            described, entries = await describe(runtime, row), await runtime.store.history(id, 0, row.length)
         if described is None:
             raise _unknown(id)
-        return described | {"history": _timeline(entries)}
+        return described | {"history": timeline(entries)}
 
-    async def resolve(self, id: str, *, happened: bool, value: Any = None, step: str | None = None) -> str:
-        """Record whether a step that is in doubt took effect. This runs nothing: the next call goes on from there.
+    async def resolve(
+        self, id: str, *, happened: bool, value: Any = None, step: str | None = None, resume: bool = False
+    ) -> str:
+        """Record whether a step that is in doubt took effect. By itself this runs nothing: the next call goes on.
 
         Args:
             id: The operation's id, as `list` gives it.
             happened: Whether the step took effect. If it did not, the next call may run it, under the same key.
             value: What the step returned, if it happened. For a handler without steps, this is the tool's result.
             step: Which step is meant, if several are in doubt: "charge", or "charge#2" for its second occurrence.
+            resume: Also have a replica go on with the operation at once.
 
         Returns:
             The step that was settled, such as "charge#1".
@@ -124,36 +129,105 @@ class Operations:
             nonlocal slot
             _check_unheld(id, record)
             slot = _step_to_resolve(id, record, step)
-            return machine.resolve(record, slot, _encode_value(value, slot) if happened else None)
+            if resume and len(record.doubts) > (slot in record.doubts):
+                raise OperationError(f"Other steps of operation {id} are in doubt. Resume it with the last of them.")
+            return machine.resolve(record, slot, _encode_value(value, slot) if happened else None, resume=resume)
 
-        await self._commit(id, resolve)
+        await self._commit(id, resolve, needs_call=resume)
         return slot
 
-    async def abandon(self, id: str) -> None:
-        """Close an operation that is waiting, stalled or in doubt. Nothing is undone.
+    async def resume(self, id: str) -> None:
+        """Have a replica go on with a stalled operation at once, as its last caller and with no client.
 
-        The same call is then a new operation, which runs every step again under new keys.
+        That also retries an undo that failed, and asks a step's check again.
 
         Args:
             id: The operation's id, as `list` gives it.
         """
 
+        def resume(record: Record) -> builtins.list[events.Event]:
+            _check_unheld(id, record)
+            if decided := machine.resume(record):
+                return decided
+            status = machine.status(record)
+            if status is Status.IN_DOUBT:
+                raise OperationError(f"Operation {id} is in doubt. Resolve it, with --resume or resume=True.")
+            if status is Status.STALLED:
+                raise OperationError(f"Operation {id} ran steps both before and after a No. It can only be abandoned.")
+            raise OperationError(f"Operation {id} is {status}. Only a stalled one is resumed.")
+
+        await self._commit(id, resume, needs_call=True)
+
+    async def abandon(self, id: str, *, undo: bool = True) -> builtins.list[str]:
+        """Close an operation that is waiting, stalled or in doubt.
+
+        The same call is then a new operation, which runs every step again under new keys.
+
+        Args:
+            id: The operation's id, as `list` gives it.
+            undo: Have a replica first undo the steps that can be. One whose undo has failed is closed as it is.
+
+        Returns:
+            The steps that are to be undone, in that order. Until they are, the operation is running.
+        """
+
         def abandon(record: Record) -> builtins.list[events.Event]:
             _check_unheld(id, record)
-            if decided := machine.abandon(record):
+            if decided := machine.abandon(record, undo=undo):
                 return decided
             status = machine.status(record)
             raise OperationError(f"Operation {id} is {status}. Only a waiting, stalled or in_doubt one is abandoned.")
 
-        await self._commit(id, abandon)
+        record = await self._commit(id, abandon)
+        return [] if record.abandoned else record.undoable
 
-    async def _commit(self, id: str, decision: Callable[[Record], builtins.list[events.Event]]) -> None:
+    async def approve(self, id: str, *, by: Caller | None = None, approval: str | None = None) -> None:
+        """Say yes to what an operation has asked with `ctx.approve`. A replica then goes on with it.
+
+        Args:
+            id: The operation's id, as `list` gives it.
+            by: Who decides, such as `ctx.caller`. They need the approval's scope, and must not be the operation's own
+                caller. Without it, the decision is an operator's, and nothing is checked.
+            approval: The approval's `name` in `waiting_for`. With it, only what the approver was shown is decided.
+        """
+        await self._decide(id, "yes", by, approval)
+
+    async def reject(self, id: str, *, by: Caller | None = None, approval: str | None = None) -> None:
+        """Say no to what an operation has asked with `ctx.approve`, which then returns False.
+
+        Args:
+            id: The operation's id, as `list` gives it.
+            by: Who decides, as for `approve`.
+            approval: The approval's `name` in `waiting_for`, as for `approve`.
+        """
+        await self._decide(id, "no", by, approval)
+
+    async def _decide(self, id: str, verdict: Literal["yes", "no"], by: Caller | None, approval: str | None) -> None:
+        if by is not None and not isinstance(by, Caller):
+            raise OperationError("by= takes a Caller, such as ctx.caller, so that its scopes can be checked.")
+
+        def decide(record: Record) -> builtins.list[events.Event]:
+            nonlocal approval
+            slot = _approval_to_decide(id, record, by, approval)
+            # If somebody else is faster, this must not go on to decide the next one.
+            approval = approval_id(record, record.waits[slot])
+            who, issuer = (by.subject, by.issuer) if by else (self._operator, None)
+            return [events.ApprovalDecided(wait=slot, verdict=verdict, by=who, issuer=issuer)]
+
+        await self._commit(id, decide)
+
+    async def _commit(
+        self, id: str, decision: Callable[[Record], builtins.list[events.Event]], *, needs_call: bool = False
+    ) -> Record:
         async with self._runtime() as runtime:
             await self._row(runtime, id)
             operation = Operation(runtime, id)
             await operation.load()
-            if not await operation.commit(operation.expire, decision):
+            if needs_call:
+                await _check_call_is_kept(operation)
+            if not await operation.commit(operation.expire, decision) or operation.record is None:
                 raise _unknown(id)
+            return operation.record
 
     async def _row(self, runtime: Runtime, id: str) -> OperationRow:
         if not is_id(id):
@@ -190,6 +264,40 @@ def _check_unheld(id: str, record: Record) -> None:
         raise OperationError(f"Operation {id} is still running. Wait until `nonstick ops list` shows it.")
 
 
+async def _check_call_is_kept(operation: Operation) -> None:
+    record = operation.record
+    if record is None or record.final is not None or machine.status(record) not in (Status.STALLED, Status.IN_DOUBT):
+        return
+    if not record.call or await operation.read(Stored(record.call[0], None)) is None:
+        raise OperationError(
+            f"Operation {operation.id} cannot be resumed from here: only a server's own tools keep their calls, and "
+            "not those from release 0.1.0. Have its caller call again."
+        )
+
+
+def _approval_to_decide(id: str, record: Record, by: Caller | None, approval: str | None) -> str:
+    asked = {slot: wait for slot, wait in record.open_waits.items() if wait.kind == "approval"}
+    asked = {slot: wait for slot, wait in asked.items() if approval in (None, approval_id(record, wait))}
+    if not asked:
+        which = "an approval" if approval is None else f"the approval {quoted(approval)}"
+        raise OperationError(
+            f"Operation {id} is not waiting for {which}: it is already decided, or was never asked for."
+        )
+    if by is not None:
+        if machine.same_caller(record, by.subject, by.issuer):
+            raise OperationError(f"Operation {id} is your own call. Somebody else has to decide on it.")
+        scopes = sorted({wait.scope for wait in asked.values()})
+        asked = {slot: wait for slot, wait in asked.items() if wait.scope in by.scopes}
+        if not asked:
+            raise OperationError(f"Deciding on operation {id} needs the scope {' or '.join(map(repr, scopes))}.")
+    if len(asked) > 1:
+        names = ", ".join(approval_id(record, wait) for wait in asked.values())
+        raise OperationError(
+            f"Operation {id} waits for several approvals. Say which with --approval or approval=: {names}."
+        )
+    return next(iter(asked))
+
+
 def _step_to_resolve(id: str, record: Record, step: str | None) -> str:
     slots = machine.resolvable(record)
     if not slots:
@@ -209,60 +317,3 @@ def _encode_value(value: object, slot: str) -> bytes:
     if slot != BODY:
         return text
     return encode(text_result(value) if isinstance(value, str) else structured_result(text))
-
-
-async def _describe(runtime: Runtime, row: OperationRow) -> Json | None:
-    operation = Operation(runtime, row.id)
-    await operation.load()
-    if (record := operation.record) is None:
-        return None
-    steps = sorted((record.ended | record.begun).items(), key=lambda item: item[1].position)
-    arguments = await operation.read(record.preview) or b'""'
-    return {
-        "id": row.id,
-        "status": row.status,
-        "kind": row.kind,
-        "server": row.server,
-        "tool": row.tool,
-        "name": row.tool,
-        "owner": row.owner,
-        "caller": row.caller,
-        "created": _time(row.created),
-        "since": _time(row.updated),
-        "arguments": msgspec.json.decode(arguments) if arguments.startswith(b'"') else arguments.decode(),
-        "steps": [
-            {
-                "step": slot,
-                "status": _step_status(begun=slot in record.begun, failed=bool(step.failed), leased=row.lease > 0),
-                "key": None if slot == BODY else record.key(slot),
-            }
-            for slot, step in steps
-        ],
-    }
-
-
-def _step_status(*, begun: bool, failed: bool, leased: bool) -> str:
-    if begun:
-        return "running" if leased else "in doubt"
-    return "failed" if failed else "done"
-
-
-def _timeline(entries: list[HistoryEntry]) -> list[Json]:
-    """Describe a history, which includes earlier operations with the same id.
-
-    A value is left out if it is long, or is not to be kept.
-    """
-    timeline, with_values = [], False
-    for entry in entries:
-        event = events.event_of(entry)
-        if isinstance(event, events.Called) and event.opens is not None:
-            with_values = event.opens.values
-        shown = {name: getattr(event, name) for name in _SHOWN if getattr(event, name, None) not in (None, "")}
-        if with_values and event.value is not None and not isinstance(event, _EVENTS_WITH_CLAIMS):
-            shown["value"] = msgspec.json.decode(event.value)
-        timeline.append({"at": _time(entry.at, "milliseconds"), "event": entry.type} | shown)
-    return timeline
-
-
-def _time(at: float, precision: str = "seconds") -> str:
-    return datetime.fromtimestamp(at, UTC).isoformat(timespec=precision)

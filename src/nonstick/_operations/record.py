@@ -1,5 +1,6 @@
 """What an operation's history adds up to. Anything may read a record; only `machine` makes one."""
 
+import itertools
 import re
 from collections.abc import Iterable
 from typing import Literal, NamedTuple
@@ -7,9 +8,10 @@ from typing import Literal, NamedTuple
 import msgspec
 
 from .._values.digest import digest
-from .events import Answered, Fingerprint, HandleChanged, Opening, TaskEnd
+from .events import Answered, Fingerprint, HandleChanged, Opening, TaskEnd, UndoCause, WaitKind
 
 BODY = "body"  # a `once` tool or task without any `ctx.step` is treated as one step, which has this slot
+APPROVAL = "approval"  # the question of an answer that somebody else gave for the caller
 
 _NAMED = 20
 
@@ -23,7 +25,9 @@ class Stored(NamedTuple):
 
 class Step(msgspec.Struct, kw_only=True, frozen=True):
     position: int  # at which it first began
+    at: float  # and when
     holder: str  # who began it last
+    earlier_holders: tuple[str, ...] = ()
     attempt: int
     fingerprint: Fingerprint
     arguments: str  # the digest of the call's own, at that time
@@ -32,11 +36,43 @@ class Step(msgspec.Struct, kw_only=True, frozen=True):
     effect: bool = True
     last_failure: int = -1  # the position of the last failure that the handler had seen
     tries: int = 1
+    most_tries: int | None = None
+    check: bool = False
+    failed_checks: int = 0
+    undo: bool = False
+    undoes: str | None = None
+    undone: bool = False  # then it has no `effect`, and is kept only for replays of this attempt
     failed: bool = False
     value: Stored | None = None  # what it returned, or its error's text
     keys: tuple[str, ...] = ()  # the idempotency keys of other steps that it asked for
     resolved: bool = False  # its value is an operator's word
     optional: bool = False  # it ran after a No that no longer counts, so a replay may skip it
+
+    @property
+    def may_rerun(self) -> bool:
+        """Whether, while it has no outcome, there is a safe way to get one."""
+        if self.most_tries is None:
+            return self.retry
+        return self.check or self.tries < self.most_tries
+
+
+class Wait(msgspec.Struct, kw_only=True, frozen=True):
+    position: int
+    kind: WaitKind
+    name: str
+    scope: str
+    until: float | None
+    message: Stored
+    open: bool = True
+    value: Stored | None = None  # of its signal
+
+
+class Undoing(NamedTuple):
+    """How an attempt will end, once its steps are undone."""
+
+    cause: UndoCause
+    no: str | None
+    error: Stored
 
 
 class Answer(msgspec.Struct, kw_only=True, frozen=True):
@@ -81,25 +117,28 @@ class TaskRecord(msgspec.Struct, kw_only=True, omit_defaults=True, frozen=True):
     updated: float
     until: float
     ttl: float
-    call: int  # the position of the value that holds its call
-    claims: tuple[int, ...] = ()  # and of each caller that it has passed to
     status: Literal["working", "input_required"] | TaskEnd = "working"
-    shown: int | None = None  # and its questions or its outcome
+    shown: int | None = None  # the position of its questions or its outcome
     questions: dict[str, str] = {}  # the digests of those that are open, by key
     round: int = 0
     lapses: int = 0
     pause: float = 0  # before a worker takes it again
+    waiting_for: tuple[WaitKind, ...] = ()  # meanwhile it takes no place in the queue, and does not expire
     cancel: bool = False
     repeated: bool = False
     outdated: bool = False  # it has ended, and the operation has gone on without it
     succeeded: bool = False
     in_doubt: bool = False
     finished: tuple[str, ...] = ()  # the names of the steps that stood when it ended
+    undone: tuple[str, ...] = ()
     progress: str | None = None  # only in the row: it is no part of the history
 
     @property
     def active(self) -> bool:
         return self.status in ("working", "input_required")
+
+    def expired(self, now: float) -> bool:
+        return now >= self.until and not self.waiting_for
 
 
 class Record(msgspec.Struct):
@@ -116,6 +155,17 @@ class Record(msgspec.Struct):
 
     holder: str | None = None  # the fencing token. It outlasts its lease until somebody else acts
     lapsed: bool = False
+    by_worker: bool = False  # its last round had no request
+    holder_stopping: bool = False
+
+    # What lets it go on without its client.
+    call: tuple[int, ...] = ()  # the positions of its kept call, and of each caller that its task has passed to
+    unattended: bool = False  # it has been left to workers since the last request took it
+    due: float | None = None  # when a worker is to take it
+    suspended: bool = False  # until one of its waits is over
+    lapses: int = 0  # a task counts its own
+    pending: bool = False  # its caller has been told to come back for the outcome
+    uncollected: bool = False  # it has an outcome that no caller has been given
 
     # Each by slot: a step's name and its occurrence, as in "charge#1".
     begun: dict[str, Step] = {}
@@ -124,8 +174,13 @@ class Record(msgspec.Struct):
     varying: dict[str, frozenset[str]] = {}  # by series
     changes: dict[str, HandleChange] = {}
     closing: tuple[str, ...] = ()
+    waits: dict[str, Wait] = {}
+    signals: frozenset[str] = frozenset()  # the store keys of those that it has received
+    undoing: Undoing | None = None
+    undone: tuple[str, ...] = ()  # since the last request took it
 
     answers: dict[str, Answer] = {}
+    followed: dict[str, Answer] = {}  # the answers that led to steps, even if another has since replaced them
     declines: dict[tuple[str, str], int] = {}  # the position of the last No, by its question's key and digest
     questions: Stored | None = None  # the last that were asked
     waits_until: float | None = None
@@ -165,8 +220,29 @@ class Record(msgspec.Struct):
 
     @property
     def safe_to_rerun(self) -> bool:
-        """Whether the handler may run again: no step is in doubt, or each that is has `retry=True`."""
-        return all(self.begun[slot].retry for slot in self.doubts)
+        """Whether the handler may run again: no step is in doubt, or each that is can be checked or repeated."""
+        return all(self.begun[slot].may_rerun for slot in self.doubts)
+
+    @property
+    def settles_itself(self) -> bool:
+        """Whether it has steps in doubt, and each of them can be checked."""
+        return bool(self.doubts) and all(self.begun[slot].check for slot in self.doubts)
+
+    @property
+    def undoable(self) -> list[str]:
+        """The slots to undo, last first, up to a step that has no undo. None while a step is in doubt."""
+        if any(self.begun[slot].undoes is None for slot in self.doubts):
+            return []
+        last_first = sorted(self.finished, key=lambda slot: -self.ended[slot].position)
+        return list(itertools.takewhile(lambda slot: self.ended[slot].undo, last_first))
+
+    @property
+    def open_waits(self) -> dict[str, Wait]:
+        return {slot: wait for slot, wait in self.waits.items() if wait.open}
+
+    def awaits(self, signal: str) -> list[str]:
+        """The slots of the open waits for a signal's name."""
+        return [slot for slot, wait in self.open_waits.items() if wait.kind == "signal" and wait.name == signal]
 
     def step(self, slot: str) -> Step | None:
         return self.begun.get(slot) or self.ended.get(slot)

@@ -1,7 +1,7 @@
 """What a caller is told about an operation. Each sentence is true of the record that it is made from."""
 
 import enum
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from .._protocol.errors import ProtocolError, ToolError
@@ -9,11 +9,13 @@ from .._protocol.messages import REPEAT_KEY, Caller, Json
 from . import machine
 from .endings import Doubted
 from .errors import OwnError, Refusal
+from .events import WaitKind
 from .record import BODY, Record, RecordedResult, TaskRecord, step_names
 
 CONFLICT = "idempotency_key_conflict"
 
 _INFERRED = "This repeats an identical call from the last few minutes. It was not done again; above is its result."
+_AWAITED = {"approval": "somebody else's approval", "signal": "word from outside", "sleep": "a set time"}
 
 
 class Repeat(enum.Enum):
@@ -48,19 +50,29 @@ class Replies:
     def _standing(self) -> str:
         return f"Already carried out, and not undone: {self._finished}."
 
+    @property
+    def _undone(self) -> str:
+        return _undone(step_names(self.record.undone))
+
     def details(self, *, retry: bool = False) -> Json:
         details: Json = {"operation": self.id}
         if finished := self.record.finished:
             details["finished"] = list(step_names(finished))
+        if undone := self.record.undone:
+            details["undone"] = list(step_names(undone))
         if retry and self.repeat is not Repeat.NONE:
             details["retry"] = self.repeat.value
         return details
 
     def partial_work(self) -> str:
         """For any failure after finished steps."""
+        if not self.record.has_effect:
+            return self._undone
         if self.repeat is Repeat.NONE:
-            return f"{self._standing} Do not start over, since a new call would do that again. {self._check}"
-        return f"{self._standing} Do not start over another way. {_SAFE[self.repeat]}: it does not do that again."
+            advice = f"Do not start over, since a new call would do that again. {self._check}"
+        else:
+            advice = f"Do not start over another way. {_SAFE[self.repeat]}: it does not do that again."
+        return _sentences(self._undone, self._standing, advice)
 
     def with_finished_steps(self, result: Json) -> Json:
         """For a result that its author has marked as an error."""
@@ -71,6 +83,7 @@ class Replies:
         record = self.record
         names = _quoted(step_names(record.doubts or [BODY], record.opening.tool))
         said = [f"The outcome of {names} is unknown: it was interrupted and may have happened.", doubt.remark]
+        said.append(self._undone)
         if record.has_effect:
             said.append(f"Already carried out: {self._finished}.")
         steps_may_rerun = bool(record.doubts) and record.safe_to_rerun
@@ -80,9 +93,34 @@ class Replies:
         else:
             said.append(f"Do not try to get it done another way. {self._check}")
         details = self.details(retry=retry)
-        return Refusal("outcome_unknown", " ".join(filter(None, said)), crashed=doubt.crashed, **details)
+        return Refusal("outcome_unknown", _sentences(*said), crashed=doubt.crashed, **details)
+
+    def pending(self) -> Refusal:
+        record = self.record
+        said = [f"This call is not finished yet: {_doing(record)}. It goes on by itself."]
+        if record.has_effect:
+            said.append(f"Already carried out: {self._finished}.")
+        said.append("Do not try to get it done another way.")
+        if self.repeat is Repeat.NONE:
+            said.append(f"A new call would start it a second time. {self._check}")
+        else:
+            key = ", under the same idempotency key," if self.repeat is Repeat.SAME_KEY else ""
+            said.append(f"Tell the user that operation {self.id} is pending.")
+            said.append(f"Repeat this same call{key} later to get its result; that does nothing twice.")
+        return Refusal("pending", _sentences(*said), **self.details(retry=True))
+
+    def waits_for_another(self) -> Refusal:
+        message = f"Nothing was done: this operation was started with other arguments, and {_doing(self.record)}."
+        advice = f"Repeat that call to get its result. To stop it, have the user get operation {self.id} abandoned."
+        return Refusal(CONFLICT, f"{message} {advice}", **self.details())
+
+    def undo_failed(self, cause: str) -> Refusal:
+        said = [f"This call failed, and could not be taken back: {cause}.", self._undone, self._standing]
+        return Refusal("stalled", _sentences(*said, "Do not start over.", self._check), **self.details())
 
     def in_progress(self) -> Refusal:
+        if machine.comes_back(self.record) and (self.record.pending or not self.record.held):
+            return self.pending()
         key = ", under the same idempotency key," if self.repeat is Repeat.SAME_KEY else ""
         advice = f"Repeat the same call{key} shortly to get its result."
         message = f"This operation is still running for an earlier request. {advice}"
@@ -108,7 +146,7 @@ class Replies:
 
     def failure(self, error: Exception) -> Exception:
         """An error as it is, unless there are finished steps to tell of."""
-        if not self.record.has_effect or isinstance(error, Refusal):
+        if not (self.record.has_effect or self.record.undone) or isinstance(error, Refusal):
             return error
         told: Exception
         if isinstance(error, ProtocolError):
@@ -153,11 +191,35 @@ def text_of(result: Json) -> str:
 def cancelled(id: str, task: TaskRecord) -> str | None:
     """What a cancelled task had done, if anything."""
     said = ["The task was cancelled."]
+    if task.undone:
+        said.append(_undone(task.undone))
     if task.finished:
         said.append(f"Already carried out, and not undone: {_quoted(task.finished)}. Do not start over another way.")
     if task.in_doubt:
         said.append(f"Its work was interrupted and may have happened. Tell the user to have operation {id} checked.")
     return " ".join(said) if len(said) > 1 else None
+
+
+def waiting(kinds: Iterable[WaitKind]) -> str:
+    return f"waiting for {' and '.join(_AWAITED[kind] for kind in sorted(set(kinds)))}"
+
+
+def _doing(record: Record) -> str:
+    if record.suspended:
+        return f"it is {waiting(wait.kind for wait in record.open_waits.values())}"
+    if record.undoing is not None:
+        return "it has failed, and its steps are being undone"
+    if record.doubts and not record.held:
+        return f"it is finding out whether {_quoted(step_names(record.doubts))} happened"
+    return "it is running"
+
+
+def _undone(names: Sequence[str]) -> str:
+    return f"Carried out, and then undone: {_quoted(names)}." if names else ""
+
+
+def _sentences(*said: str) -> str:
+    return " ".join(filter(None, said))
 
 
 def _quoted(names: Iterable[str]) -> str:

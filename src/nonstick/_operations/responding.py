@@ -4,10 +4,10 @@ import logging
 
 import msgspec
 
-from .._protocol.errors import ProtocolError, ToolError
+from .._protocol.errors import ProtocolError, ToolError, unavailable
 from .._protocol.messages import Json
 from .._store.base import StoreError
-from . import endings, replies, tasks
+from . import endings, machine, replies, tasks
 from .answers import Ticket
 from .endings import Ending
 from .errors import HandleGoneError, OwnError, Refusal
@@ -38,13 +38,23 @@ async def reply_to(round: Round, ending: Ending) -> Json | Exception:
             return round.replies(round.held).diverged(cause)
         case endings.Raised(error) | endings.Crashed(error):
             return _failure(round, record, error)
-    return {"resultType": "cancelled" if isinstance(ending, endings.Cancelled) else "paused"}
+        case endings.OutOfTime():
+            return _failure(round, record, unavailable("overloaded", "This replica is stopping. Try again."))
+        case endings.Undone(text, cancelled=False):
+            return _failure(round, record, ToolError(text))
+        case endings.UndoFailed(cause):
+            return round.replies(round.held).undo_failed(cause)
+        case endings.Cancelled() | endings.Undone():
+            return {"resultType": "cancelled"}
+    return {"resultType": "paused"}
 
 
 def _leaves_doubt(round: Round, record: Record, ending: Ending) -> bool:
     if isinstance(ending, endings.Doubted):
         return True
     if isinstance(ending, endings.Interrupted | endings.Detached) or not record.doubts:
+        return False
+    if isinstance(ending, endings.Deferred | endings.OutOfTime) and machine.goes_on(record):
         return False
     # A task whose body was cancelled is reported as cancelled, with a message that tells of the doubt.
     return not (record.doubts == [BODY] and isinstance(ending, endings.Cancelled | endings.Returned))
@@ -63,7 +73,7 @@ def _doubt(round: Round, ending: Ending) -> endings.Doubted:
 
 
 def _failure(round: Round, record: Record | None, error: Exception) -> Exception:
-    if record is None or not record.has_effect:
+    if record is None or not (record.has_effect or record.undone):
         return error
     if isinstance(error, HandleGoneError):
         return round.replies(record).stuck("a handle that it needs is gone")
@@ -81,8 +91,10 @@ def _superseded(round: Round, record: Record | None) -> Refusal:
 
 def outage_reply(round: Round, error: StoreError) -> Exception:
     refusal, record = round.runtime.outage(error), round.after or round.record
-    if round.in_task:  # a worker will take it up again
+    if round.in_worker:  # it will be taken up again
         return refusal
+    if record is not None and record.settles_itself and machine.goes_on(record):
+        return round.replies(record).pending()
     has_effects = round.acted or (record is not None and record.has_effect)
     if has_effects and round.identity is None:  # a call made afresh would repeat them
         return replies.unsettled(round.operation.id, round.options.name, record, _STORE_FAILED)
@@ -93,7 +105,7 @@ def outage_reply(round: Round, error: StoreError) -> Exception:
 
 async def _input_required(round: Round) -> Json:
     result: Json = {"resultType": "input_required", "inputRequests": round.answers.requests}
-    if round.in_task:
+    if round.in_worker:
         return result
     operation, answers = round.operation, round.answers
     ticket = Ticket(operation.id, operation.id, answers=answers.carried(), asked=answers.asked)

@@ -30,15 +30,20 @@ from .record import BODY, HandleChange, Record, RecordedResult
 from .replay import Replay
 from .replies import Repeat, Replies
 from .steps import Steps
+from .waits import Waits
 
 T = TypeVar("T")
 
+_BRANCHES_CATCH_UP = 1
+
 
 @dataclass(slots=True)
-class TaskRun(NotInherited):
-    """The request extension of a call that a worker runs as a task, in an operation that it holds."""
+class WorkerRun(NotInherited):
+    """The request extension of a call that a worker runs without its client, in an operation that it holds."""
 
     operation: Operation
+    is_task: bool
+    arguments: object = None  # as they were kept
     round: "Round | None" = None
     ending: endings.Ending | None = None
 
@@ -56,7 +61,8 @@ class RunOptions:
     scopes: frozenset[str] = frozenset()  # what a request about its task needs
     blocking: bool = False  # it runs on a thread, which nothing can interrupt
     effects: bool = True  # false for a tool that only reads
-    stepped: bool = False  # it is known to have its effects in steps
+    stepped: bool = False  # its code has steps
+    declared: bool = False  # and one has a `@step`, so it never counts as one step itself
 
 
 class Round:
@@ -68,8 +74,9 @@ class Round:
         self.halter = Halter(runtime)
         self.cancellation = request.extensions[Cancellation]
         self.tags = request.extensions[SpanTags]
-        self.task_run = request.extensions.get(TaskRun)
-        self.in_task = self.task_run is not None
+        self.worker_run = request.extensions.get(WorkerRun)
+        self.in_worker = self.worker_run is not None
+        self.in_task = self.worker_run is not None and self.worker_run.is_task
         self.ticket: Ticket | None = None
         self.thread: Thread | None = None  # reserved for a handler that blocks
 
@@ -98,13 +105,17 @@ class Round:
         return Steps(self)
 
     @cached_property
+    def waits(self) -> Waits:
+        return Waits(self)
+
+    @cached_property
     def replay(self) -> Replay:
         return Replay()
 
     @cached_property
     def operation(self) -> Operation:
-        if self.task_run is not None:
-            operation = self.task_run.operation
+        if self.worker_run is not None:
+            operation = self.worker_run.operation
         elif self.identity is None:
             operation = Operation(self.runtime, self.ticket.operation if self.ticket else secrets.token_hex(16))
         else:
@@ -137,7 +148,7 @@ class Round:
     @property
     def private(self) -> bool:
         """Whether no other request can name this operation, so that none can be a repeat of this one."""
-        return self.identity is None and self.ticket is None and not self.in_task
+        return self.identity is None and self.ticket is None and not self.in_worker
 
     @property
     def inferred(self) -> bool:
@@ -145,7 +156,8 @@ class Round:
 
     @property
     def wants_task(self) -> bool:
-        return not self.in_task and declares(self.request.capabilities, "extensions", TASKS)
+        undoing = self.record is not None and self.record.undoing is not None
+        return not (self.in_worker or undoing) and declares(self.request.capabilities, "extensions", TASKS)
 
     @property
     def body_is_step(self) -> bool:
@@ -159,8 +171,8 @@ class Round:
     def replies(self, record: Record) -> Replies:
         repeat = Repeat.NONE
         if self.identity is not None:
-            # A task no longer has the key that its call came with.
-            by_key = self.identity.basis is Basis.KEY or (self.in_task and self.identity.basis is Basis.ALL)
+            # A worker no longer has the key that its call came with.
+            by_key = self.identity.basis is Basis.KEY or (self.in_worker and self.identity.basis is Basis.ALL)
             repeat = Repeat.SAME_KEY if by_key else Repeat.SAME_CALL
         return Replies(self.operation.id, record, repeat)
 
@@ -183,6 +195,10 @@ class Round:
         obstacle = machine.obstacle(record, self.operation.token, slot, answers, self.since) if record else None
         if obstacle is Obstacle.DECLINED:
             self.halter.stop(endings.Raised(ToolError("The user has since said No, so the call was stopped.")))
+        elif obstacle is Obstacle.CANCELLED:
+            self.halter.stop(endings.Cancelled())
+        elif obstacle is Obstacle.UNDOING:
+            self.halter.stop(endings.ReplayedForUndo())
         elif obstacle is Obstacle.SUPERSEDED or record is None:
             self.halter.stop(endings.Superseded())
         return self.halter.stopping
@@ -235,19 +251,26 @@ class Round:
             if lacking:
                 await self.halter.halt(endings.Crashed(missing_capability(*lacking[0])))
             await self.halter.halt(endings.NeedsInput())
-        if self.joined and (no := self.answers.last_no()) is not None:
-            await self._after_no(no)
+        await self.heard_answer()
         return found[0]
 
-    async def _after_no(self, no: endings.No) -> None:
+    async def heard_answer(self) -> None:
         """The same No as before has the same result. Only a handler that has something to take back goes on."""
-        result = self.declined_result
+        if not self.joined or (no := self.answers.last_no()) is None:
+            return
+        result = None if self.held.undoable else self.declined_result
         if result is not None and result.declined == no.answers and not self._changed_since(result):
             self.withdraw_body = True
             recorded = msgspec.json.decode(await self.guard(self.operation.require(result.value)), type=Json)
             await self.halter.halt(endings.Repeated(replies.repeated(recorded, result, self.request.caller, None)))
         if self.body_is_step and not self.options.stepped:
             self.activity.watch_after_no()
+
+    async def stop_if_undoing(self) -> None:
+        """Before anything new. Other branches get a moment to come to the steps that are to be undone."""
+        if self.held.undoing is not None:
+            await asyncio.sleep(0 if self.halter.in_handler_task else _BRANCHES_CATCH_UP)
+            await self.halter.halt(endings.ReplayedForUndo())
 
     def _changed_since(self, result: RecordedResult) -> bool:
         return any(change.value.position > result.value.position for change in self.held.changes.values())
@@ -268,12 +291,14 @@ class Round:
             self.withdraw_body = True
             await self.join()
             await self.halter.halt(endings.Detached())
-        if required and not self.in_task:
+        if required and not self.in_worker and not declares(self.request.capabilities, "extensions", TASKS):
             self.withdraw_body = True
             await self.halter.halt(endings.Crashed(missing_capability("extensions", TASKS)))
 
     def interrupt(self, ending: endings.Cancelled | endings.Interrupted) -> None:
-        """Stop a task. A body that counts as one step is never paused, and is cancelled only if it can be."""
+        """Stop a worker's round. A body that counts as one step is never paused, and is cancelled only if it can be."""
+        if isinstance(ending, endings.Cancelled) and not machine.may_cancel_at_once(self.held):
+            return
         if not (self.body_is_step and (isinstance(ending, endings.Interrupted) or self.options.blocking)):
             self.halter.stop(ending)
 

@@ -15,7 +15,7 @@ from .._runtime.backoff import Backoff
 from .._runtime.runtime import Runtime
 from .._values.digest import digest, random_id
 from .._values.owners import owner_of
-from . import events, layout, machine, replies
+from . import events, kept_calls, layout, machine, replies
 from .answers import answered
 from .operation import Operation
 from .record import Record, TaskRecord
@@ -23,17 +23,6 @@ from .record import Record, TaskRecord
 _REPEAT_NOTE = "An identical call came within a few minutes of this one. It was not done again; both get this result."
 _POLL_MS = 500
 _CANCEL_WAIT = 0.9
-
-_encode = msgspec.json.Encoder(enc_hook=str).encode
-
-
-class TaskCall(msgspec.Struct):
-    """What is needed to run a task. The caller is an identity and its claims, never a token."""
-
-    params: Json
-    meta: Json
-    capabilities: Json
-    caller: Caller
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,11 +34,6 @@ class Found:
 def started(
     runtime: Runtime, request: Request, rule: str, scopes: frozenset[str], answers: Iterable[str]
 ) -> events.TaskStarted:
-    trace = {name: request.meta.get(name) or request.header(name) for name in ("traceparent", "tracestate")}
-    params = {name: request.params.get(name) for name in ("name", "arguments")}
-    call = TaskCall(
-        params, {name: value for name, value in trace.items() if value}, request.capabilities, request.caller
-    )
     return events.TaskStarted(
         id=f"task_{random_id()}",
         rule=rule,
@@ -58,7 +42,7 @@ def started(
         created=time.time(),
         scopes=scopes,
         answers=tuple(answers),
-        value=_encode(call),
+        value=kept_calls.for_task(request),
     )
 
 
@@ -78,11 +62,13 @@ async def find(runtime: Runtime, id: str) -> Found | None:
         entry = await runtime.store.find(layout.task_tag(runtime.settings.name, id)) or entry
         ended = events.event_of(entry)
         task = msgspec.convert(ended.task, TaskRecord) if isinstance(ended, events.TaskEnded) else None
-    return Found(row.id, task) if task is not None and row.now < task.until else None
+    return Found(row.id, task) if task is not None and not task.expired(row.now) else None
 
 
 async def detailed(runtime: Runtime, found: Found, caller: Caller) -> Json:
     task, details = found.task, _summary(found.task)
+    if task.waiting_for:
+        return details | {"statusMessage": f"It is {replies.waiting(task.waiting_for)}."}
     if task.status == "working":
         return details | ({"statusMessage": task.progress} if task.progress else {})
     if task.status == "cancelled":
@@ -117,7 +103,7 @@ async def get(runtime: Runtime, request: Request) -> Json:
 async def update(runtime: Runtime, request: Request) -> Json:
     found = await owned(runtime, request, string(request.params, "taskId"))
     responses, caller = mapping(request.params, "inputResponses"), request.caller
-    passed = events.TaskPassed(caller=caller.subject, issuer=caller.issuer, value=_encode(caller))
+    passed = events.TaskPassed(caller=caller.subject, issuer=caller.issuer, value=kept_calls.encode(caller))
 
     def answer(record: Record) -> list[events.Event]:
         task = record.task or found.task
@@ -153,7 +139,7 @@ def _summary(task: TaskRecord) -> Json:
         "status": task.status,
         "createdAt": _timestamp(task.created),
         "lastUpdatedAt": _timestamp(max(task.updated, task.created)),
-        "ttlMs": round(task.ttl * 1000),
+        "ttlMs": None if task.waiting_for else round((task.until - task.created) * 1000),
         "pollIntervalMs": _POLL_MS,
     }
 

@@ -1,36 +1,36 @@
 """Looking after operations that no request is attending to.
 
-Every replica runs the tasks that nobody holds, and notices leases that have lapsed and questions that have expired.
+Every replica runs the tasks and the kept calls that are due, and ends the leases, waits and questions whose time is up.
 """
 
 import asyncio
 import time
 from collections.abc import Container
 from contextlib import suppress
+from copy import deepcopy
 from functools import partial
-
-import msgspec
 
 from .._protocol.envelope import encode
 from .._protocol.errors import ERROR_KEY, INTERNAL_ERROR, ProtocolError, error_object
-from .._protocol.messages import REVISION, Caller, Handler, Json, Request
+from .._protocol.messages import Handler, Json, Request
 from .._protocol.request_extensions import Extensions
 from .._runtime.backoff import OUTAGE_SECONDS, retry_store
 from .._runtime.runtime import Runtime
 from .._store.base import StoreError
 from .._store.rows import OperationRow
 from .._values.digest import digest
-from . import endings, events, layout, machine, tasks
+from . import endings, events, kept_calls, layout, machine
 from .events import Event
+from .machine import Status
 from .operation import Operation
-from .record import Record, Stored
-from .replies import Repeat, Replies
-from .round import TaskRun
+from .record import Record
+from .replies import Repeat, Replies, text_of
+from .round import WorkerRun
 
 _SCAN_EVERY = 0.5
 _CHECK_EVERY = 0.2
 _PROGRESS_EVERY = 0.5
-# How long a task of a tool that this replica lacks is left to the others, as during a rolling deploy.
+# How long the work of a tool that this replica lacks is left to the others, as during a rolling deploy.
 _LEFT_TO_OTHERS = 300
 
 
@@ -43,18 +43,17 @@ class Worker:
         self._tools = tools
         self._tending: set[str] = set()
         self._running: set[Operation] = set()
-        self._wake = asyncio.Event()
         runtime.spawn(self._scan(), daemon=True)
 
     def wake(self) -> None:
         self._runtime.store_wanted.set()
-        self._wake.set()
+        self._runtime.work_due.set()
 
     async def _scan(self) -> None:
         runtime = self._runtime
         await runtime.store_wanted.wait()
         while not runtime.draining.is_set():
-            self._wake.clear()
+            runtime.work_due.clear()
             try:
                 for row in await runtime.store.due(runtime.settings.name, max(runtime.limits.running_tasks, 64)):
                     self._attend(row)
@@ -62,13 +61,16 @@ class Worker:
                 runtime.outage(error)
             with suppress(TimeoutError):
                 async with asyncio.timeout(_SCAN_EVERY):
-                    await self._wake.wait()
+                    await runtime.work_due.wait()
 
     def _attend(self, row: OperationRow) -> None:
         if row.id in self._tending or any(each.id == row.id and each.mine for each in self._running):
             return  # if a task of this replica's has lost its lease, it was only slow, and will renew that
         task = layout.task_of(row)
-        runnable = task is not None and task.status == "working" and row.now < task.until
+        if task is not None and task.active:
+            runnable = task.status == "working" and not task.waiting_for and row.now < task.until
+        else:
+            runnable = row.status == Status.RUNNING
         wanted = row.tool in self._tools or row.now > row.updated + _LEFT_TO_OTHERS
         run = runnable and wanted and len(self._running) < self._runtime.limits.running_tasks
         operation = Operation(self._runtime, row.id)
@@ -81,15 +83,15 @@ class Worker:
     async def _tend(self, operation: Operation, *, run: bool) -> None:
         runtime = self._runtime
 
-        def claim_task(record: Record) -> list[Event]:
+        def take_up(record: Record) -> list[Event]:
             if not run or runtime.draining.is_set():
                 return []
             given_up = partial(_given_up, operation.id)
-            return machine.claim_task(record, operation.token, runtime.limits.task_attempts, given_up)
+            return machine.take_up(record, operation.token, runtime.limits.task_attempts, given_up, operation.now)
 
         try:
             await operation.load()
-            changed = await operation.commit(operation.expire, claim_task)
+            changed = await operation.commit(operation.expire, take_up)
             self._tending.discard(operation.id)  # if this replica loses it, it may be the one to take it up again
             if operation.mine:
                 await _Job(runtime, operation).run(self._call)
@@ -102,14 +104,16 @@ class Worker:
 
 
 class _Job:
-    """One round of a task. It goes through the server's middleware, as the call itself did."""
+    """One round of a task or a kept call. It goes through the server's middleware, as the call itself did."""
 
     def __init__(self, runtime: Runtime, operation: Operation) -> None:
         self._runtime = runtime
         self._operation = operation
         self._progress: str | None = None
         self._progress_due = 0.0
-        self._task_run = TaskRun(operation)
+        assert operation.record is not None
+        self._task = operation.record.active_task
+        self._run = WorkerRun(operation, is_task=self._task is not None)
 
     async def run(self, call: Handler) -> None:
         operation = self._operation
@@ -117,13 +121,22 @@ class _Job:
         while not (await asyncio.wait([job], timeout=_CHECK_EVERY))[0]:
             with suppress(StoreError):
                 await self._watch()
-            if self._runtime.draining.is_set() and self._task_run.round is not None:
-                self._task_run.round.interrupt(endings.Interrupted())
+            if self._runtime.draining.is_set():
+                await self._stop()
 
         def let_go(record: Record) -> list[Event]:
+            if self._task is None:
+                return machine.let_go(record, operation.token, self._refusal(job.result()))
             return machine.end_task_round(record, operation.token, self._outcome(record, job.result()))
 
         await retry_store(partial(operation.commit, let_go), OUTAGE_SECONDS)
+
+    async def _stop(self) -> None:
+        operation = self._operation
+        if self._run.round is not None:
+            self._run.round.interrupt(endings.Interrupted())
+        with suppress(StoreError):
+            await operation.commit(partial(machine.announce_stopping, token=operation.token))
 
     async def _call(self, call: Handler) -> Json | ProtocolError:
         try:
@@ -134,25 +147,10 @@ class _Job:
             return error
 
     async def _request(self) -> Request:
-        operation = self._operation
-        assert operation.record is not None and operation.record.task is not None
-        task = operation.record.task
-        call = msgspec.json.decode(await operation.require(Stored(task.call, None)), type=tasks.TaskCall)
-        caller = call.caller
-        if task.claims:
-            caller = msgspec.json.decode(await operation.require(Stored(task.claims[-1], None)), type=Caller)
-        meta = call.meta | {"progressToken": task.id}
-        return Request(
-            "tools/call",
-            call.params,
-            task.id,
-            meta,
-            call.capabilities,
-            REVISION,
-            caller,
-            send=self._hear,
-            extensions=Extensions(self._task_run),
-        )
+        call = await kept_calls.load(self._operation)
+        self._run.arguments = deepcopy(call.params["arguments"])
+        id = self._task.id if self._task else self._operation.id
+        return kept_calls.request_of(call, id, self._hear, Extensions(self._run))
 
     async def _hear(self, message: Json) -> None:
         if message["method"] == "notifications/progress":
@@ -162,7 +160,9 @@ class _Job:
 
     async def _watch(self) -> None:
         """Pass on a cancellation or an expiry to the handler, and its progress to the store."""
-        operation, round = self._operation, self._task_run.round
+        if self._task is None:
+            return
+        operation, round = self._operation, self._run.round
         row = await self._runtime.store.operation(operation.id)
         task = layout.task_of(row) if row else None
         if round is None or row is None or task is None:
@@ -174,9 +174,16 @@ class _Job:
             operation.progress = self._progress
             await operation.save_progress()
 
+    def _refusal(self, reply: Json | ProtocolError) -> events.Stopped:
+        """Why a kept call's handler did not run."""
+        if isinstance(reply, ProtocolError) and reply.status == 503:
+            return events.Stopped(cause="interrupted" if self._runtime.draining.is_set() else "outage")
+        text = reply.message if isinstance(reply, ProtocolError) else text_of(reply)
+        return events.Stopped(cause="crashed", value=events.text_value(text))
+
     def _outcome(self, record: Record, reply: Json | ProtocolError) -> Event:
         """What the reply, as the middleware has left it, makes of the task."""
-        round, ending = self._task_run.round, self._task_run.ending
+        round, ending = self._run.round, self._run.ending
         told = round.replies(record) if round else Replies(self._operation.id, record, Repeat.NONE)
         if isinstance(reply, ProtocolError):
             if reply.status == 503:
@@ -189,7 +196,7 @@ class _Job:
                 reply = reply | {"content": [*reply["content"], {"type": "text", "text": told.partial_work()}]}
             value = encode({"result": reply | {"resultType": "complete"}})
             return events.TaskEnded(status="completed", in_doubt=bool(record.doubts), value=value)
-        if isinstance(ending, endings.Cancelled):
+        if isinstance(ending, endings.Cancelled | endings.Undone):
             return events.TaskEnded(status="cancelled", in_doubt=bool(record.doubts))
         if reply["resultType"] == "input_required":
             asked = round.answers.asked if round else {}

@@ -1,6 +1,6 @@
 """What travels with a request besides its message. Each extension is found by its type.
 
-The types here are shared by several layers. A layer defines its own beside its code, as the worker does `TaskRun`.
+The types here are shared by several layers. A layer defines its own beside its code, as the worker does `WorkerRun`.
 """
 
 import asyncio

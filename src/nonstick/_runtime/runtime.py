@@ -43,6 +43,7 @@ class Settings:
     store: str | None = None
     keys: tuple[str, ...] = ()
     history_values: bool = True
+    tool_errors: tuple[type[Exception], ...] = ()
     # Set by whoever knows that only this machine is served, which the default store is right for.
     local: bool = False
 
@@ -53,6 +54,7 @@ class Runtime:
         self.limits = settings.limits
         self.draining = asyncio.Event()
         self.store_wanted = asyncio.Event()
+        self.work_due = asyncio.Event()  # the worker is to look now, and not at its next turn
         self.closed = False
         self.incidents = Incidents()
         self._locals: dict[object, Any] = {}

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from pydantic import Field
 
-from .._operations.round import TaskRun
+from .._operations.round import WorkerRun
 from .._protocol.envelope import encode, mapping
 from .._protocol.errors import INVALID_PARAMS, ProtocolError, ToolError, error_result
 from .._protocol.messages import Handler, Json, Needs, Request, structured_result
@@ -79,8 +79,8 @@ class SearchFacade:
             kept = [tool for tool in view.kept if tool["name"] not in self._own]
             return {"tools": [*(tool.listing for tool in self._own.values()), *kept]} | hints
         name = request.params.get("name") if request.method == "tools/call" else None
-        # A task holds the call that reached its tool, even if that tool has the name of one of ours.
-        if type(name) is not str or name not in self._own or request.extensions.get(TaskRun) is not None:
+        # A worker has the call that reached its tool, even if that tool has the name of one of ours.
+        if type(name) is not str or name not in self._own or request.extensions.get(WorkerRun) is not None:
             return await call_next(request)
         request.extensions[SpanTags]["gen_ai.tool.name"] = name
         try:

@@ -1,21 +1,28 @@
 """What a handler can do besides return. Declare a parameter of this type to be given one."""
 
 import logging
+import math
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Generator, Mapping
 from contextlib import AbstractAsyncContextManager
+from datetime import timedelta
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar, TypeVarTuple, overload
 
 from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
 
+from .._auth.verifier import scope_set
 from .._handles.handles import Handle, Handles, Kind
+from .._limits import seconds
+from .._operations import signals
+from .._operations.declarations import TransactionStep
 from .._operations.round import Round
 from .._operations.sites import call_site
 from .._protocol.envelope import log_level
 from .._protocol.messages import LOG_LEVEL_KEY, LOG_LEVELS, Caller, Json, Request, declares
 from .._protocol.request_extensions import NotInherited
 from .._store.base import StoreError
+from .._values.codec import codec_for
 from . import content, questions
 
 if TYPE_CHECKING:
@@ -31,6 +38,13 @@ _PYTHON_LEVELS = {"debug": 10, "info": 20, "notice": 20, "warning": 30, "error":
 
 def resource_topic(uri: str) -> str:
     return f"resource {uri}"
+
+
+def _duration(given: float | timedelta) -> float:
+    """One that is already over counts as zero, so that `ctx.sleep(deadline - now)` can be replayed."""
+    if not isinstance(given, int | float | timedelta) or not math.isfinite(seconds(given)):
+        raise ValueError(f"A time to wait is a number of seconds or a timedelta, not {given!r}.")
+    return max(seconds(given), 0)
 
 
 class _Consent(Coroutine[Any, Any, bool]):
@@ -74,7 +88,7 @@ class WrongStepArguments:
 
 
 class Context:
-    """Lets a handler ask questions, run steps, keep handles and report progress. A parameter of this type gets one.
+    """Lets a handler ask questions, run steps, wait, keep handles and report progress. Declare it as a parameter.
 
     A handler is replayed from the top after each question, on whichever replica gets the answer. So put side effects in
     `step`, and keep the text of a question the same from one round to the next. Asking a question of a client that did
@@ -187,6 +201,16 @@ class Context:
         """
         return await self._round.ask(questions.roots(key))
 
+    @overload
+    def step(  # type: ignore[overload-overlap]
+        self, name: str, function: TransactionStep[P, Coroutine[Any, Any, T]], /, *args: P.args, **kwargs: P.kwargs
+    ) -> Coroutine[Any, Any, T]: ...
+
+    @overload
+    def step(  # type: ignore[overload-overlap]
+        self, name: str, function: TransactionStep[P, T], /, *args: P.args, **kwargs: P.kwargs
+    ) -> Coroutine[Any, Any, T]: ...
+
     # mypy takes a ParamSpec to cover `retry` when it compares these signatures, though not when it checks a call.
     # Each form comes twice, for an async and for a plain function. Without `retry`, all arguments are checked.
     @overload
@@ -228,7 +252,7 @@ class Context:
         """Run a side effect at most once, and give its recorded value on every replay. Await it.
 
         If the function raises `ToolError`, that states that nothing happened. Any other exception, or a crash, leaves
-        the step in doubt: the handler is stopped, and cannot catch that.
+        the step in doubt: the handler is stopped, and cannot catch that. A `@step` on the function can settle it.
 
         Args:
             name: The step's name. Steps are told apart by name and occurrence.
@@ -258,6 +282,57 @@ class Context:
             name: The step's name. The key is that of the next step with this name, or inside one, of the running step.
         """
         return self._round.steps.key(name)
+
+    @overload
+    async def wait_for(self, name: str, *, timeout: float | timedelta | None = None) -> Any: ...
+
+    @overload
+    async def wait_for(self, name: str, type: type[T], *, timeout: float | timedelta | None = None) -> T | None: ...
+
+    async def wait_for(self, name: str, type: Any = Any, *, timeout: float | timedelta | None = None) -> Any:
+        """Wait for `server.signal(name)`, which may have come already. Only a `once` tool or a task can wait.
+
+        The handler is stopped meanwhile, and some replica replays it when the wait is over.
+
+        Args:
+            name: The signal's name. Put in it the id of what it is about.
+            type: What its value must be, such as a pydantic model. One that does not fit is logged and passed over.
+            timeout: How long to wait, in seconds or as a timedelta. By default, for ever.
+
+        Returns:
+            The signal's value, or None if the time was up first.
+        """
+        signals.check_name(name)
+        if isinstance(type, int | float | timedelta):
+            raise TypeError(f"Give the time by keyword: ctx.wait_for(name, timeout={type!r}).")
+        return await self._round.waits.signal(name, codec_for(type), None if timeout is None else _duration(timeout))
+
+    async def sleep(self, duration: float | timedelta) -> None:
+        """Wait for a time that counts from the first call, whatever becomes of this replica. See `wait_for`.
+
+        Args:
+            duration: How long, in seconds or as a timedelta.
+        """
+        await self._round.waits.sleep(_duration(duration))
+
+    def approve(
+        self, message: str, *, scope: str, timeout: float | timedelta | None = None
+    ) -> Coroutine[Any, Any, bool]:
+        """Wait until somebody other than the caller, or an operator, approves or rejects. Await it. See `wait_for`.
+
+        They do so through `server.operations.approve` and `reject`, or `nonstick ops`.
+
+        Args:
+            message: What the approver is shown. An approval counts for this exact text, caller and arguments.
+            scope: The scope that an approver needs.
+            timeout: How long to wait, in seconds or as a timedelta. By default, for ever.
+
+        Returns:
+            True if it is approved; False if it is rejected, or the time was up first.
+        """
+        if not isinstance(message, str) or not isinstance(scope, str) or scope_set(scope) != {scope}:
+            raise ValueError('An approval needs a text and one scope: ctx.approve("Buy it?", scope="orders.approve").')
+        return _Consent(self._round.waits.approval(message, scope, None if timeout is None else _duration(timeout)))
 
     async def create(self, value: T) -> Handle[T]:
         """Store a value, and make a handle for it. A replay gets the same handle, unless its type is sealed.

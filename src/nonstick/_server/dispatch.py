@@ -38,7 +38,7 @@ async def running(
         # The runtime closes first, as begun steps may still need the lifespans' values.
         stack.push_async_callback(environment.runtime.close)
         dispatcher = _Dispatcher(registry, environment, info, instructions, old_clients)
-        if any(tool.task for tool in registry.tools.entries.values()):
+        if any(tool.task or tool.once for tool in registry.tools.entries.values()):
             dispatcher.worker.wake()
         yield Service(dispatcher.call, dispatcher.mirrors, environment.runtime, old_clients)
 

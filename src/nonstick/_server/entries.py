@@ -3,13 +3,14 @@
 import inspect
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from dataclasses import dataclass, field
-from functools import partial
-from types import CodeType
+from functools import cached_property, partial
 from typing import Any, TypedDict
 
 from .._auth.verifier import scope_set
 from .._handles.handles import Handle, Kind
+from .._operations import tool_errors
 from .._operations.engine import execute
+from .._operations.errors import CallAgain
 from .._operations.events import Kind as OperationKind
 from .._operations.round import Round, RunOptions
 from .._outbound.errors import RemoteError
@@ -18,6 +19,7 @@ from .._protocol.messages import Caller, Json, Request
 from .._runtime.runtime import Runtime
 from .content import wire
 from .context import Context
+from .inspection import has_declared_step, mentions_steps
 from .signature import Signature
 
 # What a handler does not mean to raise. Another server's error is not ours to give: it may say that nothing was done.
@@ -28,6 +30,12 @@ def unexpected(error: BaseException) -> RuntimeError:
     failure = RuntimeError(f"The handler let a {type(error).__name__} through.")
     failure.__cause__ = error
     return failure
+
+
+def raise_if_tool_error(error: Exception, runtime: Runtime) -> None:
+    """For what an author's own code has raised: raise a `ToolError` if it is one of the server's `tool_errors`."""
+    if tool_errors.counts(error, runtime.settings.tool_errors):
+        raise tool_errors.as_tool_error(error) from error
 
 
 class Options(TypedDict, total=False):
@@ -70,7 +78,7 @@ class CatalogueEntry:
             raise TypeError("visible must be a plain function of the caller, not an async one")
         self._function = function
         self._blocking = not inspect.iscoroutinefunction(function)
-        self._stepped = bool(self.signature.context) and _mentions_steps(function)
+        self._stepped = bool(self.signature.context) and mentions_steps(function)
         self._plain = not (self.signature.context or self.signature.handles)
         self._listing = {
             "name": self.name,
@@ -79,6 +87,11 @@ class CatalogueEntry:
             "icons": wire(list(options.get("icons", ()))),
             "_meta": wire(dict(options.get("meta", {}))),
         }
+
+    @cached_property
+    def _declared(self) -> bool:
+        """Not known at registration, since a step's function may be defined below its handler."""
+        return self._stepped and has_declared_step(self._function)
 
     def listing(self) -> Json:
         return {name: value for name, value in self._listing.items() if value}
@@ -103,29 +116,24 @@ class CatalogueEntry:
 
         async def body(invoke: Callable[..., Awaitable[Any]]) -> Json:
             try:
-                return finish(await (invoke(self._function, **values) if self._blocking else self._function(**values)))
+                returned = await (invoke(self._function, **values) if self._blocking else self._function(**values))
             except MISLEADING as error:
                 raise unexpected(error) from error
+            except Exception as error:
+                raise_if_tool_error(error, environment.runtime)
+                raise
+            return finish(returned)
 
         if self._plain and not handles:
             return await body(environment.runtime.invoke)
-        own = RunOptions(self.name, self.kind, arguments=dict(values), blocking=self._blocking, stepped=self._stepped)
+        own = RunOptions(self.name, self.kind, arguments=dict(values), blocking=self._blocking)
+        own.stepped, own.declared = self._stepped, self._declared
         round = Round(environment.runtime, request, options(own, values) if options else own)
         context = environment.context(round)
         if self.signature.context:
             values[self.signature.context] = context
         needs = [partial(context._handles.load, each, argument=True) for each in handles]
-        return await execute(round, partial(body, round.invoke), needs)
-
-
-def _mentions_steps(function: Callable[..., Any]) -> bool:
-    """Whether a handler's own code uses `.step`. If so, its author puts effects in steps, and none comes before one."""
-    while isinstance(function, partial):
-        function = function.func
-    pending = [getattr(inspect.unwrap(function), "__code__", None)]
-    while pending:
-        if isinstance(code := pending.pop(), CodeType):
-            if "step" in code.co_names:
-                return True
-            pending += code.co_consts
-    return False
+        try:
+            return await execute(round, partial(body, round.invoke), needs)
+        except CallAgain:
+            return await self._run(environment, request, arguments, finish, options)

@@ -13,7 +13,7 @@ from .._protocol.messages import Json, Request
 from .._protocol.request_extensions import Cancellation
 from .._values.codec import result_codec
 from .context import Context
-from .entries import HandlerEnvironment
+from .entries import HandlerEnvironment, raise_if_tool_error
 
 T = TypeVar("T")
 
@@ -21,7 +21,7 @@ T = TypeVar("T")
 async def run_operation(request: Request, name: str, handler: Callable[[Context], Awaitable[T]], *, once: object) -> T:
     """Run a middleware's own work as an operation, with the guarantees of a `once` tool that has its effects in steps.
 
-    The operation is separate from that of the tool which the request calls. It cannot ask questions or become a task.
+    The operation is separate from that of the tool which the request calls. It cannot ask, wait or become a task.
 
     Args:
         request: The request that the middleware was given.
@@ -52,7 +52,12 @@ async def run_operation(request: Request, name: str, handler: Callable[[Context]
     round = Round(runtime, own, RunOptions(name, "middleware", identity=identity, arguments={"once": once}))
 
     async def body() -> Json:
-        text, value = codec.dump(await handler(environment.context(round)))
+        try:
+            returned = await handler(environment.context(round))
+        except Exception as error:
+            raise_if_tool_error(error, runtime)
+            raise
+        text, value = codec.dump(returned)
         if isinstance(value, dict) and value.get("resultType") in ("input_required", "task"):
             raise RuntimeError("An unfinished result cannot be recorded. Await call_next outside run_operation.")
         return {"content": [], "value": msgspec.Raw(text)}

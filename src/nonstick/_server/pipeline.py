@@ -4,6 +4,7 @@ import asyncio
 import logging
 from collections.abc import Awaitable, Sequence
 
+from .._operations import tool_errors
 from .._protocol.errors import INVALID_PARAMS, ProtocolError, ToolError, internal_error
 from .._protocol.messages import SERVER_INFO_KEY, Handler, Json, Middleware, Needs, Prebuilt, Request, needs_of
 from .._runtime.runtime import Runtime
@@ -51,6 +52,8 @@ def pipeline(runtime: Runtime, info: Json, middleware: Sequence[Middleware], cor
                 raise
             return stamp(_failed(request, unexpected(error)), info)  # it awaited a task that was cancelled
         except Exception as error:
+            if tool_errors.counts(error, runtime.settings.tool_errors):
+                return stamp(_failed(request, tool_errors.as_tool_error(error)), info)
             return stamp(_failed(request, error), info)
 
     return _chain(observers(), call)

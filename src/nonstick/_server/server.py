@@ -14,11 +14,14 @@ from .._inbound.http import HTTPApp
 from .._inbound.lifecycle import Lifecycle
 from .._inbound.service import Service
 from .._limits import Limits, seconds
-from .._operations.operators import Operations
+from .._operations import signals
+from .._operations import tool_errors as authors_errors
+from .._operations.operators import OperationError, Operations
 from .._protocol.errors import UNAUTHORIZED, ProtocolError
 from .._protocol.messages import ANONYMOUS, Caller, Handler, Middleware
 from .._protocol.methods import LIST_KINDS
 from .._runtime.runtime import Runtime
+from .._store.base import StoreError
 from .._values.owners import check_rule
 from .completion import CompletingOptions
 from .content import wire
@@ -68,9 +71,11 @@ class Server:
             server has auth or middleware.
         limits: Bounds on sizes, counts and times.
         history_values: Keep arguments, answers, steps' values and results in operations' history.
+        tool_errors: Exception classes of your own that count as `ToolError`: their text is shown to the model, and they
+            state that the failed work had no effect.
 
     Attributes:
-        operations: Lists and resolves this server's operations.
+        operations: Lists, resolves, resumes and approves this server's operations.
     """
 
     def __init__(
@@ -96,6 +101,7 @@ class Server:
         cache_scope: CacheScope | None = None,
         limits: Limits | None = None,
         history_values: bool = True,
+        tool_errors: type[Exception] | Iterable[type[Exception]] = (),
     ) -> None:
         if not isinstance(name, str) or not name:
             raise ValueError('A server needs a name, as in Server("shop").')
@@ -110,6 +116,7 @@ class Server:
             self._settings = state_settings(name, limits, store, keys, history_values=history_values)
             hosts, origins = listed("ALLOWED_HOSTS", allowed_hosts), listed("ALLOWED_ORIGINS", allowed_origins)
             self._http = HTTPApp(self._serving, auth, setting("PUBLIC_URL", public_url), hosts, origins)
+        self._settings.tool_errors = authors_errors.checked(tool_errors)
         self._registry = Registry(self._settings.limits.page_size, cache_ttl, cache_scope, guarded=auth is not None)
         self._registry.changing_lists = changing_lists
         self._registry.client_logs = client_logs
@@ -285,6 +292,28 @@ class Server:
         """
         self._registry.middleware.append(function)
         return function
+
+    async def signal(self, name: str, value: Any = True) -> None:
+        """Wake the operations that wait in `ctx.wait_for(name)`. The signal is also kept for those that come later.
+
+        This works from any process whose `Server` has the same name and store, even if that one is not running.
+
+        Args:
+            name: What is being waited for, such as `f"packed:{order}"`.
+            value: What `wait_for` is to return: JSON data or a pydantic model.
+
+        Raises:
+            ValueError: The name or the value is too long, or too many signals of this name are kept.
+            TypeError: The value has no JSON form.
+            OperationError: The store is unavailable. Send the signal again.
+        """
+        signals.check_name(name)
+        text = signals.encode(value, self._settings.limits.signal_bytes)
+        try:
+            async with self._runtime() as runtime:
+                await signals.send(runtime, name, text)
+        except StoreError as error:
+            raise OperationError(f"The store is unavailable: {error}") from None
 
     async def resource_updated(self, uri: str) -> None:
         """Tell a resource's listeners on every replica that it has changed.

@@ -10,7 +10,7 @@ from typing import Any, Literal, get_args, get_origin
 from .._handles.handles import Handle, Kind
 from .._operations.errors import Refusal
 from .._operations.identity import Identity, given, identify
-from .._operations.round import RunOptions, TaskRun
+from .._operations.round import RunOptions, WorkerRun
 from .._protocol.envelope import mapping
 from .._protocol.errors import ERROR_KEY, INTERNAL_ERROR, ProtocolError, ToolError, error_result, missing_capability
 from .._protocol.messages import RETRY_SAFE_KEY, TASKS, Json, Request, declares
@@ -21,7 +21,7 @@ from .._values.codec import components
 from .._values.owners import check_rule, narrowest
 from .apps import tool_view
 from .content import ToolOutput, wire
-from .entries import MISLEADING, CatalogueEntry, HandlerEnvironment, Options, unexpected
+from .entries import MISLEADING, CatalogueEntry, HandlerEnvironment, Options, raise_if_tool_error, unexpected
 
 _HINTS = {
     "read_only": "readOnlyHint",
@@ -101,7 +101,12 @@ class Tool(CatalogueEntry):
                 handles: list[Handle[Any]] = []
                 values = self.signature.bind(arguments, handles)
                 if not handles:  # one inside a dataclass or an alias is seen only now
-                    return self._output.result(await self._function(**values))
+                    try:
+                        returned = await self._function(**values)
+                    except Exception as error:
+                        raise_if_tool_error(error, environment.runtime)
+                        raise
+                    return self._output.result(returned)
             options = partial(self._run_options, environment.runtime, request)
             return await self._run(environment, request, arguments, self._output.result, options)
         except MISLEADING as error:
@@ -132,7 +137,8 @@ class Tool(CatalogueEntry):
 
 def failure(request: Request, error: Exception) -> Json:
     """The result of a call that raised. In a task, an unexpected exception makes the task fail instead."""
-    in_task = request.extensions.get(TaskRun) is not None
+    run = request.extensions.get(WorkerRun)
+    in_task = run is not None and run.is_task
     if isinstance(error, ExceptionGroup) and all(type(each) is ToolError for each in error.exceptions):
         error = error.exceptions[0]  # from a task group
     if isinstance(error, Refusal):

@@ -26,6 +26,10 @@ SWEEP_ROWS = 1000
 SWEEP_BYTES = 16 * 2**20
 ENTRY_BYTES = 1024
 
+# For `unfinished`, with the parameter's name left open.
+UNFINISHED = """SELECT id FROM nonstick_operations WHERE status NOT IN ('done', 'failed', 'abandoned')
+    AND id IN (SELECT operation FROM nonstick_history WHERE tag = {})"""
+
 Place = tuple[str, int]  # an operation's id, and a position in its history
 Span = tuple[str, int, int]  # an operation's id, a start and a stop
 
@@ -96,7 +100,7 @@ class Store(ABC):
         return await self._value_reads.read((id, position))
 
     async def find(self, tag: str) -> HistoryEntry | None:
-        """The last entry that carries a tag. All entries with one tag are of one operation."""
+        """The last entry that carries a tag. This is for a tag that only one operation has."""
         return await self._tag_reads.submit(tag)
 
     async def publish(self, topic: str) -> None:
@@ -109,6 +113,10 @@ class Store(ABC):
     @abstractmethod
     async def operations(self, selection: Selection) -> list[OperationRow]:
         """In the order of (created, id), leaving out those whose time is up."""
+
+    @abstractmethod
+    async def unfinished(self, tag: str) -> list[str]:
+        """The ids of the operations that are neither done, failed nor abandoned, and have an entry with the tag."""
 
     @abstractmethod
     async def scan(self, tag: str, limit: int) -> list[str]:

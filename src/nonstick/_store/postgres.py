@@ -12,7 +12,7 @@ from typing import Any
 
 import asyncpg
 
-from .base import ENTRY_BYTES, EVENT_TTL, INLINE_BYTES, SWEEP_BYTES, SWEEP_ROWS, TIMEOUT, Place, Span, Store
+from .base import ENTRY_BYTES, EVENT_TTL, INLINE_BYTES, SWEEP_BYTES, SWEEP_ROWS, TIMEOUT, UNFINISHED, Place, Span, Store
 from .batch import BATCH_BYTES
 from .groups import STALE, WRITTEN, Group, is_simple, limit_of, size_of
 from .postgres_connections import FAILURES, ConnectionPool
@@ -128,6 +128,9 @@ class PostgresStore(Store):
         after = selection.after or (float("-inf"), "")
         rows = await self._pool.fetch(query, *filters, *after, selection.limit, extra=_LISTING_EXTRA)
         return [OperationRow(*row) for row in rows]
+
+    async def unfinished(self, tag: str) -> list[str]:
+        return [id for (id,) in await self._pool.fetch(UNFINISHED.format("$1"), tag)]
 
     async def scan(self, tag: str, limit: int) -> list[str]:
         return [key for (key,) in await self._pool.fetch("SELECT * FROM nonstick_scan($1, $2)", tag, limit)]

@@ -87,7 +87,7 @@ class NewEntry(NamedTuple):
     type: str
     facts: bytes
     value: bytes | None = None
-    tag: str | None = None  # what `find` finds it by
+    tag: str | None = None  # what `find` and `unfinished` find it by
     value_ttl: float | None = None  # after this, a sweep erases the value and keeps the entry
 
 

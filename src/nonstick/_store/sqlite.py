@@ -6,7 +6,7 @@ from pathlib import Path
 
 from . import sqlite_reads as reads
 from . import sqlite_writes as writes
-from .base import Place, Span, Store
+from .base import UNFINISHED, Place, Span, Store
 from .batch import SHORT_BYTES
 from .groups import Group
 from .rows import HistoryEntry, OperationRow, Renewal, Row, Selection
@@ -60,6 +60,9 @@ class SQLiteStore(Store):
 
     async def operations(self, selection: Selection) -> list[OperationRow]:
         return await self._slow_reader.read(lambda db, now: reads.select(db, now, selection))
+
+    async def unfinished(self, tag: str) -> list[str]:
+        return [id for (id,) in await self._reader.fetch(UNFINISHED.format(":tag"), tag=tag)]
 
     async def scan(self, tag: str, limit: int) -> list[str]:
         query = f"""SELECT key FROM nonstick_values WHERE tag = :tag AND lease <= :now AND {reads.LIVE}

@@ -71,6 +71,7 @@ class Codec:
     def __init__(self, annotation: Any) -> None:
         if holds_secret(annotation):
             raise TypeError(f"{annotation} has a secret field, which would be stored as asterisks. Store a reference.")
+        self.annotation = annotation
         try:
             self._adapter = TypeAdapter[Any](annotation, config=_LOSSLESS if _plain(annotation) else None)
         except PydanticUserError as error:

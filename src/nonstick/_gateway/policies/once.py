@@ -189,7 +189,7 @@ class _Conversation:
         meta = member(result, "_meta")
         # An error with a reason is not the tool's own: it may stand for a withheld result, or for doubt.
         reason = meta.get(ERROR_KEY)
-        if reason == "idempotency_key_in_progress":
+        if reason in ("idempotency_key_in_progress", "pending"):
             raise _NoEffectError("The upstream is still at work on the same call. Try again.", result)
         if reason == "outcome_unknown" or (reason == "stalled" and self._keyed):
             raise UnsettledError(text_of(result))

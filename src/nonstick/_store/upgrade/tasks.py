@@ -33,8 +33,8 @@ def start_task(history: History, record: OldRecord, task: OldTask, tag: str) -> 
     terms = {"id": task.id, "rule": task.rule, "owner": task.owner, "scopes": task.scopes, "ttl": task.ttl}
     terms |= {"created": created, "round": task.round - asking, "lapses": task.lapses}
     call = {"params": task.params, "meta": task.meta, "capabilities": task.capabilities, "caller": task.caller}
-    position = history.add("task_started", encode(call) if task.active else None, tag, **terms, answers=list(answers))
-    stored = terms | {"caller": record.caller, "issuer": None, "attempt": record.attempt, "call": position}
+    history.add("task_started", encode(call) if task.active else None, tag, **terms, answers=list(answers))
+    stored = terms | {"caller": record.caller, "issuer": None, "attempt": record.attempt}
     stored |= {"updated": updated, "until": created + task.ttl, "cancel": task.cancel, "repeated": task.repeated}
 
     history.at = updated

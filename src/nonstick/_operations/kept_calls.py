@@ -1,0 +1,93 @@
+"""A call as the store keeps it, for a worker to run without its client."""
+
+from typing import Any
+
+import msgspec
+
+from .._protocol.errors import quoted
+from .._protocol.messages import IDEMPOTENCY_KEY, REVISION, Caller, Json, Request, RequestId, Send
+from .._protocol.request_extensions import Extensions
+from .operation import Operation
+from .record import Stored
+
+_TRACE = ("traceparent", "tracestate")
+_HARMLESS_HEADERS = (b"traceparent", b"tracestate", b"baggage", b"user-agent", b"x-request-id")
+_OF_ONE_REQUEST = ("progressToken", IDEMPOTENCY_KEY)
+
+encode = msgspec.json.Encoder(enc_hook=str).encode
+
+
+class KeptCall(msgspec.Struct, omit_defaults=True):
+    """The caller is an identity and its claims, never a token."""
+
+    params: Json
+    meta: Json
+    capabilities: Json
+    caller: Caller
+    headers: dict[str, str | None] = {}  # None where the value may be a secret
+
+
+class HeaderNotKeptError(RuntimeError):
+    def __init__(self, name: str) -> None:
+        super().__init__(
+            f"The header {quoted(name)} is not kept, so this call cannot go on until its client calls again. "
+            "To let it, take that from an argument or from ctx.caller, or return it from a @step(read_only=True)."
+        )
+
+
+class _KeptHeaders(dict[bytes, Any]):
+    """Code that was written for a request would take a missing header for one that was not sent, and act on that."""
+
+    def get(self, name: bytes, default: Any = None) -> Any:
+        if name in self and self[name] is None:
+            raise HeaderNotKeptError(name.decode("latin-1"))
+        return super().get(name, default)
+
+
+def for_task(request: Request) -> bytes:
+    trace = {name: request.meta.get(name) or request.header(name) for name in _TRACE}
+    meta = {name: value for name, value in trace.items() if value}
+    return encode(KeptCall(_params(request), meta, request.capabilities, request.caller))
+
+
+def for_recovery(request: Request) -> bytes:
+    meta = {name: value for name, value in request.meta.items() if name not in _OF_ONE_REQUEST}
+    headers = {
+        name.decode("latin-1"): value.decode("latin-1") if name in _HARMLESS_HEADERS else None
+        for name, value in (request._headers or {}).items()
+        if name != b"idempotency-key"
+    }
+    return encode(KeptCall(_params(request), meta, request.capabilities, request.caller, headers))
+
+
+def _params(request: Request) -> Json:
+    return {name: request.params.get(name) for name in ("name", "arguments")}
+
+
+async def load(operation: Operation) -> KeptCall:
+    """With the caller that it has last passed to."""
+    assert operation.record is not None
+    first, *passed = operation.record.call
+    call = msgspec.json.decode(await operation.require(Stored(first, None)), type=KeptCall)
+    if passed:
+        call.caller = msgspec.json.decode(await operation.require(Stored(passed[-1], None)), type=Caller)
+    return call
+
+
+def request_of(call: KeptCall, id: RequestId, send: Send, extensions: Extensions) -> Request:
+    headers = _KeptHeaders(
+        {name.encode("latin-1"): value and value.encode("latin-1") for name, value in call.headers.items()}
+    )
+    meta = call.meta | {"progressToken": id}
+    return Request(
+        "tools/call",
+        call.params,
+        id,
+        meta,
+        call.capabilities,
+        REVISION,
+        call.caller,
+        headers,
+        send=send,
+        extensions=extensions,
+    )

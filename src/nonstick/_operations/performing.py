@@ -1,0 +1,403 @@
+"""Getting a step an outcome. "Begun" is durable before its function runs, and what became of it after.
+
+A run that is interrupted leaves the step in doubt, unless its author has declared a way out: then it is checked, or
+run again under the same key, or both.
+"""
+
+import asyncio
+import inspect
+import logging
+import sys
+from collections.abc import Callable
+from contextlib import nullcontext
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from .._protocol.errors import ToolError
+from .._runtime.backoff import retry_store
+from .._runtime.threads import Thread, call_async
+from .._store.base import StoreError
+from .._values.codec import Codec
+from . import declarations, endings, events, machine, tool_errors
+from .declarations import Declaration
+from .endings import Ending
+from .errors import OwnError, UnsettledError
+from .fingerprints import StepCall
+from .record import BODY, Record, step_key, step_name
+from .replay import KeyReusedError
+
+if TYPE_CHECKING:
+    from .._database.uncommitted import Writes
+    from .round import Round
+
+_FIRST_PAUSE = 0.25  # before a check or another try. It doubles, and the lease is held meanwhile
+_LONGEST_PAUSE = 4
+_LONGEST_DEFERRAL = 600  # after a check that failed. That starts at a second and doubles, and holds nothing
+
+log = logging.getLogger("nonstick")
+
+current: ContextVar["StepRun | None"] = ContextVar("nonstick_step", default=None)
+
+
+class StepTooLargeError(OwnError):
+    pass
+
+
+@dataclass(frozen=True, slots=True)
+class Value:
+    value: Any
+    text: bytes
+
+
+# An ending stops the handler. With None, either the record has the outcome, or the handler is already being stopped.
+Outcome = Value | ToolError | Ending | None
+
+
+@dataclass(slots=True, eq=False)
+class StepRun:
+    """One call of `ctx.step`, or one undo."""
+
+    round: "Round"
+    slot: str
+    function: partial[Any]
+    call: StepCall
+    codec: Codec
+    declaration: Declaration
+    retry: bool = False
+    effect: bool | Callable[[Any], bool] = True
+    undoes: str | None = None
+    borrowed: dict[str, int] = field(default_factory=dict)  # see `events.StepBegun`
+    failures: int = -1
+    after_no: bool = False
+    performing: "asyncio.Task[Outcome] | None" = None
+    started: bool = False  # its function has been called
+    given_up: bool = False  # the branch that awaited it was cancelled
+    closes: list[str] = field(default_factory=list)
+    keys: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True, slots=True)
+class _Interruption:
+    """A run raised something that does not tell whether the step happened."""
+
+    error: Exception
+    refused: bool  # it is the author's word that this run had no effect, but there was an earlier one
+
+
+async def perform(run: StepRun) -> Outcome:
+    current.set(run)
+    try:
+        outcome = await _Performer(run).perform()
+    except StoreError as error:
+        return endings.Outage(error)
+    if run.round.operation.mine or isinstance(outcome, Ending):
+        return outcome
+    return endings.Superseded()
+
+
+async def report(round: "Round", slot: str) -> None:
+    """Tell the store what `unreported` has on a step."""
+    operation, news = round.operation, round.steps.unreported[slot]
+    recorded = await operation.commit(lambda record: machine.report(record, operation.token, [news]))
+    if not recorded and not operation.mine and isinstance(news, events.StepFinished):
+        step = operation.record and operation.record.ended.get(slot)
+        if not (step and step.check and not step.failed):  # or else its successor has found that out
+            log.error("Step %r of operation %s finished after others had moved on. It did happen.", slot, operation.id)
+    round.steps.unreported.pop(slot, None)
+
+
+class _Performer:
+    def __init__(self, run: StepRun) -> None:
+        self._run = run
+        self._round = run.round
+        self._slot = run.slot
+        self._declared = run.declaration
+        self._limits = run.round.runtime.limits
+        self._unreported = run.round.steps.unreported
+        self._interruption: _Interruption | None = None
+
+    @property
+    def _settles(self) -> bool:
+        """Whether its author has said what to do when it is interrupted."""
+        return self._declared.tries is not None and self._run.effect is not False
+
+    @property
+    def _tries(self) -> int:
+        """How often it has been run without an outcome."""
+        step = self._round.held.begun.get(self._slot)
+        return step.tries if step is not None and step.effect else 0
+
+    async def perform(self) -> Outcome:
+        while True:
+            if self._tries and self._settles:
+                outcome = await self._settle()
+            else:
+                outcome = await self._try()
+            if not isinstance(outcome, _Interruption):
+                return outcome
+            self._interruption = outcome
+            if not self._settles or not (self._declared.checkable or self._may_try_again):
+                return await self._in_doubt(outcome)
+            operation, tries = self._round.operation, self._tries
+            log.warning(
+                "Try %d of step %r of operation %s failed.", tries, self._slot, operation.id, exc_info=outcome.error
+            )
+            # A request that timed out may be about to land.
+            await asyncio.sleep(min(_FIRST_PAUSE * 2 ** min(tries - 1, 10), _LONGEST_PAUSE))
+            if not operation.mine or not self._tries:
+                return None
+
+    @property
+    def _may_try_again(self) -> bool:
+        refused = self._interruption is not None and self._interruption.refused
+        return self._tries < (self._declared.tries or 1) and not refused
+
+    async def _settle(self) -> Outcome | _Interruption:
+        """Go on with a step that was interrupted, in this round or an earlier one."""
+        if not self._declared.checkable:
+            return await self._try() if self._may_try_again else endings.Doubted(crashed=False, hopeful=False)
+        try:
+            found = await self._check()
+        except Exception as error:
+            return await self._check_failed(error)
+        if found is None and self._may_try_again:
+            tries = self._tries
+            outcome = await self._try()
+            handed_on = isinstance(self._round.halter.verdict, endings.Interrupted)
+            if outcome is not None or self._tries != tries or handed_on or not self._round.operation.mine:
+                return outcome
+        try:
+            found = found or await self._give_up()
+        except Exception as error:
+            return await self._check_failed(error)
+        await self._report_check(found)
+        return None
+
+    # Running it.
+
+    async def _try(self) -> Outcome | _Interruption:
+        round, thread = self._round, None
+        # It might not finish in time. Another replica can do it, since a repeat is recognised or a worker goes on.
+        hands_on = round.identity is not None or round.held.unattended
+        try:
+            if not inspect.iscoroutinefunction(self._run.function):
+                thread = await self._reserve_thread()
+            if hands_on and round.runtime.closing_soon:
+                return endings.OutOfTime()
+            if (mistake := await self._misconfiguration()) is not None:
+                return endings.Crashed(mistake)
+            outcome: Outcome | _Interruption = None
+            if self._wanted() and await self._begin() and self._wanted():
+                self._unreported.pop(self._slot, None)
+                outcome = await self._call(thread)
+            if self._slot in self._unreported:
+                await retry_store(partial(report, round, self._slot), self._limits.lease)
+            return outcome
+        finally:
+            if thread is not None:
+                thread.release()
+
+    async def _reserve_thread(self) -> Thread:
+        threads = self._round.runtime.threads
+        if threads.all_busy and BODY in self._round.held.begun:  # until then, a crash would leave the handler in doubt
+            self._unreported[BODY] = events.StepWithdrawn(step=BODY)
+            await report(self._round, BODY)
+        return await threads.reserve()
+
+    async def _misconfiguration(self) -> Exception | None:
+        """Trying again cannot mend that. A database that is merely away fails a try, like any other error."""
+        if self._declared.transactions is None:
+            return None
+        try:
+            await self._declared.transactions.prepare(self._round.runtime, self._limits.receipt_ttl)
+        except Exception as error:
+            return error if isinstance(error, TypeError | RuntimeError) else None
+        return None
+
+    def _wanted(self) -> bool:
+        stopped = isinstance(self._round.halter.verdict, endings.Diverged | endings.Cancelled | endings.Interrupted)
+        return self._run.undoes is not None or not (self._run.given_up or stopped)
+
+    async def _begin(self) -> bool:
+        round, run, slot = self._round, self._run, self._slot
+        operation, answers = round.operation, list(round.answers.used.values())
+
+        def begin(record: Record) -> list[events.Event]:
+            begun = events.StepBegun(
+                step=slot,
+                holder=operation.token,
+                attempt=record.key_attempt(slot),
+                fingerprint=run.call.fingerprint,
+                borrowed=run.borrowed,
+                retry=run.retry,
+                effect=run.effect is not False,
+                tries=self._declared.tries,
+                check=self._declared.checkable,
+                undo=self._declared.undo is not None and run.undoes is None,
+                undoes=run.undoes,
+                failures=run.failures,
+                varying=() if run.undoes else round.replay.varying(record, slot),
+            )
+            return machine.begin(record, begun, answers, round.since)
+
+        if not self._tries:
+            self._unreported[slot] = events.StepWithdrawn(step=slot)  # true until its function is called
+        if await operation.commit(begin):
+            return True
+        round.obstructed(slot)
+        return False
+
+    async def _call(self, thread: Thread | None) -> Outcome | _Interruption:
+        """Call the function, and note what is to be reported of it. With nothing to report, it stays in doubt."""
+        round, run, slot = self._round, self._run, self._slot
+        run.started = True
+        round.acted = round.acted or run.effect is not False
+        writes = self._watch_writes()
+        try:
+            with writes or nullcontext():
+                result = await (self._transact(thread) if self._declared.transactions else self._invoke(thread))
+        except Exception as error:
+            return self._raised(error)
+        effect = run.effect(result.value) if callable(run.effect) else run.effect
+        closes, keys = tuple(run.closes), tuple(run.keys)
+        finished = events.StepFinished(step=slot, value=result.text, effect=effect, closes=closes, keys=keys)
+        if writes is None or writes.state == "committed":
+            self._unreported[slot] = finished
+        else:
+            round.steps.uncommitted.add(finished, writes)
+        return result
+
+    def _watch_writes(self) -> "Writes | None":
+        if "sqlalchemy" not in sys.modules or self._declared.transactions or self._run.effect is False:
+            return None
+        from .._database.uncommitted import Writes
+
+        return Writes(self._run.call.inputs.values())
+
+    async def _invoke(self, thread: Thread | None) -> Value:
+        function = self._run.function
+        return self._dump(await (thread.run(function) if thread else call_async(function)))
+
+    async def _transact(self, thread: Thread | None) -> Value:
+        runtime, function, transactions = self._round.runtime, self._run.function, self._declared.transactions
+        assert transactions is not None
+
+        def work(session: object) -> bytes:
+            return self._dump(function.func(session, *function.args, **function.keywords)).text
+
+        async def async_work(session: object) -> bytes:
+            return self._dump(
+                await call_async(partial(function.func, session, *function.args, **function.keywords))
+            ).text
+
+        await transactions.prepare(runtime, self._limits.receipt_ttl)
+        receipt = await transactions.run(
+            runtime, self._receipt_key(), work if thread else async_work, self._limits.receipt_ttl, thread
+        )
+        if receipt.value is None:
+            raise ToolError(receipt.error)
+        return Value(self._run.codec.load(receipt.value), receipt.value)
+
+    def _receipt_key(self) -> str:
+        record = self._round.held
+        return step_key(record.opening.nonce, self._slot, record.key_attempt(self._slot))
+
+    def _dump(self, returned: object) -> Value:
+        try:
+            text, value = self._run.codec.dump(None if self._run.undoes else returned)
+        except Exception as error:
+            raise _UnstorableError("The step's value cannot be stored.") from error
+        if len(text) > (most := self._limits.step_bytes):
+            raise StepTooLargeError(f"its value has {len(text)} bytes of JSON, and Limits(step_bytes=) allows {most}.")
+        return Value(value, text)
+
+    def _raised(self, error: Exception) -> Outcome | _Interruption:
+        classes = self._round.runtime.settings.tool_errors
+        declared = tool_errors.counts(error, classes)
+        authors = declared or (isinstance(error, ToolError) and not isinstance(error, OwnError))
+        # On a later try, the author's error speaks only for that try. The first may still have gone through.
+        nothing_happened = (authors and self._tries == 1) or self._run.effect is False
+        if not (nothing_happened and (declared or isinstance(error, ToolError))):
+            return _Interruption(error, refused=authors)
+        stored = tool_errors.dump(error)
+        self._unreported[self._slot] = events.StepFailed(step=self._slot, value=stored)
+        return error if isinstance(error, ToolError) else tool_errors.load(stored, classes)
+
+    async def _in_doubt(self, interruption: _Interruption) -> Ending:
+        error = interruption.error
+        if self._run.effect is False:
+            self._unreported[self._slot] = events.StepWithdrawn(step=self._slot)
+            return endings.Crashed(error)
+        if not isinstance(error, UnsettledError):
+            log.error("Step %r of operation %s is in doubt.", self._slot, self._round.operation.id, exc_info=error)
+        if interruption.refused:
+            return endings.Doubted(f"A later try was refused, which says nothing of the first: {error}", hopeful=False)
+        if isinstance(error, OwnError):
+            return endings.Doubted(f"It ended with: {error.cause}", hopeful=False)
+        if isinstance(error, UnsettledError):
+            return endings.Doubted(f"It ended with: {error}", hopeful=False)
+        return endings.Doubted(hopeful=not isinstance(error, KeyReusedError))
+
+    # Asking whether it happened.
+
+    async def _check(self) -> events.StepFinished | events.StepFailed | None:
+        """None if it has not happened so far."""
+        runtime, transactions = self._round.runtime, self._declared.transactions
+        if transactions is None:
+            return self._found(await runtime.invoke(declarations.check_of(self._run.function)))
+        await transactions.prepare(runtime, self._limits.receipt_ttl)
+        if (receipt := await transactions.find(runtime, self._receipt_key())) is not None:
+            return self._by_receipt(*receipt)
+        if self._round.operation.now > self._round.held.begun[self._slot].at + self._limits.receipt_ttl:
+            raise RuntimeError("The step began more than Limits(receipt_ttl=) ago, so its receipt may have been swept.")
+        return None
+
+    def _found(self, value: object) -> events.StepFinished | None:
+        returns = self._run.codec.annotation
+        if value is None or (value is False and returns is None):
+            return None
+        if value is False and returns is not bool:
+            raise TypeError(
+                "A check returns the step's value, or None if the step did not happen. This one gave False."
+            )
+        text = self._dump(None if returns is None else value).text
+        return events.StepFinished(step=self._slot, value=text, checked=True)
+
+    def _by_receipt(self, value: bytes | None, error: str | None) -> events.StepFinished | events.StepFailed:
+        if value is not None:
+            return events.StepFinished(step=self._slot, value=value, checked=True)
+        return events.StepFailed(step=self._slot, value=self._failure(error or ""), checked=True)
+
+    async def _give_up(self) -> events.StepFinished | events.StepFailed:
+        """It has not happened, and is not to run again. A transaction is shut out, and any other step keeps its key."""
+        text = f"The step {step_name(self._slot)!r} could not be carried out, and did not happen."
+        if (transactions := self._declared.transactions) is None:
+            return events.StepFailed(step=self._slot, value=self._failure(text), checked=True, keeps_key=True)
+        receipt = await transactions.close(self._round.runtime, self._receipt_key(), text, self._limits.receipt_ttl)
+        return self._by_receipt(*receipt)
+
+    def _failure(self, text: str) -> bytes:
+        if self._interruption is not None and self._interruption.refused:
+            return tool_errors.dump(self._interruption.error)
+        return events.text_value(text)
+
+    async def _check_failed(self, error: Exception) -> Outcome:
+        operation = self._round.operation
+        log.warning("The check of step %r of operation %s failed.", self._slot, operation.id, exc_info=error)
+        if not await self._report_check(events.CheckFailed(step=self._slot)):
+            return None
+        record = self._round.held
+        failed = record.begun[self._slot].failed_checks
+        if failed < self._limits.checks and record.call:
+            return endings.Deferred(min(2 ** min(failed - 1, 10), _LONGEST_DEFERRAL))
+        return endings.Doubted("Asking whether it happened has failed too.", crashed=False, hopeful=not record.call)
+
+    async def _report_check(self, found: events.StepFinished | events.StepFailed | events.CheckFailed) -> bool:
+        operation = self._round.operation
+        return await operation.commit(lambda record: machine.report_check(record, operation.token, found))
+
+
+class _UnstorableError(Exception):
+    """It comes after the step's effect, so it must never be one of the server's `tool_errors`."""

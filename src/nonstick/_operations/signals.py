@@ -1,0 +1,66 @@
+"""Signals. Each is kept under its name for a time, and every operation that waits for that name receives it once."""
+
+import asyncio
+from functools import partial
+
+from pydantic_core import PydanticSerializationError, to_json
+
+from .._protocol.errors import quoted
+from .._runtime.runtime import Runtime
+from .._store.base import StoreFullError
+from .._store.rows import ABSENT, Write
+from .._values.codec import to_stored
+from .._values.digest import random_id
+from . import layout, machine
+from .operation import Operation
+
+_NAME_LENGTH = 255
+_KEPT_FOR_A_NAME = 1000
+_AT_ONCE = 64  # operations that are woken side by side
+
+
+def check_name(name: object) -> None:
+    if not isinstance(name, str) or not 0 < len(name) <= _NAME_LENGTH or not name.isprintable():
+        raise ValueError(f"A signal's name is 1 to {_NAME_LENGTH} printable characters, not {quoted(name)}.")
+
+
+def encode(value: object, most: int) -> bytes:
+    try:
+        text = to_stored(to_json(value, bytes_mode="base64"))
+    except PydanticSerializationError as error:
+        raise TypeError(f"A signal's value must be JSON data or a pydantic model: {error}") from None
+    if len(text) > most:
+        advice = "Send an id in its place, or raise that limit."
+        raise ValueError(f"The signal has {len(text)} bytes of JSON, and Limits(signal_bytes=) allows {most}. {advice}")
+    return text
+
+
+async def send(runtime: Runtime, name: str, value: bytes) -> None:
+    """It is kept before waits are looked for, and a wait is recorded before it looks for signals: none is missed."""
+    tag, ttl = layout.signal_tag(runtime.settings.name, name), runtime.limits.signal_ttl
+    try:
+        await runtime.store.write(Write(f"{tag}/{random_id()}", ABSENT, value, ttl, tag=tag, limit=_KEPT_FOR_A_NAME))
+    except StoreFullError:
+        advice = "Put the id of what a signal is about in its name."
+        raise ValueError(f"{_KEPT_FOR_A_NAME} signals named {quoted(name)} are kept, the limit. {advice}") from None
+
+    async def wake(id: str) -> None:
+        operation = Operation(runtime, id)
+        await operation.load()
+        await receive(runtime, operation, name)
+
+    waiting = await runtime.store.unfinished(tag)
+    for first in range(0, len(waiting), _AT_ONCE):
+        await asyncio.gather(*map(wake, waiting[first : first + _AT_ONCE]))
+
+
+async def receive(runtime: Runtime, operation: Operation, name: str) -> None:
+    """End an operation's waits for a name with the kept signals that it has not had, oldest first."""
+    if operation.record is None or not operation.record.awaits(name):
+        return
+    for key in await runtime.store.scan(layout.signal_tag(runtime.settings.name, name), _KEPT_FOR_A_NAME):
+        record = operation.record
+        if record is None or not record.awaits(name):
+            return
+        if key not in record.signals and (row := await runtime.store.get(key)) is not None:
+            await operation.commit(partial(machine.deliver, name=name, signal=key, value=row.value))
