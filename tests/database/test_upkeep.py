@@ -3,6 +3,7 @@
 import asyncio
 import subprocess
 import sys
+import threading
 from uuid import uuid4
 
 import pytest
@@ -152,9 +153,12 @@ async def test_the_sweep_outlasts_a_failure(orders, monkeypatch, caplog):
 
 async def test_a_database_that_cannot_be_opened_is_a_receipt_error(orders, tmp_path):
     orders.use(url=orders.url.set(database=str(tmp_path / "missing" / "orders")))
+    before = set(threading.enumerate())
     for method in (orders.prepare, orders.find, orders.close):
         with pytest.raises(ReceiptError):
             await method()
+    # After a failure to connect, aiosqlite's thread ends by itself, and needs the loop until then.
+    await eventually(lambda: not any("_connection_worker" in each.name for each in set(threading.enumerate()) - before))
 
 
 @pytest.mark.processes
