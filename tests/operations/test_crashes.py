@@ -52,12 +52,13 @@ def charged_by(replica):
     return f"charge by {replica.popen.pid}"
 
 
-async def test_a_call_killed_in_a_step_is_reported_or_with_retry_completed(bank):
+async def test_a_call_killed_in_a_step_is_reported_or_with_retry_completed_without_its_client(bank):
     with bank.replica(slow=True) as a, bank.replica() as b:
         calls = [await bank.begin(a, order, retry=order == "safe") for order in ("safe", "paid", "unpaid")]
         a.kill()
         await asyncio.gather(*calls, return_exceptions=True)
 
+        await eventually(lambda: "ship" in bank.steps("safe"))
         assert (await pay(b, "safe", retry=True)).text == charged_by(b)
         assert bank.steps("safe") == "reserve charge charge ship"
         assert bank.effects("safe")[1] == bank.effects("safe")[2]
@@ -69,7 +70,9 @@ async def test_a_call_killed_in_a_step_is_reported_or_with_retry_completed(bank)
         assert {each["id"] for each in listed} == set(map(operation, doubts.values()))
 
         await ops("resolve", operation(doubts["paid"]), "--happened", "found by hand", "--store", bank.store)
-        await ops("resolve", operation(doubts["unpaid"]), "--did-not-happen", "--store", bank.store)
+        await ops("resolve", operation(doubts["unpaid"]), "--did-not-happen", "--resume", "--store", bank.store)
+        await eventually(lambda: "ship" in bank.steps("unpaid"))
+        assert bank.steps("paid") == "reserve charge"  # without --resume, it waits for its client
         assert (await pay(b, "paid")).text == "found by hand"
         assert (await pay(b, "unpaid")).text == charged_by(b)
         assert (bank.steps("paid"), bank.steps("unpaid")) == ("reserve charge ship", "reserve charge charge ship")
@@ -118,6 +121,7 @@ async def test_a_replica_paused_past_its_lease_cannot_overwrite_its_successor(ba
     with bank.replica(slow=True) as a, bank.replica() as b:
         taken, left = await bank.begin(a, "taken", retry=True), await bank.begin(a, "left")
         a.signal(signal.SIGSTOP)
+        await eventually(lambda: "ship" in bank.steps("taken"))
         assert (await pay(b, "taken", retry=True)).text == charged_by(b)
         assert reason((await pay(b, "left")).result) == "outcome_unknown"
         bank.gate.touch()
