@@ -8,7 +8,7 @@ PYTEST := PYTHONDONTWRITEBYTECODE= $(BIN)/python -m pytest
 # More workers than cores, since much of a test's time is spent waiting. tests/conftest.py sets the order of the files.
 WORKERS ?= 6
 BY_FILE := --dist loadfile --no-loadscope-reorder
-QUICK := $(addprefix tests/,auth client handles inbound oauth operations outbound promises protocol server store)
+QUICK := $(addprefix tests/,auth client database durable handles inbound oauth operations outbound promises protocol server store)
 
 .PHONY: run demo soak simulate quick test lint peers conformance bench
 

@@ -194,6 +194,15 @@ async def test_a_doubt_that_the_upstream_settles_is_settled_here(upstream, wires
     assert meta(doubt, "operation") in await listed(module_store_url, "done")
 
 
+async def test_a_pending_reply_is_passed_on_and_not_stored(upstream, wires, order):
+    upstream.results["safe_charge"] = said("Not yet.", isError=True, _meta={"nonstick/error": "pending"})
+    assert reason((await wires[0].call("safe_charge", order)).result) == "pending"
+    upstream.results["safe_charge"] = said("Receipt.")
+    assert (await wires[1].call("safe_charge", order)).text == "Receipt."
+    first, second = [meta(each.params, "idempotencyKey") for each in upstream.calls("safe_charge")]
+    assert first and first == second
+
+
 async def test_a_doubt_is_listed_and_not_sent_again_to_a_tool_that_may_repeat(upstream, wires, order, module_store_url):
     upstream.results["charge"] = UNKNOWN
     results = [(await wire.call("charge", order)).result for wire in wires]

@@ -134,6 +134,12 @@ async def test_the_last_entry_with_a_tag_is_found(store):
     assert await asyncio.gather(*map(store.find, "tuvt")) == [history[2], history[1], None, history[2]]
 
 
+async def test_the_unfinished_operations_with_a_tag_are_found(store):
+    for id, status, tag in [("a", "waiting", "t"), ("b", "running", "t"), ("c", "done", "t"), ("d", "waiting", "u")]:
+        await made(store, new(id, entry(tag=tag), entry(tag=tag), status=status))
+    assert sorted(await store.unfinished("t")) == ["a", "b"]
+
+
 async def test_erased_values_go_and_their_entries_stay(store):
     write = await made(store, new("a", entry(b"0"), entry(b"1"), entry(text(100_000))))
     await made(store, new("b", entry(b"0")))

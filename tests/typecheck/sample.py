@@ -5,7 +5,10 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any, Literal, TypeVar, assert_type
 
-from nonstick import BlockingClient, Client, Context, Server
+from sqlalchemy.ext.asyncio import AsyncSession, async_sessionmaker
+from sqlalchemy.orm import Session, sessionmaker
+
+from nonstick import BlockingClient, Client, Context, Server, step
 from nonstick.client import (
     Change,
     ListedPrompt,
@@ -39,6 +42,32 @@ async def total(*cents: int) -> int:
 
 
 async def ship(speed: Literal["fast", "slow"], parcel: dict[str, Any], weights: list[float] | None = None) -> None: ...
+
+
+@step(check=lambda cents: None, undo=lambda receipt, cents: None)
+async def checked(cents: int) -> str:
+    return str(cents)
+
+
+@step(transaction=async_sessionmaker())
+async def record(session: AsyncSession, sku: str) -> int:
+    return len(sku)
+
+
+@step(transaction=sessionmaker(), tries=5)
+def record_blocking(session: Session, sku: str) -> int:
+    return len(sku)
+
+
+async def declared_steps_and_waits(ctx: Context, session: AsyncSession) -> None:
+    assert_type(await ctx.step("charge", checked, 900), str)
+    assert_type(await ctx.step("record", record, "tea"), int)
+    assert_type(await ctx.step("record", record_blocking, sku="tea"), int)
+    assert_type(await record(session, "tea"), int)
+    assert_type(await ctx.wait_for("packed", int, timeout=60), int | None)
+    assert_type(await ctx.approve("Buy?", scope="orders.approve"), bool)
+    await ctx.step("charge", checked, "900")  # wrong
+    await ctx.step("record", record, 17)  # wrong
 
 
 async def steps(ctx: Context, unknown: Any, amounts: list[int], sent: list[str], retry: bool) -> None:

@@ -41,6 +41,10 @@ class ReceiptError(Exception):
     """The author's database could not read or write a receipt. The text never holds a step's value."""
 
 
+class MissingTableError(ReceiptError, RuntimeError):
+    """Unlike an outage, this does not pass by itself."""
+
+
 class _Unprinted(bytes):
     """SQLAlchemy prints a statement's parameters, in its errors and with `echo=True`."""
 
@@ -67,7 +71,7 @@ def make_table(connection: Connection) -> None:
                 connection.exec_driver_sql(statement)
     except DBAPIError as error:
         if not _has_table(connection):  # else another replica was first
-            raise ReceiptError(
+            raise MissingTableError(
                 f"The table nonstick_receipts is missing, and could not be made: {_summary(error)}\n"
                 f"Make it as follows, and grant SELECT, INSERT and DELETE on it to the server's role.\n\n{DDL}"
             ) from None

@@ -1,0 +1,137 @@
+"""`ctx.approve`."""
+
+import asyncio
+
+import pytest
+
+from nonstick import Caller, Context, OperationError, ToolError
+from tests.durable.services import ORDER, history, reaches, reason
+from tests.harness.replicas import ops
+from tests.promises.outcomes import meta, words
+
+pytestmark = pytest.mark.parametrize("limits", [{"wait": 0.05}])
+
+SCOPE = "orders.approve"
+BOB = Caller("bob", scopes=frozenset({SCOPE}))
+
+
+def offer(pair, shop, timeout=None, **options):
+    @pair.tool(once="order", **options)
+    async def buy(order: str, ctx: Context, cents: int = 10) -> str:
+        await ctx.step("reserve", shop.step("reserve"))
+        if not await ctx.approve("Buy it?", scope=SCOPE, timeout=timeout):
+            raise ToolError("Not approved.")
+        return await ctx.step("charge", shop.step("charge"), str(cents))
+
+
+async def pending(wire, arguments=ORDER):
+    result = (await wire.call("buy", arguments)).result
+    assert reason(result) == "pending" and "somebody else's approval" in words(result), result
+    return meta(result, "operation")
+
+
+async def test_only_somebody_else_with_the_scope_decides_and_only_once(pair, shop):
+    offer(pair, shop)
+    operations, id = pair.servers[1].operations, await pending(pair.a)
+    [asked] = (await operations.show(id))["waiting_for"]
+    assert (asked["kind"], asked["message"], asked["scope"]) == ("approval", "Buy it?", SCOPE)
+    for options, advice in [
+        ({"by": Caller("alice", scopes=BOB.scopes)}, "your own call"),
+        ({"by": Caller("carol")}, f"needs the scope '{SCOPE}'"),
+        ({"by": "bob"}, "takes a Caller"),
+        ({"by": BOB, "approval": "another"}, "never asked for"),
+    ]:
+        with pytest.raises(OperationError, match=advice):
+            await operations.approve(id, **options)
+    with pytest.raises(OperationError, match="There is no operation"):
+        await operations.approve("0" * 32)
+    assert shop.done == ["reserve"]
+
+    deciding = [operations.approve(id, by=BOB, approval=asked["name"]) for _ in range(5)]
+    assert (await asyncio.gather(*deciding, return_exceptions=True)).count(None) == 1
+    with pytest.raises(OperationError, match="already decided"):
+        await operations.reject(id)
+    await reaches(pair, "done")
+    [decided] = [each for each in await history(pair, id) if each["event"] == "approval_decided"]
+    assert (decided["by"], decided["verdict"]) == ("bob", "yes")
+    assert (await pair.b.call("buy", ORDER)).text == "charge-receipt"
+    assert shop.done == ["reserve", "charge"]
+
+
+async def test_an_operator_rejects_and_a_later_call_asks_anew(pair, shop, monkeypatch):
+    monkeypatch.setenv("LOGNAME", "dana")
+    offer(pair, shop)
+    id = await pending(pair.a)
+    assert "Buy it?" in await ops("show", id, "--store", pair.store)
+    await ops("reject", id, "--store", pair.store)
+    await reaches(pair, "stalled")
+    assert "verdict=no by=operator dana" in await ops("show", id, "--store", pair.store)
+    assert "already decided" in await ops("approve", id, "--store", pair.store, status=1)
+    assert (await pair.a.call("buy", ORDER)).text == "Not approved."
+
+    await pending(pair.a)
+    await ops("approve", id, "--store", pair.store)
+    await reaches(pair, "done")
+    assert shop.done == ["reserve", "charge"]
+
+
+async def test_an_approval_whose_time_is_up_is_a_rejection(pair, shop):
+    offer(pair, shop, timeout=0.3)
+    id = await pending(pair.a)
+    await reaches(pair, "stalled")
+    assert [each["by"] for each in await history(pair, id) if "by" in each] == ["timeout"]
+
+
+@pytest.mark.parametrize(("caller", "cents"), [("alice", 99999), ("bob", 10)])
+async def test_an_approval_is_for_one_caller_and_one_set_of_arguments(pair, shop, caller, cents):
+    broken = [KeyError]
+
+    @pair.tool(once="order", owner="server")
+    async def buy(order: str, ctx: Context, cents: int = 10) -> str:
+        assert await ctx.approve("Buy it?", scope=SCOPE)
+        await ctx.step("price", shop.step("price", read_only=True))
+        if broken:
+            raise broken.pop()
+        return await ctx.step("charge", shop.step("charge"))
+
+    await pair.servers[0].operations.approve(await pending(pair.a))
+    await reaches(pair, "failed")
+    await pending(pair.user(caller), ORDER | {"cents": cents})
+    assert "charge" not in shop.done
+
+
+async def test_a_handler_that_returns_after_a_rejection_is_heard_and_undone(pair, shop):
+    reserve = shop.step("reserve", undo=True)
+
+    @pair.tool(once="order")
+    async def buy(order: str, ctx: Context) -> str:
+        await ctx.step("reserve", reserve)
+        return "Bought." if await ctx.approve("Buy it?", scope=SCOPE) else "Not bought."
+
+    await pair.servers[0].operations.reject(await pending(pair.a), by=BOB)
+    await reaches(pair, "failed")
+    assert (await pair.b.call("buy", ORDER)).text == "Not bought."
+    assert shop.done == ["reserve", "undo reserve"]
+
+
+async def test_of_two_approvals_each_is_decided_by_its_own_approver(pair, shop):
+    @pair.tool(once="order")
+    async def buy(order: str, ctx: Context) -> str:
+        return str(await asyncio.gather(ctx.approve("Money?", scope=SCOPE), ctx.approve("Legal?", scope="legal")))
+
+    operations, id = pair.servers[0].operations, await pending(pair.a)
+    with pytest.raises(OperationError, match="several approvals"):
+        await operations.approve(id)
+    await operations.approve(id, by=BOB)
+    await operations.approve(id, by=Caller("carol", scopes=frozenset({"legal"})))
+    await reaches(pair, "done")
+    assert (await pair.a.call("buy", ORDER)).text == "[True, True]"
+
+
+async def test_an_approval_that_is_not_awaited_is_no_yes(pair, shop):
+    @pair.tool(once="order")
+    async def buy(order: str, ctx: Context) -> str:
+        return shop.act("charge") if ctx.approve("Buy it?", scope=SCOPE) else ""
+
+    assert (await pair.a.call("buy", ORDER)).result["isError"]
+    assert shop.done == []
