@@ -61,8 +61,10 @@ async def _describe_wait(operation: Operation, record: Record, wait: Wait) -> Js
 
 
 def _step_status(step: Step, *, begun: bool, leased: bool) -> str:
+    if begun and leased:
+        return "running"
     if begun:
-        return "running" if leased else "in doubt"
+        return "in doubt" if step.effect else "interrupted"
     if step.undone:
         return "undone"
     return "failed" if step.failed else "done"

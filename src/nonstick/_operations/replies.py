@@ -112,7 +112,8 @@ class Replies:
     def waits_for_another(self) -> Refusal:
         message = f"Nothing was done: this operation was started with other arguments, and {_doing(self.record)}."
         advice = f"Repeat that call to get its result. To stop it, have the user get operation {self.id} abandoned."
-        return Refusal(CONFLICT, f"{message} {advice}", **self.details())
+        done = f"Already carried out for that call: {self._finished}." if self.record.has_effect else ""
+        return Refusal(CONFLICT, _sentences(message, done, advice), **self.details())
 
     def undo_failed(self, cause: str) -> Refusal:
         said = [f"This call failed, and could not be taken back: {cause}.", self._undone, self._standing]

@@ -26,7 +26,7 @@ from .halting import Halter
 from .identity import Basis, Identity
 from .machine import Obstacle
 from .operation import Operation
-from .record import BODY, HandleChange, Record, RecordedResult
+from .record import APPROVAL, BODY, HandleChange, Record, RecordedResult
 from .replay import Replay
 from .replies import Repeat, Replies
 from .steps import Steps
@@ -255,10 +255,14 @@ class Round:
         return found[0]
 
     async def heard_answer(self) -> None:
-        """The same No as before has the same result. Only a handler that has something to take back goes on."""
+        """The same No as before has the same result.
+
+        A handler goes on if it has something to take back, or a rejection, which only the end of its attempt clears.
+        """
         if not self.joined or (no := self.answers.last_no()) is None:
             return
-        result = None if self.held.undoable else self.declined_result
+        rejected = any(each.question == APPROVAL and each.verdict == "no" for each in self.answers.used.values())
+        result = None if self.held.undoable or rejected else self.declined_result
         if result is not None and result.declined == no.answers and not self._changed_since(result):
             self.withdraw_body = True
             recorded = msgspec.json.decode(await self.guard(self.operation.require(result.value)), type=Json)

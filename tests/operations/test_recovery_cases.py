@@ -1,0 +1,66 @@
+"""Cases of recovery, undoing and waiting that the simulation found."""
+
+import asyncio
+
+import pytest
+
+from nonstick import Context, step
+from nonstick._operations.operation import Operation
+from tests.harness.processes import eventually
+
+from ..harness.replicas import operation, reason
+
+ORDER = {"order": 1}
+
+
+@pytest.fixture
+def limits():
+    return {"wait": 0.2, "lease": 1}
+
+
+async def listed_as(pair, status):
+    (listed,) = await eventually(lambda: pair.servers[1].operations.list(status=status))
+    return listed
+
+
+async def test_a_conflict_with_a_waiting_call_names_its_finished_steps(pair, provider):
+    @pair.tool(once="order")
+    async def buy(order: int, cents: int, ctx: Context) -> str:
+        await ctx.step("reserve", provider.charge)
+        return await ctx.wait_for("packed")
+
+    assert reason((await pair.a.call("buy", ORDER | {"cents": 1})).result) == "pending"
+    other = await pair.b.call("buy", ORDER | {"cents": 2})
+    assert reason(other.result) == "idempotency_key_conflict"
+    assert "Already carried out for that call: 'reserve'." in other.text
+
+
+async def test_a_read_only_step_that_lost_its_replica_is_not_listed_as_in_doubt(pair, provider, monkeypatch):
+    @step(read_only=True)
+    async def look_up() -> str:
+        return await provider.charge()
+
+    @pair.tool
+    async def quote(ctx: Context) -> str:
+        return await ctx.step("look up", look_up)
+
+    monkeypatch.setattr(Operation, "_renew", lambda _: asyncio.sleep(0))
+    call = await provider.held(pair.a.call("quote"))
+    listed = await listed_as(pair, "failed")
+    assert [each["status"] for each in listed["steps"]] == ["interrupted"]
+    provider.gate.set()
+    await call
+
+
+async def test_each_rejection_is_told_once_and_the_next_call_asks_again(pair):
+    @pair.tool(once="order")
+    async def buy(order: int, ctx: Context) -> str:
+        return "Ordered." if await ctx.approve("Buy it?", scope="approve") else "Not ordered."
+
+    operations = pair.servers[1].operations
+    for decide, expected in [*[(operations.reject, "Not ordered.")] * 2, (operations.approve, "Ordered.")]:
+        asked = (await pair.a.call("buy", ORDER)).result
+        assert reason(asked) == "pending"
+        await decide(operation(asked))
+        await listed_as(pair, "done")
+        assert (await pair.a.call("buy", ORDER)).text == expected
