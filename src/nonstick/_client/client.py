@@ -44,9 +44,9 @@ class Client:
 
     Args:
         target: A URL; a command, as a string or a list of words, which is started without a shell and spoken to on
-            stdio; or a `Server`, which is called in memory.
+            stdio; a `Server`, which is called in memory; or an ASGI app in `nonstick.testing.InProcess`.
         auth: A bearer token, or for a URL, credentials such as `OAuth()`.
-        headers: More HTTP headers for every request. Only for a URL.
+        headers: More HTTP headers for every request. Not for a command.
         env: The command's environment, besides basics such as `PATH` and `HOME`. By default it inherits everything.
         cwd: The command's working directory.
         on_question: Answers the server's questions. It gets a `Question`, and returns a dict of fields or True to

@@ -8,10 +8,10 @@ from collections.abc import Mapping, Sequence
 
 from .._oauth.credentials import Credentials
 from .._outbound.link import Target
-from .._outbound.memory import InMemory, Servable
+from .._outbound.memory import InMemory, Reachable, Servable
 from .._outbound.stdio import Command
 
-ClientTarget = str | Sequence[str | os.PathLike[str]] | Servable
+ClientTarget = str | Sequence[str | os.PathLike[str]] | Servable | Reachable
 
 
 def resolve(
@@ -33,12 +33,15 @@ def resolve(
         if len(argv) == 1 and argv[0].endswith(".py") and cwd is None and not shutil.which(argv[0]):
             raise ValueError(f'Give the command that serves that file, such as "nonstick serve {argv[0]} --stdio".')
         return Command(argv, env=os.environ if env is None else env, cwd=cwd)
-    if not hasattr(target, "_connect"):
-        raise TypeError(f"Cannot connect to a {type(target).__name__}. Give a URL, a command or a nonstick.Server.")
+    if not isinstance(target, Reachable) and not hasattr(target, "_connect"):
+        advice = "Give a URL, a command or a nonstick.Server, or for an ASGI app, nonstick.testing.InProcess(app)."
+        raise TypeError(f"Cannot connect to a {type(target).__name__}. {advice}")
     if isinstance(auth, Credentials):
         raise ValueError("A server in memory takes its token as a string: auth='...'.")
-    _refuse_options("a server in memory", headers=headers, env=env, cwd=cwd)
-    return InMemory(target, auth)
+    _refuse_options("a server in memory", env=env, cwd=cwd)
+    if isinstance(target, Reachable):
+        return target._target(auth, headers or {})
+    return InMemory(target, auth, headers)
 
 
 def is_url(text: str) -> bool:

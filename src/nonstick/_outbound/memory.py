@@ -1,15 +1,16 @@
 """A server in this process. Messages still pass through JSON, so that it behaves as it would on a wire."""
 
 import asyncio
-from contextlib import AbstractAsyncContextManager, AsyncExitStack
-from typing import Protocol
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, suppress
+from typing import Protocol, runtime_checkable
 
+from .._auth.resource import bearer_token
 from .._protocol.envelope import declared_capabilities, decode, encode, encode_error, encode_result, parts
 from .._protocol.errors import ProtocolError, internal_error
-from .._protocol.messages import REVISION, Caller, Handler, Json, Request, RequestId
+from .._protocol.messages import REVISION, Caller, Handler, Headers, Json, Request, RequestId
 from .._protocol.request_extensions import Cancellation
 from .errors import Unauthorized
-from .link import Extra, Link, Receive, SharedLink, log
+from .link import Extra, Link, Receive, SharedLink, Target, log
 
 
 class Servable(Protocol):
@@ -18,13 +19,31 @@ class Servable(Protocol):
     def _connect(self, token: str | None) -> AbstractAsyncContextManager[tuple[Handler, Caller]]: ...
 
 
+@runtime_checkable
+class Reachable(Protocol):
+    """Something in this process that makes its own target, from a client's token and headers."""
+
+    def _target(self, token: str | None, headers: Extra) -> Target: ...
+
+
+def wire_headers(headers: Extra) -> Headers:
+    return {name.lower().encode(): value.encode() for name, value in headers.items()}
+
+
+def token_in(headers: Headers) -> str | None:
+    with suppress(ProtocolError):
+        return bearer_token(headers.get(b"authorization"))
+    return None
+
+
 class InMemory:
     """A server in this process, as a `Target`."""
 
-    def __init__(self, server: Servable, token: str | None = None) -> None:
+    def __init__(self, server: Servable, token: str | None = None, headers: Extra | None = None) -> None:
         self.name = str(getattr(server, "name", "the server"))
         self._server = server
-        self._token = token
+        self._headers = wire_headers(headers or {})
+        self._token = token or token_in(self._headers)
 
     async def link(self, unrelated: Receive, limit: int) -> Link:
         stack = AsyncExitStack()
@@ -34,18 +53,26 @@ class InMemory:
             if error.status in (401, 403):
                 raise Unauthorized(self.name, error.status, "", error.message) from None
             raise
-        return _InMemoryLink(self.name, unrelated, limit, handler, caller, stack)
+        return _InMemoryLink(self.name, unrelated, limit, handler, caller, self._headers, stack)
 
 
 class _InMemoryLink(SharedLink):
     """A link that calls the server's handler in a task, with no transport."""
 
     def __init__(
-        self, name: str, unrelated: Receive, limit: int, handler: Handler, caller: Caller, stack: AsyncExitStack
+        self,
+        name: str,
+        unrelated: Receive,
+        limit: int,
+        handler: Handler,
+        caller: Caller,
+        headers: Headers,
+        stack: AsyncExitStack,
     ) -> None:
         super().__init__(name, unrelated, limit)
         self._handler = handler
         self._caller = caller
+        self._headers = headers
         self._stack = stack
         self._cancellations: dict[RequestId, Cancellation] = {}
 
@@ -61,7 +88,8 @@ class _InMemoryLink(SharedLink):
             self.deliver(id, decode(encode(notification)))
             await asyncio.sleep(0)
 
-        request = Request(method, params, id, meta, declared_capabilities(meta), REVISION, self._caller, send=notify)
+        capabilities = declared_capabilities(meta)
+        request = Request(method, params, id, meta, capabilities, REVISION, self._caller, self._headers, send=notify)
         self._cancellations[id] = request.extensions[Cancellation]
         self.spawn(self._serve(request))
 
