@@ -12,7 +12,7 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 EXAMPLES = {
     f"{page.stem}-{number}": code
     for page in PAGES
-    if page.name != "tutorial.md"  # its blocks need each other: test_tutorial.py runs them
+    if page.name not in ("tutorial.md", "orders.md")  # test_tutorial.py and test_orders.py follow these from the top
     for number, code in enumerate(re.findall(r"^```python\n(.*?)^```", page.read_text("utf-8"), re.M | re.S), 1)
 }
 
