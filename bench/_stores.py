@@ -1,14 +1,15 @@
-"""Durable stores for the stateful server, empty or with a long history."""
+"""Durable stores for the stateful servers, empty or with a long history."""
 
 import itertools
 import sqlite3
 from contextlib import closing
+from urllib.parse import urlsplit
 
 from tests.harness.stores import Cluster, postgres_folder
 
 from ._contestants import settings
 from ._harness import nonstick
-from ._load import BenchError
+from ._load import BenchError, call
 
 # The ids rise evenly through the range of real digests, which loads much faster than random ones.
 _COUNTER = "WITH RECURSIVE counter (n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM counter WHERE n < {rows}) "
@@ -32,6 +33,17 @@ class SQLite:
     def new(self):
         return f"sqlite:///{next(self._paths)}"
 
+    def query(self, url, statement):
+        with closing(sqlite3.connect(url.removeprefix("sqlite:///"))) as db:
+            return db.execute(statement).fetchall()
+
+    def own_user(self, url):
+        return url
+
+    def queries(self, replica, url):
+        """How many a replica of `servers/waiting.py` has made."""
+        return int(call(replica, "sqlite_queries", {}, "text").send()[1]["content"][0]["text"])
+
     def fill(self, url, rows):
         """Copy a finished operation with its history. Returns how many operations there are now."""
         with closing(sqlite3.connect(url.removeprefix("sqlite:///"), isolation_level=None)) as db:
@@ -43,12 +55,35 @@ class SQLite:
 
 
 class PostgreSQL:
-    def __init__(self, bench):
+    def __init__(self, bench, *, counted=False):
         if postgres_folder() is None:
             raise BenchError("PostgreSQL is not installed (apt-get install postgresql)")
         self._cluster = bench.enter_context(Cluster(durable=True))
         self.name = f"PostgreSQL {self._cluster.execute('SHOW server_version')[0][0].split()[0]}"
         self.new = self._cluster.database
+        self._users = (f"replica{n}" for n in itertools.count())
+        if counted:
+            self._count_queries()
+
+    def _count_queries(self):
+        if not self._cluster.execute("SELECT 1 FROM pg_available_extensions WHERE name = 'pg_stat_statements'"):
+            raise BenchError("PostgreSQL's pg_stat_statements is not installed")
+        self._cluster.execute("ALTER SYSTEM SET shared_preload_libraries = pg_stat_statements")
+        self._cluster.stop()
+        self._cluster.start()
+        self._cluster.execute("CREATE EXTENSION pg_stat_statements")
+
+    def query(self, url, statement):
+        return [tuple(row) for row in self._cluster.execute(statement, url)]
+
+    def own_user(self, url):
+        """The same store under a new user, so that one replica's queries can be told from another's."""
+        self._cluster.execute(f"CREATE USER {(user := next(self._users))} SUPERUSER")
+        return url.replace("postgres@", f"{user}@")
+
+    def queries(self, replica, url):
+        own = f"userid = '{urlsplit(url).username}'::regrole AND query !~ '^(BEGIN|COMMIT)'"
+        return int(self._cluster.execute(f"SELECT coalesce(sum(calls), 0) FROM pg_stat_statements WHERE {own}")[0][0])
 
     def fill(self, url, rows):
         fill = [each.format(rows=rows, hex=f"lpad(to_hex(n::bigint * {2**32 // rows}), 8, '0')") for each in _FILL]
