@@ -1,11 +1,13 @@
 """Faults that are put into the engine on purpose, to show that the simulation can find one."""
 
 from contextlib import contextmanager
+from types import SimpleNamespace
 from typing import NamedTuple
 from unittest.mock import patch
 
-from nonstick._operations import events, machine
+from nonstick._operations import events, machine, operators, performing, waits
 from nonstick._operations.machine import Status
+from nonstick._operations.record import Record
 from nonstick._operations.replay import Replay
 from nonstick._operations.replies import Replies
 
@@ -48,10 +50,62 @@ def stalled_is_listed_as_failed():
         yield
 
 
+def undos_go_first_to_last():
+    last_first = Record.undoable.fget
+    return patch.object(Record, "undoable", property(lambda record: last_first(record)[::-1]))
+
+
+def a_checks_answer_is_ignored():
+    return patch.object(performing._Performer, "_found", lambda *_: None)
+
+
+def a_signal_is_delivered_twice():
+    ended = machine._TRANSITIONS[events.WaitEnded]
+
+    def forgetful(record, event, value):
+        ended(record, event, value)
+        record.signals = frozenset()
+
+    return patch.dict(machine._TRANSITIONS, {events.WaitEnded: forgetful})
+
+
+def an_early_signal_is_missed():
+    async def receive(*_):
+        pass
+
+    return patch.object(waits, "signals", SimpleNamespace(receive=receive))
+
+
+def a_caller_may_approve_their_own_call():
+    to_decide = operators._approval_to_decide
+    return patch.object(operators, "_approval_to_decide", lambda id, record, _, name: to_decide(id, record, None, name))
+
+
+def errors_hide_undone_steps():
+    took_effect = machine._took_effect
+
+    def silent(record, slot):
+        took_effect(record, slot)
+        record.undone = ()
+
+    return patch.object(machine, "_took_effect", silent)
+
+
+def a_lost_call_is_not_recovered():
+    return patch.object(machine, "_outlives_its_holder", lambda _: False)
+
+
 FAULTS = [
     Fault("once", a_lapse_forgets_begun_steps),
     Fault("once", a_new_step_may_pass_a_recorded_one),
+    Fault("once", a_checks_answer_is_ignored),
+    Fault("once", a_signal_is_delivered_twice),
     Fault("consent", a_yes_counts_for_everyone),
+    Fault("consent", a_caller_may_approve_their_own_call),
+    Fault("truth", errors_hide_undone_steps),
     Fault("truth", errors_hide_finished_steps),
     Fault("a way out", stalled_is_listed_as_failed),
+    Fault("a way out", undos_go_first_to_last),
+    Fault("a way out", an_early_signal_is_missed),
+    Fault("a way out", a_lost_call_is_not_recovered),
 ]

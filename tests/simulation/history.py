@@ -8,6 +8,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from unittest.mock import patch
 
+from nonstick._database import transactions
 from nonstick._runtime import runtime, threads
 from nonstick._runtime.incidents import Incidents
 from nonstick._store import rows
@@ -16,6 +17,7 @@ from .judge import Told, Violation, judge
 from .loop import Executor
 from .programs import Program, generate
 from .story import Story
+from .transactions import Transactions
 from .world import World
 
 _EPOCH = 1_800_000_000
@@ -56,7 +58,7 @@ def _abridged(record):
 
 def _row(row):
     steps = ", ".join(f"{step['step']} {step['status']}" for step in row["steps"])
-    return f"{row['id'][:6]} {row['status']}: {steps}"
+    return f"{row['id'][:6]} {row['status']}: {steps}" + "".join(f"; {each['kind']}" for each in row["waiting_for"])
 
 
 def _is_news(value):
@@ -87,6 +89,7 @@ class Simulator(logging.Handler):
                 stack.enter_context(patch(name, replacement))
             stack.enter_context(patch.object(rows, "_versions", self._entropy))
             stack.enter_context(patch.object(runtime, "open_store", _open_store))
+            stack.enter_context(patch.object(transactions, "Transactions", Transactions))
             stack.enter_context(patch.object(threads, "ThreadPoolExecutor", Executor))
             stack.enter_context(patch.object(Incidents, "count", self._count))
             stack.enter_context(patch.multiple(log, handlers=[self], propagate=False))

@@ -5,11 +5,13 @@ and `n` is a record's place. "Operation" is the name that the documented rules g
 """
 
 import json
+import re
 from collections import Counter, defaultdict
 from typing import NamedTuple
 
 UNKNOWN = "outcome_unknown"
 IN_PROGRESS = "idempotency_key_in_progress"
+PENDING = "pending"
 STUCK = ("stalled", "in_doubt")
 
 
@@ -30,9 +32,11 @@ class Told:
         facts = result.get("_meta") or error.get("data") or {}
         self.facts = {name.removeprefix("nonstick/"): value for name, value in facts.items()}
         self.reason, self.retry = self.facts.get("error"), self.facts.get("retry")
-        self.finished = self.facts.get("finished", [])
+        self.finished, self.undone = self.facts.get("finished", []), self.facts.get("undone", [])
         blocks = [block["text"] for block in result.get("content", ())]
         self.text = " ".join([*blocks, error.get("message", ""), outer.get("statusMessage", "")])
+        if self.task_status == "cancelled":  # it has only words
+            self.finished, self.undone = _named(self.text, "and not undone"), _named(self.text, "and then undone")
         self.is_error = bool(error or result.get("isError") or self.task_status == "cancelled")
         self.is_refusal = "error" in reply  # of the request itself, which says nothing about the operation
         self.is_success = bool(blocks) and not self.is_error
@@ -47,6 +51,10 @@ class Told:
         return not self.is_refusal and self.reason != IN_PROGRESS
 
 
+def _named(text, heading):
+    return re.findall("'(.*?)'", text.partition(f"{heading}: ")[2].partition(".")[0])
+
+
 class Operation:
     """The records about one operation."""
 
@@ -57,6 +65,23 @@ class Operation:
             self.records[record["type"]].append(record)
         self.effects = [entry for entry in self.records["provider"] if entry["outcome"] == "carried out"]
         self.replies = [each for request in self.records["request"] if (each := history.replies.get(request["n"]))]
+        self.undos = [entry for entry in self.records["undo"] if entry["outcome"] == "carried out"]
+        self.undone_by = {entry["undoes"]: entry for entry in reversed(self.undos)}
+        self.overtaking = [entry for entry in self.effects + self.undos if self._overtakes_a_check(entry)]
+
+    def _overtakes_a_check(self, entry):
+        """Whether it happened after a check had said that it did not, and that check was its run's last word on it."""
+        requests = self.records["undo" if entry["undoes"] else "provider"]
+        return any(
+            (check["key"], check["answer"]) == (entry["key"], "no")
+            and _was_under_way(entry, check)
+            and check["n"] < entry["n"]
+            and not any(
+                (each["run"], each["key"]) == (check["run"], check["key"]) and each["sent"] > check["n"]
+                for each in requests
+            )
+            for check in self.records["check"]
+        )
 
     def life(self, n):
         """Abandoning an operation makes the next call a new one. This counts how often that was done before `n`."""
@@ -69,13 +94,29 @@ class Operation:
             for record in self.records["resolved"]
         )
 
-    def work(self, life):
-        """The effects that the server answers for. A log of a No is history, and not part of the work."""
-        effects = [entry for entry in self.effects if self.life(entry["n"]) == life]
-        return [entry for entry in effects if not entry["refusal"] and not self.is_overruled(entry)]
+    def is_unknown(self, entry, n):
+        """Whether it came after the word that it had not happened, and no handler had been given its receipt by `n`."""
+        if entry not in self.overtaking and not self.is_overruled(entry):
+            return False
+        return not any(each["receipt"] == entry["receipt"] and each["n"] < n for each in self.records["received"])
+
+    def is_undone(self, entry, n):
+        return entry["receipt"] in self.undone_by and self.undone_by[entry["receipt"]]["n"] < n
+
+    def work(self, life, n):
+        """The effects that the server answers for at `n`. A log of a No is history, and not part of the work."""
+        effects = [entry for entry in self.effects if self.life(entry["n"]) == life and not entry["refusal"]]
+        return [entry for entry in effects if not self.is_unknown(entry, n) and not self.is_undone(entry, n)]
 
     def standing(self, n):
-        return [entry for entry in self.work(self.life(n)) if entry["n"] < n]
+        return [entry for entry in self.work(self.life(n), n) if entry["n"] < n]
+
+    def between(self, type, first, last):
+        return [record for record in self.records[type] if first < record["n"] < last]
+
+    def born(self, n):
+        """Where the life began that `n` is in."""
+        return max((record["n"] for record in self.between("abandoned", 0, n)), default=0)
 
     def call_of(self, reply):
         """The `tools/call` that a reply is the outcome of."""
@@ -84,17 +125,24 @@ class Operation:
 
     def known_to(self, reply):
         """The effects that a reply must own up to."""
-        return [entry for entry in self.standing(reply["n"]) if self._precedes(entry, reply)]
+        effects = [entry for entry in self.standing(reply["n"]) if self.precedes(entry, reply)]
+        received = self.received_for(reply)
+        return [entry for entry in effects if entry["receipt"] in received or not self.is_unknown(entry, 0)]
 
     def received_for(self, reply):
         """The receipts that steps had given to the handler, as far as a reply must know."""
-        return {each["receipt"] for each in self.records["received"] if self._precedes(each, reply)}
+        return {each["receipt"] for each in self.records["received"] if self.precedes(each, reply)}
 
-    def _precedes(self, record, reply):
+    def precedes(self, record, reply):
         """Whether something that a run did came before a reply's call, or was done for that call."""
         call = self.call_of(reply)
         own = self.history.call_behind(record["run"]) in self.history.same_task(call)
         return record["n"] < (reply["n"] if own else call["n"])
+
+
+def _was_under_way(entry, record):
+    """Whether a request had been sent by then, or was in the hands of another run, which may have been frozen."""
+    return entry["sent"] <= record["n"] or (entry["run"] < record["n"] and entry["run"] != record.get("run"))
 
 
 class History:
@@ -111,7 +159,7 @@ class History:
         self.operations = [Operation(name, found, self) for name, found in by_operation.items()]
 
     def call_behind(self, run):
-        """The number of the request that a run of the handler served, or the id of its task."""
+        """The number of the request that a run of the handler served. For a worker, the id of its task or operation."""
         return self.records[run]["request"]
 
     def same_task(self, call):
@@ -132,25 +180,105 @@ def judge(records):
 
 
 def effects_happen_once(operation):
-    seen = set()
+    last = {}
     for entry in operation.effects:
-        if (mark := (operation.life(entry["n"]), entry["effect"])) in seen:
+        mark = operation.life(entry["n"]), entry["effect"]
+        if mark in last and not operation.is_undone(last[mark], entry["n"]):
             yield entry["n"], f"{entry['effect']!r} was carried out a second time"
-        seen.add(mark)
+        last[mark] = entry
 
 
 def only_retry_is_sent_again(operation):
     """A provider that recognises a key hides the repeat, but the author did not count on that."""
-    for entry in operation.records["provider"]:
-        if entry["outcome"] == "recognised" and not entry["retry"]:
-            both = [entry, *(each for each in operation.effects if each["key"] == entry["key"])]
-            if not any(map(operation.is_overruled, both)):
-                yield entry["n"], f"{entry['effect']!r} was sent under a key that had been used, without retry=True"
+    for entry in operation.records["provider"] + operation.records["undo"]:
+        if entry["outcome"] == "recognised" and entry["way"] not in ("retry", "tries"):
+            first = next(each for each in operation.effects + operation.undos if each["key"] == entry["key"])
+            checks = [each for each in operation.between("check", 0, first["n"]) if each["key"] == entry["key"]]
+            overtook = any(
+                each["answer"] == "no" and _was_under_way(one, each) for each in checks for one in (first, entry)
+            )
+            if not (overtook or operation.is_overruled(first) or operation.is_overruled(entry)):
+                yield entry["n"], f"{entry['effect']!r} was sent under a key that had been used, and was not safe to"
+
+
+def tries_are_bounded(operation):
+    """A step that a check or an operator has settled may get as many again, in a later run."""
+    counts = Counter()
+    for entry in operation.records["provider"] + operation.records["undo"]:
+        if entry["tries"]:
+            across_runs = entry["way"] == "tries" and not operation.records["resolved"]
+            counts[mark := (entry["effect"], entry["undoes"], entry["key"], across_runs or entry["run"])] += 1
+            if counts[mark] > entry["tries"]:
+                yield entry["n"], f"{entry['effect']!r} was sent more than {entry['tries']} times"
+
+
+def undos_happen_once(operation):
+    effects = {entry["receipt"]: entry for entry in operation.effects}
+    for undo in operation.undos:
+        entry = effects.get(undo["undoes"])
+        if entry is None or entry["effect"] != undo["effect"] or entry["n"] > undo["n"]:
+            yield undo["n"], f"{undo['effect']!r} was undone, and had not happened under {undo['undoes']!r}"
+        elif operation.undone_by[undo["undoes"]] is not undo:
+            yield undo["n"], f"{undo['effect']!r} was undone a second time"
+
+
+def undos_go_last_first(operation):
+    """So none passes a step that has no undo."""
+    effects = {entry["receipt"]: entry for entry in operation.effects}
+    for undo in operation.undos:
+        if (entry := effects.get(undo["undoes"])) is None:
+            continue
+        for later in operation.effects:
+            stands = later["n"] < undo["sent"] and not operation.is_undone(later, undo["n"] + 1)
+            side_by_side = entry["beside"] and entry["beside"] == later["beside"]
+            if (
+                stands
+                and later["sent"] > entry["n"]
+                and not side_by_side
+                and not operation.is_unknown(later, undo["run"])
+            ):
+                yield undo["n"], f"{entry['effect']!r} was undone, while the later {later['effect']!r} stood"
+
+
+def undos_wait_for_doubts(operation):
+    answered = {each["entry"] for each in operation.records["answered"]}
+    for undo in operation.undos:
+        for entry in operation.between("provider", operation.born(undo["n"]), undo["sent"]):
+            if entry["n"] not in answered and not _is_settled(operation, entry, undo["sent"], answered):
+                yield undo["n"], f"{undo['effect']!r} was undone, while {entry['effect']!r} was in doubt"
+
+
+def _is_settled(operation, entry, n, answered):
+    """Whether anybody can have learned what became of a request that had no answer."""
+    words = [each for each in operation.records["resolved"] if each["step"] == entry["step"]]
+    same = [
+        each for each in operation.records["check"] + operation.records["provider"] if each["effect"] == entry["effect"]
+    ]
+    words += [each for each in same if each.get("answer") in ("yes", "no") or each["n"] in answered]
+    if entry["way"] == "transaction":
+        words += [each for each in same if each.get("outcome") == "carried out"] + operation.records["receipt"]
+    return any(each["n"] < n and _was_under_way(entry, each) for each in words)
+
+
+def signals_are_received_once(operation):
+    waits = defaultdict(set)
+    for woken in operation.records["woken"]:
+        if woken["value"] is not None:
+            name = next(each["name"] for each in operation.records["waits"] if each["wait"] == woken["wait"])
+            sent = _signals(operation.history, "signal", name, lambda each, n=woken["n"]: each["n"] < n)
+            receivers = waits[operation.life(woken["run"]), woken["value"]]
+            receivers.add(woken["wait"])
+            if len(receivers) > sent[woken["value"]]:
+                yield woken["n"], f"the signal {woken['value']!r} was received more often than it was sent"
+
+
+def _signals(history, type, name, wanted):
+    return Counter(each["value"] for each in history.by_type[type] if each["name"] == name and wanted(each))
 
 
 def alternatives_exclude_each_other(operation):
     for entry in operation.effects:
-        if entry["choice"] and not operation.is_overruled(entry):
+        if entry["choice"] and not operation.is_unknown(entry, entry["n"]):
             for other in operation.standing(entry["n"]):
                 if other["choice"] == entry["choice"] and other["effect"] != entry["effect"]:
                     yield entry["n"], f"both {other['effect']!r} and its alternative {entry['effect']!r} happened"
@@ -182,6 +310,28 @@ def confirmed_effects_have_a_yes(operation):
                 yield entry["n"], f"{entry['effect']!r} happened, and {run['caller']} never said yes to {question!r}"
             elif all(_is_withdrawn(operation.history, dialog, answers, entry) for dialog in yeses):
                 yield entry["n"], f"{entry['effect']!r} happened after {run['caller']} said No to {question!r}"
+
+
+def approved_effects_have_an_approval(operation):
+    for entry in operation.effects:
+        run = operation.history.records[entry["run"]]
+        for message in entry["approvals"]:
+            wanted = message, run["caller"], run["cents"]
+            decisions = operation.between("decided", operation.born(entry["run"]), entry["sent"])
+            decisions = [each for each in decisions if (each["message"], each["caller"], each["cents"]) == wanted]
+            before = [each for each in decisions if each["n"] < run["n"]]
+            if not any(each["yes"] for each in decisions[max(len(before) - 1, 0) :]):
+                yield entry["n"], f"{entry['effect']!r} happened, and {message!r} was not approved for that call"
+
+
+def approvals_are_decided_once_by_another(operation):
+    seen = set()
+    for each in operation.records["decided"]:
+        if each["by"] == each["caller"] or not each["entitled"]:
+            yield each["n"], f"{each['by']} was allowed to decide on a call by {each['caller']}"
+        if each["approval"] in seen:
+            yield each["n"], "an approval was decided a second time"
+        seen.add(each["approval"])
 
 
 def _is_withdrawn(history, dialog, answers, entry):
@@ -221,17 +371,31 @@ def successes_are_true(operation):
             entry = carried_out.get(receipt)
             if entry is None or entry["effect"] != effect or entry["n"] > reply["n"]:
                 yield reply["n"], f"the result claims {effect!r}, which did not happen under {receipt!r}"
+            elif told.is_success and _is_undone_for(operation, entry, reply):
+                yield reply["n"], f"the result claims {effect!r}, which is undone"
         if told.is_success and told.report["cents"] != call["cents"]:
             yield reply["n"], "the success is that of a call with other arguments"
+
+
+def _is_undone_for(operation, entry, reply):
+    """Only a refusal may be followed by an undo, or a success that a late report has reopened."""
+    undo = operation.undone_by.get(entry["receipt"])
+    if undo is None:
+        return False
+    reopened = any(operation.is_unknown(each, 0) for each in operation.effects)
+    return operation.precedes(undo, reply) or (reply["told"].says == "Done" and not reopened)
 
 
 def successes_leave_nothing_out(operation):
     for reply in operation.replies:
         told, life = reply["told"], operation.life(reply["n"])
-        if told.is_success and life == operation.life(operation.call_of(reply)["n"]):
+        if told.is_success and told.says != "Declined" and life == operation.life(operation.call_of(reply)["n"]):
             effects = operation.known_to(reply)
             if told.says == "Done":  # and nothing may follow
-                effects = operation.work(life)
+                began = operation.call_of(reply)["n"]
+                effects = [
+                    entry for entry in operation.work(life, reply["n"]) if not operation.is_unknown(entry, began)
+                ]
             for entry in effects:
                 if entry["receipt"] not in told.report["receipts"].values():
                     yield reply["n"], f"the result {told.says!r} leaves out {entry['effect']!r}, which happened"
@@ -261,12 +425,13 @@ def errors_name_the_finished_steps(operation):
         if operation.life(reply["n"]) != operation.life(operation.call_of(reply)["n"]):
             continue
         effects = operation.known_to(reply)
-        if "may have happened" in told.text:  # it can know only the steps whose values had reached the handler
+        # It can know only the steps whose values had reached the handler.
+        if "may have happened" in told.text or told.reason == PENDING:
             received = operation.received_for(reply)
             effects = [entry for entry in effects if entry["receipt"] in received and entry["step"] != "body"]
         for entry in effects:
             name = _step_name(entry)
-            if name not in told.text or (name not in told.finished and told.task_status != "cancelled"):
+            if name not in told.text or name not in told.finished:
                 yield reply["n"], f"the error does not name the step {name!r}, which happened"
 
 
@@ -276,6 +441,70 @@ def errors_name_no_other_steps(operation):
         for name in reply["told"].finished:
             if name not in happened:
                 yield reply["n"], f"the error says that {name!r} is finished, and it never happened"
+
+
+def errors_tell_what_was_undone(operation):
+    for reply in operation.replies:
+        told = reply["told"]
+        if not told.is_error or not told.is_taken:
+            continue
+        undos = [undo for undo in operation.undos if undo["n"] < reply["n"]]
+        for name in set(told.undone) - set(map(_step_name, undos)):
+            yield reply["n"], f"the error says that {name!r} is undone, and it is not"
+        if "may have happened" in told.text or told.reason == PENDING:
+            continue  # an undo may have had its effect, and not yet its outcome
+        known = [undo for undo in undos if operation.precedes(undo, reply) and undo not in operation.overtaking]
+        gone = {undo["undoes"] for undo in known}
+        effects = [entry for entry in operation.effects if entry["n"] < reply["n"]]
+        stood = {_step_name(entry) for entry in effects if entry["receipt"] not in gone}
+        for name in {_step_name(undo) for undo in known}.intersection(told.finished) - stood:
+            yield reply["n"], f"the error says that {name!r} stands, and it is undone"
+        for undo in known:
+            own = operation.history.call_behind(undo["run"]) in operation.history.same_task(operation.call_of(reply))
+            if own and _step_name(undo) not in told.undone:
+                yield reply["n"], f"the error does not say that {_step_name(undo)!r} was undone"
+
+
+def waits_take_their_time(operation):
+    for woken in operation.records["woken"]:
+        first = _first_wait(operation, woken)
+        if woken["value"] is None and (first["seconds"] is None or woken["at"] < first["at"] + first["seconds"] - 0.02):
+            yield woken["n"], "a wait ended before its time, without a signal"
+
+
+def _first_wait(operation, woken):
+    waits = operation.between("waits", operation.born(woken["run"]), woken["n"])
+    return next(each for each in waits if each["wait"] == woken["wait"])
+
+
+def pending_calls_get_their_outcome(operation):
+    """The first call of the calm, if the last one was left pending and a worker has since come to an end."""
+    calls = [request for request in operation.records["request"] if request["method"] == "tools/call"]
+    settled = max(each["n"] for each in operation.history.by_type["listing"] if each["when"] == "settled")
+    earlier, later = [each for each in calls if each["n"] < settled], [each for each in calls if each["n"] > settled]
+    runs = operation.between("run", 0, settled)
+    if not (earlier and later and runs) or _may_be_stranded(operation) or operation.records["abandoning"]:
+        return
+    replies = [operation.history.replies.get(each["n"]) for each in earlier]
+    if None in replies or replies[-1]["told"].reason != PENDING or not _is_recovery(runs[-1]):
+        return
+    endings = [
+        each for each in operation.records["returned"] + operation.records["raised"] if each.get("refusal", True)
+    ]
+    ended = any(each["run"] == runs[-1]["n"] and each["n"] > max(one["n"] for one in replies) for each in endings)
+    rows = [row for listing, row in _rows(operation) if listing["n"] == settled]
+    ran_anew = any(run["request"] == later[0]["n"] for run in operation.records["run"])
+    if (
+        ended
+        and ran_anew
+        and rows[-1]["status"] in ("done", "failed")
+        and not operation.between("resolved", 0, settled)
+    ):
+        yield later[0]["n"], "a worker reached the outcome of a pending call, and the repeat ran anew"
+
+
+def _is_recovery(run):
+    return isinstance(run["request"], str) and not run["request"].startswith("task_")
 
 
 def advice_to_repeat_is_safe(operation):
@@ -306,9 +535,16 @@ def listings_are_true(operation):
         if row["status"] == "failed" and standing:
             yield listing["n"], f"it is listed as failed, and {standing[0]['effect']!r} stands"
         happened = {entry["step"] for entry in operation.records["provider"] if entry["receipt"]}
+        undos = [undo for undo in operation.undos if undo["n"] < listing["n"]]
         for step in row["steps"]:
-            if step["status"] == "done" and step["step"] not in happened | {"body"}:
-                yield listing["n"], f"{step['step']} is listed as done, and it never happened"
+            if _step_name(step) == "read":
+                if step["status"] == "in doubt":
+                    yield listing["n"], "a step that only reads is listed as in doubt"
+            elif step["status"] == "done" and step["step"] not in happened | {"body"}:
+                if step["key"] not in {undo["reference"] for undo in undos}:
+                    yield listing["n"], f"{step['step']} is listed as done, and it never happened"
+            elif step["status"] == "undone" and _step_name(step) not in map(_step_name, undos):
+                yield listing["n"], f"{step['step']} is listed as undone, and it is not"
 
 
 # A way out: an operation that had an effect and did not complete is listed, logged and counted,
@@ -332,6 +568,103 @@ def unfinished_work_is_listed(operation):
             for entry in standing:
                 if entry["step"] not in shown:
                     yield listing["n"], f"{entry['step']} happened, and the listing does not show it"
+
+
+def late_reports_are_listed(operation):
+    """An effect that overtook a check is known after all, if its replica had the answer and lived to pass that on."""
+    history = operation.history
+    gone = {record["replica"] for record in history.by_type["crash"] + history.by_type["stopped"]}
+    reported = {each["entry"] for each in operation.records["answered"] if each["replica"] not in gone}
+    for listing, row in _rows(operation):
+        for entry in operation.overtaking if listing["when"] == "settled" else ():
+            stands = not entry["undoes"] and not operation.is_undone(entry, listing["n"])
+            same_life = operation.life(entry["run"]) == operation.life(listing["n"])
+            shown = any(step["step"] == entry["step"] and step["status"] != "failed" for step in row["steps"])
+            if stands and same_life and entry["n"] in reported and not shown:
+                yield listing["n"], f"{entry['step']} was reported late, and the listing does not show it"
+
+
+def failures_are_undone(operation):
+    """Where every effect has an undo, an author's error, a refusal, a cancellation or abandoning leaves none."""
+    if any(not entry["undo"] or operation.is_unknown(entry, 0) for entry in operation.effects):
+        return
+    for reply in operation.replies:
+        told = reply["told"]
+        ends = told.says == "Declined" or (told.is_error and told.is_taken and told.reason is None)
+        if ends and "may have happened" not in told.text and not operation.records["abandoning"]:
+            for entry in operation.known_to(reply):
+                if told.finished or told.is_success:
+                    yield reply["n"], f"the attempt has ended, and {entry['effect']!r} is not undone"
+    for closed in operation.records["abandoned"]:
+        born = operation.born(closed["n"])
+        first, *more = operation.between("abandoning", born, closed["n"])
+        stopped_undoing = operation.between("undo", born, first["n"]) or _may_be_stranded(operation)
+        if first["undo"] and first["status"] != "in_doubt" and not (more or stopped_undoing):
+            for entry in operation.standing(closed["n"]):
+                yield closed["n"], f"it is abandoned, and {entry['effect']!r} is not undone"
+
+
+def work_goes_on_by_itself(operation):
+    """A `once` call that has had an effect, or any that was said to be pending, stops only for a cause."""
+    history = operation.history
+    for listing, row in _rows(operation):
+        if listing["when"] != "settled":
+            continue
+        born, n = operation.born(listing["n"]), listing["n"]
+        pending = any(born < each["request"] < n and each["told"].reason == PENDING for each in operation.replies)
+        if row["status"] == "running":
+            yield n, "it is still running, long after the last fault"
+        promised = pending or (history.program["once"] and operation.standing(n))
+        if promised and row["status"] in (*STUCK, "failed") and not _has_cause_to_stop(operation, row, born, n):
+            yield n, f"it is {row['status']} for no cause, and should have gone on by itself"
+
+
+def _has_cause_to_stop(operation, row, born, n):
+    history = operation.history
+    if row["status"] == "in_doubt":
+        doubts = [step for step in row["steps"] if step["status"] == "in doubt"]
+        unsettled = _may_be_left_in_doubt(operation, doubts, born, n)
+        return unsettled or _may_be_stranded(operation) or _has_ended(operation, born, n)
+    since = max((entry["run"] for entry in operation.between("provider", born, n)), default=born)
+    stopped_by_hand = any(not each["resume"] for each in operation.between("resolved", since, n))
+    doubted = [each for each in history.by_type["log"] if row["id"] in each["text"] and "is in doubt" in each["text"]]
+    reported_late = any(since < each["n"] < n for each in doubted) and _may_be_left_in_doubt(
+        operation, row["steps"], born, n
+    )
+    return stopped_by_hand or reported_late or _may_be_stranded(operation) or _has_ended(operation, since, n)
+
+
+def _may_be_left_in_doubt(operation, steps, born, n):
+    program = operation.history.program
+    failed = [each for each in operation.between("check", born, n) if each["answer"] == "none"]
+    failed += [each for each in operation.between("receipt", born, n) if each["failed"]]
+    return len(failed) >= program["checks"] or any(_step_name(step) not in program["checked"] for step in steps)
+
+
+def _has_ended(operation, since, n):
+    """Whether its handler or its caller has ended it."""
+    requests = operation.between("request", 0, n)
+    if any(each["method"] == "tasks/cancel" or (each["answer"] and not each["answer"]["yes"]) for each in requests):
+        return True
+    return any(operation.between(type, since, n) for type in ("raised", "returned", "abandoning"))
+
+
+def no_signal_is_lost(operation):
+    """A signal that was accepted in time ends a wait, unless an earlier wait has had it."""
+    history, misses = operation.history, []
+    for woken in operation.records["woken"]:
+        if woken["value"] is None and (first := _first_wait(operation, woken))["name"] and first["seconds"]:
+            misses.append((woken["run"], woken["n"], first["name"], first["at"] + first["seconds"]))
+    for listing, row in _rows(operation):
+        if listing["when"] == "settled":
+            names = [wait["name"] for wait in row["waiting_for"] if wait["kind"] == "signal"]
+            misses += [(listing["n"], listing["n"], name, listing["at"]) for name in names]
+    for since, n, name, deadline in misses:
+        accepted = _signals(history, "signalled", name, lambda each, deadline=deadline: each["at"] < deadline)
+        received = {each["value"] for each in operation.records["woken"] if each["n"] > operation.born(since)}
+        for value in accepted:
+            if isinstance(value, str) and value not in received:
+                yield n, f"the signal {value!r} was accepted in time, and never received"
 
 
 def _has_returned(operation, standing, n):
@@ -359,7 +692,7 @@ def trouble_is_logged_and_counted(operation):
 
 def there_is_a_way_out(operation):
     history, calm = operation.history, operation.history.by_type["calm"][0]["n"]
-    for record in operation.records["resumed"]:
+    for record in operation.records["pursued"]:
         if not record["finished"] and not _may_be_stranded(operation):
             yield record["n"], "nothing changed under it, and it cannot be finished"
     for record in operation.records["restarted"]:
@@ -378,6 +711,7 @@ def _may_be_stranded(operation):
         or history.by_type["deploy"]
         or any(record["name"] != "broken" for record in history.by_type["outside"])
         or operation.records["timed out"]
+        or operation.overtaking
         or len({request["cents"] for request in operation.records["request"]}) > 1
         or any(entry["refusal"] for entry in operation.effects)
     )
@@ -393,8 +727,16 @@ def _step_name(entry):
 
 
 _CHECKS = {
-    "once": (effects_happen_once, only_retry_is_sent_again, alternatives_exclude_each_other, edits_count_once),
-    "consent": (confirmed_effects_have_a_yes,),
+    "once": (
+        effects_happen_once,
+        only_retry_is_sent_again,
+        tries_are_bounded,
+        alternatives_exclude_each_other,
+        edits_count_once,
+        undos_happen_once,
+        signals_are_received_once,
+    ),
+    "consent": (confirmed_effects_have_a_yes, approved_effects_have_an_approval, approvals_are_decided_once_by_another),
     "truth": (
         successes_are_true,
         successes_leave_nothing_out,
@@ -402,9 +744,22 @@ _CHECKS = {
         repeats_say_so,
         errors_name_the_finished_steps,
         errors_name_no_other_steps,
+        errors_tell_what_was_undone,
+        waits_take_their_time,
+        pending_calls_get_their_outcome,
         advice_to_repeat_is_safe,
         advice_to_repeat_helps,
         listings_are_true,
     ),
-    "a way out": (unfinished_work_is_listed, trouble_is_logged_and_counted, there_is_a_way_out),
+    "a way out": (
+        unfinished_work_is_listed,
+        late_reports_are_listed,
+        trouble_is_logged_and_counted,
+        there_is_a_way_out,
+        work_goes_on_by_itself,
+        no_signal_is_lost,
+        failures_are_undone,
+        undos_go_last_first,
+        undos_wait_for_doubts,
+    ),
 }

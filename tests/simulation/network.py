@@ -44,6 +44,7 @@ def _writing(method):
         def arrive():
             outcomes = _at_once(method(self, batch))
             world.note_writes(replica, batch, outcomes, mishap)
+            world.note_closings()
             if mishap == "upset the replica":
                 world.upset(replica)
             if mishap == "delay the reply":

@@ -10,6 +10,9 @@ from functools import cached_property, lru_cache
 
 PEOPLE = ("ann", "ben", "cat")
 PATIENCE = 0.3  # of `asyncio.wait_for`
+SCOPE = "approve"
+UNDO_TRIES = 2
+CHECKS = 3  # how often a check may fail
 
 _NAMES = ("reserve", "charge", "ship", "invoice", "notify", "debit", "credit", "book", "print", "sign", "file", "label")
 
@@ -20,7 +23,25 @@ class Step:
     name: str
     amount: str | None = None  # the variable that it is given
     keyed: bool = False
-    retry: bool = False
+    way: str | None = None  # out of doubt: "retry", "tries", "check" or "transaction"
+    tries: int | None = None
+    undo: str | None = None  # "plain", or its own way out of doubt
+
+    @property
+    def is_declared(self):
+        return bool(self.tries or self.undo)
+
+    @property
+    def function(self):
+        return f"do_{self.effect}" if self.is_declared else "provide"
+
+    @property
+    def definition(self):
+        lines = []
+        if self.undo:
+            lines = _define(f"undo_{self.effect}", "take_back", self.undo, UNDO_TRIES, [])
+        undo = [f"undo=undo_{self.effect}"] * bool(self.undo)
+        return "\n".join(lines + _define(self.function, "provide", self.way, self.tries, undo)) + "\n"
 
     @property
     def target(self):
@@ -30,15 +51,27 @@ class Step:
     def options(self):
         options = [f"amount={self.amount}"] * bool(self.amount)
         options += [f'key=ctx.key("{self.name}")'] * self.keyed
-        options += ["retry=True"] * self.retry
+        options += ["retry=True"] * (self.way == "retry")
         return "".join(f", {option}" for option in options)
 
     @property
     def call(self):
-        return f'ctx.step("{self.name}", provide, "{self.effect}"{self.options})'
+        return f'ctx.step("{self.name}", {self.function}, "{self.effect}"{self.options})'
 
     def __str__(self):
         return f"{self.target} = await {self.call}"
+
+
+def _define(name, service, way, tries, options):
+    if way in ("tries", "check", "transaction"):
+        first = {"tries": [], "check": [f"check=check_{service}"], "transaction": ["transaction=Session"]}[way]
+        options = [*first, f"tries={tries}", *options]
+    session, passed = ("session, ", "session=session, ") if way == "transaction" else ("", "")
+    return [
+        *[f"@step({', '.join(options)})"] * bool(options),
+        f"async def {name}({session}*args, **kwargs) -> str:",
+        f"    return await {service}(*args, {passed}**kwargs)",
+    ]
 
 
 @dataclass(frozen=True)
@@ -49,6 +82,7 @@ class Block:
     source: str
     steps: tuple = ()
     question: str | None = None  # what follows it needs a yes to this
+    approval: str | None = None  # or somebody else's approval of this
 
 
 @dataclass(frozen=True)
@@ -57,8 +91,12 @@ class Meaning:
 
     step: str | None  # None in a body without steps
     keyed: bool
-    retry: bool
+    way: str | None
+    tries: int | None
+    undo: str | None
     questions: tuple  # as format strings
+    approvals: tuple
+    beside: str | None  # effects that share this may happen in either order
     choice: int | None  # of the effects that share this number, at most one is to happen
     refusal: bool  # it only logs a No
 
@@ -69,6 +107,7 @@ class Program:
     once: str | None  # "order", "basket", "key", "arguments" or None
     shared: bool
     task: bool
+    own_errors: bool = False  # the provider declines with an exception of its own
     deploy: str | None = None  # how it differs from the version before
     successor: "Program | None" = field(default=None, repr=False)
 
@@ -79,6 +118,10 @@ class Program:
     @cached_property
     def has_basket(self):
         return self.once == "basket" or self.edits > 0
+
+    @cached_property
+    def waits(self):
+        return any(kind in _WAITS for kind in self.kinds)
 
     @cached_property
     def edits(self):
@@ -99,21 +142,27 @@ class Program:
     def source(self):
         options = ", ".join(f"{name}={value!r}" for name, value in self.options.items())
         basket = "basket: Handle[Basket], " * self.has_basket
-        body = ["receipts = watch(ctx, order, cents)", 'price = outside("price")']
-        body += [block.source.format(*block.steps) for block in self.blocks]
-        body += ['return receipts.report("Done")']
+        lines = ['price = outside("price")', *(block.source.format(*block.steps) for block in self.blocks)]
+        body = "\n".join([*lines, 'return receipts.report("Done")'])
+        if "body" in self.kinds:  # leaving a `with` is a call, which would count as work after a No
+            body = f"receipts = watch(ctx, order, cents)\n{body}"
+        else:
+            body = f"with watch(ctx, order, cents) as receipts:\n{textwrap.indent(body, '    ')}"
+        if self.own_errors:
+            body = body.replace("except ToolError:\n        pass", "except DeclinedError:\n        pass")
+        definitions = [step.definition for block in self.blocks for step in block.steps if step.is_declared]
         head = f"@server.tool({options})\nasync def buy(order: str, cents: int, {basket}ctx: Context) -> str:\n"
-        return head + textwrap.indent("\n".join(body), "    ") + "\n"
+        return "".join(definitions) + head + textwrap.indent(body, "    ") + "\n"
 
     @cached_property
     def meanings(self):
-        found, questions = {}, ()
+        found, questions, approvals = {}, (), ()
         for number, block in enumerate(self.blocks):
             choice = number if block.kind in ("fallback", "branch", "wait_for") else None
             for step in block.steps:
-                meaning = Meaning(
-                    step.name, step.keyed, step.retry, questions, choice, refusal=block.question is not None
-                )
+                declared = (step.name, step.keyed, step.way, step.tries, step.undo)
+                beside = block.steps[0].effect if block.kind == "gather" else None
+                meaning = Meaning(*declared, questions, approvals, beside, choice, refusal=block.question is not None)
                 if block.kind == "body":
                     found[step.effect] = replace(meaning, step=None)
                 elif block.kind in ("named loop", "one key"):
@@ -124,13 +173,18 @@ class Program:
                     found[step.effect] = meaning
             if block.question:
                 questions += (block.question,)
+            if block.approval:
+                approvals += (block.approval,)
         return found
 
     @cached_property
     def facts(self):
         """What the judge is told."""
         mistaken = "row loop" in self.kinds or "one key" in self.kinds
-        return {"once": self.once, "edits": self.edits, "mistaken": mistaken}
+        ways = {meaning.step: meaning.way for meaning in self.meanings.values()}
+        ways |= {f"undo {meaning.step}": meaning.undo for meaning in self.meanings.values()}
+        checked = [name for name, way in ways.items() if way in ("check", "transaction")]
+        return {"once": self.once, "edits": self.edits, "mistaken": mistaken, "checks": CHECKS, "checked": checked}
 
     def operation(self, caller, order, cents):
         """A name for the operation that a call belongs to, by the table in docs/guarantees.md."""
@@ -151,7 +205,7 @@ _SOURCES = {
     ),
     "loop": (
         'for turn, who in enumerate(outside("people"), 1):\n'
-        f'    {_EACH}"{{0.name}}", provide, f"{{0.effect}} {{{{who}}}}", turn{{0.options}})'
+        f'    {_EACH}"{{0.name}}", {{0.function}}, f"{{0.effect}} {{{{who}}}}", turn{{0.options}})'
     ),
     "closure loop": (
         'for turn, who in enumerate(outside("people"), 1):\n'
@@ -162,7 +216,8 @@ _SOURCES = {
         '    receipts[row.effect] = await ctx.step("{0.name}", provide_row, row, turn)'
     ),
     "named loop": (
-        f'for who in outside("people"):\n    {_EACH}f"{{0.name}} {{{{who}}}}", provide, f"{{0.effect}} {{{{who}}}}")'
+        'for who in outside("people"):\n'
+        f'    {_EACH}f"{{0.name}} {{{{who}}}}", {{0.function}}, f"{{0.effect}} {{{{who}}}}")'
     ),
     "one key": (
         'for who in outside("people"):\n'
@@ -172,7 +227,9 @@ _SOURCES = {
     "early return": 'if not outside("funds"):\n    return receipts.report("Nothing to do")',
     "bug": 'if outside("broken"):\n    raise KeyError("bug")',
     "detach": "await ctx.detach()",
+    "read": 'await ctx.step("read", read_price)',
 }
+_RETURNS = {"full": 'return receipts.report("Not ordered")', "brief": 'return receipts.report("Declined")'}
 _WEIGHTS = {
     "step": 30,
     "question": 24,
@@ -183,6 +240,7 @@ _WEIGHTS = {
     "branch": 5,
     "wait_for": 3,
     "check": 3,
+    "read": 3,
     "hold": 2,
     "optional": 2,
     "detach": 2,
@@ -193,9 +251,23 @@ _WEIGHTS = {
     "row loop": 1,
     "one key": 0.5,
 }
+_WAITS = {"signal": 14, "approval": 14, "sleep": 5, "signal beside a step": 3}
+
+KINDS = (*_WEIGHTS, *_WAITS)
 
 
-KINDS = tuple(_WEIGHTS)
+_WAYS = [
+    [None, None, "retry"],
+    [None, "retry", "tries", "check", "transaction"],
+    [None, "retry", "tries", "check", "transaction"],
+    ["check", "check", "transaction"],
+]
+_UNDOS = [
+    [None],
+    [None, "plain", "tries", "check", "transaction"],
+    ["plain", "tries", "check", "transaction"],
+    ["check", "transaction"],
+]
 
 
 class _Author:
@@ -205,29 +277,56 @@ class _Author:
         self.random.shuffle(self.names)
         self.count = 0
         self.has_asked = False
+        # The ways out of doubt and the undos that this author likes. Some have no `@step`, and some check everything.
+        self.ways = self.random.choice(_WAYS)
+        self.undos = self.random.choice(_UNDOS) if self.ways != _WAYS[0] else [None]
 
     def step(self):
         name = self.names.pop()
-        keyed = self.random.random() < 0.5
+        way = self.random.choice(self.ways)
+        keyed = way in ("retry", "tries", "check") or (way is None and self.random.random() < 0.3)
+        tries = self.random.choice([1, 2, 3]) if way in ("tries", "check", "transaction") else None
         amount = self.random.choice([None, None, None, "cents", "cents", "price"])
-        return Step(name, name, amount, keyed, retry=keyed and self.random.random() < 0.6)
+        return Step(name, name, amount, keyed, way, tries, self.random.choice(self.undos))
 
     def block(self, kind):
         self.count += 1
         if kind == "question":
             # After a yes, a step and a result count as work, as in "Pay? Yes. Gift wrap? No."
             last = "log and raise" if self.has_asked else "log and return"
-            return self.question(self.random.choice(["raise", "raise", "return", "log and raise", last]))
+            return self.question(self.random.choice(["raise", "raise", "return", "brief", "log and raise", last]))
+        if kind in _WAITS:
+            return self.wait(kind)
         if kind == "edit":
             return Block(kind, self.edit("append"))
         if kind == "hold":
             asking = self.question("raise", first=self.edit("remove"))
             return replace(asking, kind=kind, source=self.edit("append") + "\n" + asking.source)
         source = _SOURCES[kind]
+        if kind == "read" and self.count == 1:  # before any question shows the price
+            source = f"price = receipts.price = {source}"
         steps = tuple(self.step() for mark in ("{0", "{1") if mark in source)
         if kind in ("closure loop", "row loop", "named loop", "one key"):
-            steps = (replace(steps[0], retry=False),)
+            undo = steps[0].undo if kind == "named loop" else None
+            steps = (replace(steps[0], keyed=False, way=None, tries=None, undo=undo),)
         return Block(kind, source, steps)
+
+    def wait(self, kind):
+        number, timeout = self.count, self.random.choice([None, None, 0.6, 2])
+        if kind == "sleep":
+            return Block(kind, f"await receipts.sleep({number}, {self.random.choice([0.1, 0.8, 2])})")
+        if kind == "signal beside a step":
+            source = f"_, {{0.target}} = await asyncio.gather(receipts.wait_for({number}, None), {{0.call}})"
+            return Block(kind, source, (self.step(),))
+        if kind == "signal":
+            otherwise = self.random.choice(['raise ToolError("No word came.")', "pass"])
+            return Block(kind, f"if await receipts.wait_for({number}, {timeout}) is None:\n    {otherwise}")
+        self.has_asked = True
+        text = f"Approval {number}: " + self.random.choice(["go on?", "go on?", "pay {cents}?"])
+        literal = text.replace("{", "{{").replace("}", "}}")
+        otherwise = self.random.choice(['raise ToolError("Not approved.")', *_RETURNS.values()])
+        source = f'if not await ctx.approve(f"{literal}", scope="{SCOPE}", timeout={timeout}):\n    {otherwise}'
+        return Block(kind, source, approval=text)
 
     def edit(self, method):
         return f"async with basket.edit() as value:\n    value.seats.{method}(receipts.seat({self.count}))"
@@ -243,14 +342,18 @@ class _Author:
         elif after_no == "only return":  # without steps, any call but to a logger would count as work
             lines += ['receipts.log.info("Not ordered")', "return receipts.refusal"]
         else:
-            lines.append('return receipts.report("Not ordered")')
+            lines.append(_RETURNS["brief" if after_no == "brief" else "full"])
         literal = text.replace("{", "{{").replace("}", "}}")
         source = f'if not await ctx.confirm(f"{literal}"):\n' + textwrap.indent("\n".join(lines), "    ")
         return Block("question", source, steps, text)
 
-    def with_steps(self):
-        kinds = self.random.choices(list(_WEIGHTS), list(_WEIGHTS.values()), k=self.random.randint(1, 4))
-        if "optional" in kinds:  # once it no longer fails, the edits that follow it are new ones
+    def with_steps(self, may_wait):
+        weights = _WEIGHTS | (_WAITS if may_wait and self.random.random() < 0.6 else {})
+        kinds = self.random.choices(list(weights), list(weights.values()), k=self.random.randint(1, 4))
+        if self.undos != [None] and self.random.random() < 0.6:
+            kinds.insert(0, "step")
+        # Once a step no longer fails, the edits that follow it are new ones. An undo gives a first choice that chance.
+        if "optional" in kinds or ("fallback" in kinds and self.undos != [None]):
             kinds = [kind for kind in kinds if kind not in ("edit", "hold")]
         blocks = [self.block(kind) for kind in kinds]
         if self.random.random() < 0.7 or not any(block.steps and not block.question for block in blocks):
@@ -289,7 +392,7 @@ def generate(seed):
     task = chance.random() < 0.3
     if once and chance.random() < 0.12:
         return Program(tuple(author.without_steps()), once, shared, task)
-    program = Program(tuple(author.with_steps()), once, shared, task)
+    program = Program(tuple(author.with_steps(once or task)), once, shared, task, own_errors=chance.random() < 0.25)
     if chance.random() < 0.25:
         blocks, change = author.changed(program.blocks)
         return replace(program, successor=replace(program, blocks=blocks, deploy=change))

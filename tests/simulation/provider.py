@@ -1,11 +1,20 @@
-"""The service that carries out effects. Its ledger is the truth about what happened."""
+"""The service that carries out effects, takes them back and can be asked. Its ledger is the truth."""
 
 from nonstick import ToolError
 
 from .loop import deliver
 
-_TIMEOUT = 0.2
-_MISHAPS = ["decline"] * 5 + ["time out"] * 2 + ["lose the reply"] * 3 + ["be slow"] * 3 + ["upset the replica"] * 3
+TIMEOUT = 0.2
+_MISHAPS = [
+    *["decline"] * 5,
+    *["time out", "land late"] * 2,
+    *["lose the reply", "be slow", "upset the replica"] * 3,
+]
+_CHECK_MISHAPS = ["time out"] * 4 + ["be slow"] * 2 + ["upset the replica"]
+
+
+class DeclinedError(Exception):
+    """A service layer's own exception, for `Server(tool_errors=)`."""
 
 
 class Provider:
@@ -14,46 +23,71 @@ class Provider:
     def __init__(self, world):
         self._world = world
         self._keys = {}
+        self._receipts = 0
         self.ledger = []
         self.unanswered = 0
 
-    def effects(self, operation):
-        return {entry["effect"] for entry in self.ledger if entry["operation"] == operation and entry["receipt"]}
+    def standing(self, operation):
+        """The entries of the effects that have not been undone."""
+        done = [entry for entry in self.ledger if entry["operation"] == operation and entry["outcome"] == "carried out"]
+        undone = {entry["undoes"] for entry in done}
+        return [entry for entry in done if not entry["undoes"] and entry["receipt"] not in undone]
 
-    def request(self, run, effect, turn, amount, key):
-        """A request that has left its replica arrives, whatever becomes of that replica."""
-        world, meaning = self._world, run.replica.program.meanings[effect]
-        entry = {
-            "run": run.number,
-            "operation": run.operation,
-            "effect": effect,
-            "step": f"{meaning.step}#{turn}" if meaning.step else "body",
-            "amount": amount,
-            "key": key,
-            "retry": meaning.retry,
-            "questions": [text.format(cents=run.cents, price=run.price) for text in meaning.questions],
-            "choice": meaning.choice is not None and run.replica.program.blocks[meaning.choice].steps[0].effect,
-            "refusal": meaning.refusal,
-        }
-        reply = run.replica.loop.create_future()
-        mishap = world.mishap("provider", _MISHAPS)
-        delay = world.random.choice([0.4, 1.5]) if mishap == "be slow" else world.latency()
-        self.unanswered += 1
-        world.loop.call_later(delay, self._arrive, run.replica, entry, mishap, reply)
-        return reply
+    def new_receipt(self):
+        self._receipts += 1
+        return f"receipt-{self._receipts}"
 
-    def _arrive(self, replica, entry, mishap, reply):
-        world = self._world
-        outcome, receipt = self._decide(entry, mishap)
+    def refusal(self):
+        return (DeclinedError if self._world.program.own_errors else ToolError)("Declined.")
+
+    def enter(self, entry, outcome, receipt=None):
         entry |= {"outcome": outcome, "receipt": receipt}
-        entry["n"] = world.note("provider", **entry)
+        entry["n"] = self._world.note("undo" if entry["undoes"] else "provider", **entry)
         self.ledger.append(entry)
-        if mishap == "upset the replica":
-            world.upset(replica)
-        if mishap in ("time out", "lose the reply"):
-            world.loop.call_later(_TIMEOUT, self._answer, reply, TimeoutError())
-        else:
-            world.loop.call_later(world.latency(), self._answer, reply, receipt or ToolError("Declined."))
+
+    def request(self, run, entry):
+        def decide(mishap):
+            self.enter(entry, *self._decide(entry, mishap))
+            return entry["receipt"] or self.refusal()
+
+        kind = "declared" if entry["tries"] or entry["undoes"] else "provider"
+        return self.exchange(run, self._world.mishap(kind, _MISHAPS), decide)
+
+    def ask(self, run, entry):
+        """The receipt under the entry's key, if there is one by the time that the question arrives."""
+        mishap = self._world.mishap("check", _CHECK_MISHAPS)
+        return self.exchange(run, mishap, lambda _: self.note_check(entry, mishap, self._keys.get(entry["key"])))
+
+    def note_check(self, entry, mishap, receipt):
+        answer = "none" if mishap in ("time out", "lose the reply", "land late") else "yes" if receipt else "no"
+        facts = {name: entry[name] for name in ("run", "operation", "effect", "step", "key", "undoes")}
+        self._world.note("check", **facts, answer=answer)
+        return receipt
+
+    def exchange(self, run, mishap, decide):
+        """A request that has left its replica arrives, whatever becomes of that replica."""
+        world, reply = self._world, run.replica.loop.create_future()
+        slow = world.random.choice([0.4, 0.7, 1.5]) if mishap in ("be slow", "land late") else 0
+        there = world.random.choice([0, slow]) if mishap == "be slow" else slow
+
+        def arrive():
+            outcome = decide(mishap)
+            if mishap == "upset the replica":
+                world.upset(run.replica)
+            if mishap in ("time out", "lose the reply"):
+                world.loop.call_later(TIMEOUT, answer, TimeoutError())
+            else:
+                world.loop.call_later(slow - there + world.latency(), answer, outcome)
+
+        def answer(outcome):
+            self.unanswered -= 1
+            deliver(reply, outcome)
+
+        self.unanswered += 1
+        world.loop.call_later(there + world.latency(), arrive)
+        if mishap == "land late":
+            world.loop.call_later(TIMEOUT, deliver, reply, TimeoutError())
+        return reply
 
     def _decide(self, entry, mishap):
         key = entry["key"]
@@ -61,14 +95,10 @@ class Provider:
             return "never arrived", None
         if key in self._keys:
             # As a rate limit does, this refusal comes before the key is looked up, and speaks only for this request.
-            if self._keys[key] is None or (mishap == "decline" and entry["retry"]):
+            if self._keys[key] is None or (mishap == "decline" and entry["way"] in ("retry", "tries")):
                 return "declined", None
             return "recognised", self._keys[key]
-        receipt = None if mishap == "decline" else f"receipt-{len(self.ledger) + 1}"
+        receipt = None if mishap == "decline" else self.new_receipt()
         if key is not None:
             self._keys[key] = receipt
         return "carried out" if receipt else "declined", receipt
-
-    def _answer(self, reply, outcome):
-        self.unanswered -= 1
-        deliver(reply, outcome)

@@ -4,7 +4,7 @@ import asyncio
 import json
 from functools import lru_cache
 
-from nonstick import Context, Handle, Limits, Server, ToolError
+from nonstick import Context, Handle, Limits, OperationError, Server, ToolError
 from nonstick._protocol.errors import ProtocolError, error_object
 from nonstick._protocol.messages import REVISION, Caller, Request
 from nonstick._protocol.request_extensions import Cancellation
@@ -12,9 +12,12 @@ from nonstick._protocol.request_extensions import Cancellation
 from . import surroundings
 from .loop import Loop, deliver
 from .network import RemoteStore
+from .programs import CHECKS
+from .provider import DeclinedError
 from .surroundings import Basket
+from .transactions import Session
 
-LIMITS = Limits(lease=1, wait=0.5, shutdown=0.5, task_attempts=100)
+LIMITS = Limits(lease=1, wait=0.5, shutdown=0.5, task_attempts=100, checks=CHECKS)
 
 
 async def new_basket(ctx: Context) -> str:
@@ -28,12 +31,13 @@ async def seats(basket: Handle[Basket]) -> str:
 @lru_cache(maxsize=16)
 def server_for(program):
     """A `Server` keeps its state for each event loop, so one serves as all the replicas of a program."""
-    server = Server("shop", store="sqlite:///never-opened", keys="k" * 32, limits=LIMITS)
+    errors = [DeclinedError] * program.own_errors
+    server = Server("shop", store="sqlite:///never-opened", keys="k" * 32, limits=LIMITS, tool_errors=errors)
     if program.has_basket:
         server.handle(ttl=3600, owner="server" if program.shared else "caller")(Basket)
         server.tool(new_basket)
         server.tool(seats)
-    names = {"server": server, "Context": Context, "Handle": Handle, "ToolError": ToolError}
+    names = {"server": server, "Context": Context, "Handle": Handle, "ToolError": ToolError, "Session": Session}
     exec(compile(program.source, "<handler>", "exec"), vars(surroundings) | names | {"__name__": "shop"})
     return server
 
@@ -84,6 +88,25 @@ class Replica:
         finally:
             del self.serving[request.id]
             deliver(reply, message)
+
+    def signal(self, name, value):
+        """As a webhook's route would. Gives a future of whether it succeeded."""
+        reply, id = self.world.loop.create_future(), f"signal {len(self.world.records)}"
+
+        async def route():
+            succeeded = False
+            try:
+                await asyncio.shield(self._service)
+                await server_for(self.program).signal(name, value)
+                succeeded = True
+            except OperationError:
+                pass
+            finally:
+                del self.serving[id]
+                deliver(reply, succeeded)
+
+        self.serving[id] = reply, self.loop.create_task(route())
+        return reply
 
     def pause(self, seconds):
         self.world.note("pause", replica=self.name, seconds=seconds)

@@ -7,7 +7,10 @@ from contextvars import ContextVar
 
 from pydantic import BaseModel
 
-from .programs import PEOPLE
+from nonstick import ToolError, step
+
+from .programs import PEOPLE, UNDO_TRIES
+from .provider import DeclinedError
 
 _run = ContextVar("run")
 
@@ -27,7 +30,8 @@ class Run:
     """One execution of a handler, and the receipts that its steps have given it."""
 
     def __init__(self, replica, ctx, order, cents):
-        self.replica, self.world = replica, replica.world
+        self.replica, self.world, self.ctx = replica, replica.world, ctx
+        self.topic = topic(order)
         self.caller, self.cents, self.price = ctx.caller.subject, cents, self.world.outside["price"]
         self.operation = replica.program.operation(self.caller, order, cents)
         self.receipts = {}
@@ -43,20 +47,82 @@ class Run:
             request=ctx.request.id,
         )
 
+    def __enter__(self):
+        return self
+
+    def __exit__(self, kind, error, traceback):
+        if isinstance(error, Exception):
+            self.note("raised", refusal=isinstance(error, ToolError | DeclinedError))
+
     def __setitem__(self, effect, receipt):
         self.receipts[effect] = receipt
-        self.world.note("received", run=self.number, operation=self.operation, receipt=receipt)
+        self.note("received", receipt=receipt)
+
+    def note(self, type, **facts):
+        self.world.note(type, run=self.number, operation=self.operation, **facts)
+
+    async def wait_for(self, wait, seconds):
+        self.note("waits", wait=wait, name=self.topic, seconds=seconds)
+        value = await self.ctx.wait_for(self.topic, str, timeout=seconds)
+        self.note("woken", wait=wait, value=value)
+        return value
+
+    async def sleep(self, wait, seconds):
+        self.note("waits", wait=wait, name=None, seconds=seconds)
+        await self.ctx.sleep(seconds)
+        self.note("woken", wait=wait, value=None)
+
+    def entry(self, effect, turn=1, amount=None, key=None):
+        """A request for an effect, with what its author meant by it."""
+        program = self.replica.program
+        meaning = program.meanings[effect]
+        return {
+            "run": self.number,
+            "sent": len(self.world.records),
+            "operation": self.operation,
+            "effect": effect,
+            "step": f"{meaning.step}#{turn}" if meaning.step else "body",
+            "amount": amount,
+            "key": key,
+            "way": meaning.way,
+            "tries": meaning.tries,
+            "undo": meaning.undo,
+            "undoes": None,
+            "questions": [text.format(cents=self.cents, price=self.price) for text in meaning.questions],
+            "approvals": [text.format(cents=self.cents) for text in meaning.approvals],
+            "beside": meaning.beside,
+            "choice": meaning.choice is not None and program.blocks[meaning.choice].steps[0].effect,
+            "refusal": meaning.refusal,
+        }
+
+    def undo_entry(self, receipt, *args, **kwargs):
+        """An undo without a way out of doubt gives its key only as a reference, by which an operator can find it."""
+        entry, key = self.entry(*args, **kwargs), self.ctx.key("undo")
+        way = None if entry["undo"] == "plain" else entry["undo"]
+        kept = {name: entry[name] for name in ("run", "sent", "operation", "effect", "step")}
+        return kept | {"undoes": receipt, "way": way, "tries": way and UNDO_TRIES, "key": way and key, "reference": key}
+
+    async def send(self, entry, session):
+        try:
+            receipt = await (session.write(entry) if session else self.world.provider.request(self, entry))
+        except (ToolError, DeclinedError):
+            self.note("answered", entry=entry["n"], replica=self.replica.name)
+            raise
+        if session is None:
+            self.note("answered", entry=entry["n"], replica=self.replica.name)
+        return receipt
 
     def seat(self, number):
         return f"{self.operation}, seat {number}"
 
     def timed_out(self):
-        self.world.note("timed out", run=self.number, operation=self.operation)
+        self.note("timed out")
 
     def report(self, says):
-        self.world.note("returned", run=self.number, operation=self.operation, says=says)
+        """One that says "Declined" quotes no step's value, so that the steps before its No are to be undone."""
+        self.note("returned", says=says)
         work = {effect: receipt for effect, receipt in self.receipts.items() if not effect.startswith("log ")}
-        return result_text(says, self.cents, work)
+        return result_text(says, self.cents, {} if says == "Declined" else work)
 
     def _report_instead(self, record):
         self.report(record.msg)
@@ -73,6 +139,15 @@ def watch(ctx, order, cents):
     return run
 
 
+def current_run():
+    return _run.get()
+
+
+def topic(order):
+    """Two users' operations wait for the same name."""
+    return f"word on {order}"
+
+
 def outside(name):
     return _run.get().world.outside[name]
 
@@ -80,13 +155,39 @@ def outside(name):
 def rows_without(effect):
     """SELECT ... WHERE NOT paid."""
     run = _run.get()
-    done = run.world.provider.effects(run.operation)
+    done = {entry["effect"] for entry in run.world.provider.standing(run.operation)}
     return [Row(f"{effect} {who}") for who in PEOPLE if f"{effect} {who}" not in done]
 
 
-async def provide(effect: str, turn: int = 1, amount: int | None = None, key: str | None = None) -> str:
+async def provide(*args, session=None, **kwargs) -> str:
     run = _run.get()
-    return await run.world.provider.request(run, effect, turn, amount, key)
+    return await run.send(run.entry(*args, **kwargs), session)
+
+
+async def check_provide(*args, **kwargs):
+    run = _run.get()
+    return await run.world.provider.ask(run, run.entry(*args, **kwargs))
+
+
+async def take_back(*args, session=None, **kwargs) -> str:
+    run = _run.get()
+    return await run.send(run.undo_entry(*args, **kwargs), session)
+
+
+async def check_take_back(*args, **kwargs):
+    run = _run.get()
+    return await run.world.provider.ask(run, run.undo_entry(*args, **kwargs))
+
+
+@step(read_only=True)
+async def read_price() -> int:
+    run = _run.get()
+    mishap = run.world.mishap("provider", ["time out", "be slow", "upset the replica"])
+    try:
+        return await run.world.provider.exchange(run, mishap, lambda _: run.world.outside["price"])
+    except TimeoutError:
+        run.note("raised", refusal=False)
+        raise
 
 
 async def provide_row(row: Row, turn: int) -> str:

@@ -10,7 +10,13 @@ from .replica import Replica
 
 _REPLICAS = 2
 # How often a message meets a mishap. Each history has one rate for each kind, so that some are quiet and some wild.
-_RATES = {"provider": (0, 0.15, 0.3, 0.5), "write": (0, 0, 0.03, 0.08, 0.15), "read": (0, 0, 0, 0.03)}
+_RATES = {
+    "provider": (0, 0.15, 0.3, 0.5),
+    "declared": (0, 0.3, 0.5, 0.7),  # a request to the provider for an undo, or for a step that has `tries`
+    "check": (0, 0.3, 0.7),
+    "write": (0, 0, 0.03, 0.08, 0.15),
+    "read": (0, 0, 0, 0.03),
+}
 
 
 class World:
@@ -21,6 +27,8 @@ class World:
         self.loop = Loop(self.scheduler, self)
         self.database = Database()
         self.provider = Provider(self)
+        self.receipts = {}  # in the author's own database
+        self.abandoning = {}  # by id, the operations that are being undone before they are closed
         self.outside = {"price": 7, "people": PEOPLE, "express": False, "funds": True, "broken": False}
         self.records = []
         self.replicas = []
@@ -46,6 +54,11 @@ class World:
             writes = [_describe(write) for write in group] if type(group) in (tuple, list) else ["renewal"]
             if mishap or writes != ["renewal"]:
                 self.note("store", replica=replica.name, writes=writes, outcome=outcome, mishap=mishap)
+
+    def note_closings(self):
+        """As an operator would who kept watching the list: from here on, the same call is a new operation."""
+        for id in [id for id in self.abandoning if self.database.operations[id].status == "abandoned"]:
+            self.note("abandoned", operation=self.abandoning.pop(id))
 
     def open_store(self):
         return MemoryStore(self.database)
