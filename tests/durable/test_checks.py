@@ -1,5 +1,7 @@
 """`@step(check=, tries=)`."""
 
+import asyncio
+
 import pytest
 
 from nonstick import Context, ToolError, step
@@ -119,6 +121,33 @@ async def test_the_check_of_a_step_that_returns_nothing_says_true_or_false(pair,
     shop.faults["send"] = [fault]
     assert (await pair.a.call("mail", ORDER)).text == "None"
     assert shop.done == ["send"]
+
+
+@pytest.mark.parametrize("limits", [{"lease": 0.5}])
+async def test_a_replica_that_hears_late_that_its_step_has_begun_does_not_run_it(pair, shop, monkeypatch):
+    offer(pair, shop.step("charge", check=True))
+    async with pair.servers[0]._runtime() as runtime:
+        store = runtime.store
+    write, renew, thawed = store.write, store.renew, asyncio.Event()
+
+    async def freezing_write(*writes):
+        made = await write(*writes)
+        if any(entry.type == "step_begun" for entry in writes[0].entries):
+            await thawed.wait()
+        return made
+
+    async def frozen_renew(renewal):
+        await thawed.wait()
+        return await renew(renewal)
+
+    monkeypatch.setattr(store, "write", freezing_write)
+    monkeypatch.setattr(store, "renew", frozen_renew)
+    monkeypatch.setattr(store, "due", lambda *_: asyncio.sleep(0, []))
+    call = asyncio.create_task(pair.a.call("pay", ORDER))
+    await reaches(pair, "done")
+    thawed.set()
+    await call
+    assert shop.done == ["charge"]
 
 
 async def two(first, second): ...

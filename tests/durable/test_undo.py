@@ -33,7 +33,8 @@ async def test_a_tool_error_undoes_in_reverse_and_the_next_call_starts_clean(pai
     offer(pair, shop, **options)
     shop.faults["ship"] = [REFUSED]
     result = await ended(pair.task_a, "buy", ORDER)
-    assert words(result) == "No carrier goes there.\nCarried out, and then undone: 'charge', 'reserve'."
+    assert words(result).startswith("No carrier goes there.\nCarried out, and then undone: 'charge', 'reserve'.")
+    assert "calling again would start it afresh" in words(result)
     assert (meta(result, "undone"), meta(result, "finished")) == (["charge", "reserve"], None)
     assert shop.done == ["reserve", "charge", "undo charge", "undo reserve"]
     await reaches(pair, "failed")
@@ -85,7 +86,7 @@ async def test_a_no_that_replaces_the_yes_before_a_step_undoes_that_step(pair, s
     first = await pair.a.call("buy", ORDER)
     await pair.a.call("buy", ORDER, **first.answered(YES))
     result = (await pair.b.call("buy", ORDER, **first.answered(NO))).result
-    assert words(result) == "Not reserved.\nCarried out, and then undone: 'reserve'."
+    assert words(result).startswith("Not reserved.\nCarried out, and then undone: 'reserve'.")
     assert shop.done == ["reserve", "undo reserve"]
 
 

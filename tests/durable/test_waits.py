@@ -102,7 +102,7 @@ async def test_a_failure_that_nobody_heard_is_told_once_and_then_the_call_starts
     await reaches(pair, "failed")
     assert shop.done == ["reserve", "undo reserve"]
     result = (await pair.b.call("buy", ORDER)).result
-    assert words(result) == "It was not packed in time.\nCarried out, and then undone: 'reserve'."
+    assert words(result).startswith("It was not packed in time.\nCarried out, and then undone: 'reserve'.")
     assert reason((await pair.b.call("buy", ORDER)).result) == "pending"
 
 

@@ -39,7 +39,7 @@ class BlockingClient:
         target: A URL; a command, as a string or a list of words, which is started without a shell and spoken to on
             stdio; or a `Server`, which is called in memory.
         auth: A bearer token, or for a URL, credentials such as `OAuth()`.
-        headers: More HTTP headers for every request. Only for a URL.
+        headers: More HTTP headers for every request. Not for a command.
         env: The command's environment, besides basics such as `PATH` and `HOME`. By default it inherits everything.
         cwd: The command's working directory.
         on_question: Answers the server's questions. It gets a `Question`, and returns a dict of fields or True to

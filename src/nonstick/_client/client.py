@@ -415,12 +415,14 @@ class Client:
     ) -> tuple[ClientCall, Json]:
         if key == "":
             raise ValueError("The idempotency key is empty. Give one that names this call, or leave it out.")
+        random_key = key is None and IDEMPOTENCY_KEY not in (meta or {})
         meta = {IDEMPOTENCY_KEY: os.urandom(16).hex()} | (meta or {})
         if key is not None:
             meta[IDEMPOTENCY_KEY] = key
         look_up_safety = partial(self._current_safety, name, self._known_tools.get(name))
         retry_policy = RetryPolicy(name, meta[IDEMPOTENCY_KEY], look_up_safety)
         call = ClientCall(self._requester, self._retries, timeout or self._timeout, meta, on_progress, retry_policy)
+        call.random_key = random_key
         return call, {"name": name, "arguments": json_copy(arguments)}
 
     async def _uncache_tools_on_refusal(self, call: Awaitable[Json]) -> Json:

@@ -107,6 +107,12 @@ class Operation:
             if self.record is not None and self.mine and not self._uncertain:
                 await self._write(self.record, ())
 
+    async def still_mine(self) -> bool:
+        """Right after a write. The store is asked only if that took half a lease, as when this process was frozen."""
+        if self.mine and self.now > self._lease_ends - self._runtime.limits.lease / 2:
+            await self._renew()
+        return self.mine
+
     def stop_renewing(self) -> None:
         if self._heartbeat is not None:
             self._heartbeat.stop()
@@ -149,7 +155,7 @@ class Operation:
         write.expect, write.limit = self._version, limit
         if record.held:
             write.lease = lease if mine else KEEP
-        self._uncertain = True
+        self._uncertain, sent = True, self.now
         try:
             if not await self._runtime.store.write(write, *also):
                 return False
@@ -161,7 +167,7 @@ class Operation:
         if not mine:
             self.stop_renewing()
         else:
-            self._lease_ends = self.now + lease
+            self._lease_ends = sent + lease
             self._heartbeat = self._heartbeat or Heartbeat(self._runtime, self._renew)
         _announce(self._runtime, self.id, before, record, appended)
         return True

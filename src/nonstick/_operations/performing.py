@@ -102,8 +102,8 @@ async def report(round: "Round", slot: str) -> None:
     operation, news = round.operation, round.steps.unreported[slot]
     recorded = await operation.commit(lambda record: machine.report(record, operation.token, [news]))
     if not recorded and not operation.mine and isinstance(news, events.StepFinished):
-        step = operation.record and operation.record.ended.get(slot)
-        if not (step and step.check and not step.failed):  # or else its successor has found that out
+        run = round.steps.passed.get(slot)
+        if run is None or run.declaration.transactions is None:  # a receipt is the same for whoever finds it
             log.error("Step %r of operation %s finished after others had moved on. It did happen.", slot, operation.id)
     round.steps.unreported.pop(slot, None)
 
@@ -189,7 +189,7 @@ class _Performer:
             if (mistake := await self._misconfiguration()) is not None:
                 return endings.Crashed(mistake)
             outcome: Outcome | _Interruption = None
-            if self._wanted() and await self._begin() and self._wanted():
+            if self._wanted() and await self._begin() and await round.operation.still_mine() and self._wanted():
                 self._unreported.pop(self._slot, None)
                 outcome = await self._call(thread)
             if self._slot in self._unreported:

@@ -67,7 +67,7 @@ class Replies:
     def partial_work(self) -> str:
         """For any failure after finished steps."""
         if not self.record.has_effect:
-            return self._undone
+            return f"{self._undone} Nothing of it stands, and calling again would start it afresh."
         if self.repeat is Repeat.NONE:
             advice = f"Do not start over, since a new call would do that again. {self._check}"
         else:
