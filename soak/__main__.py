@@ -23,6 +23,7 @@ def main():
     parser.add_argument("--seed", type=int, default=1, metavar="S", help="fixes the orders and the faults")
     parser.add_argument("--store", choices=KINDS, help="default: each in turn")
     parser.add_argument("--without-once", action="store_true", help="take `once` off, to see the judge fail")
+    parser.add_argument("--without-check", action="store_true", help="a provider that cannot be asked about a charge")
     options = parser.parse_args()
     stores = [options.store] if options.store else KINDS
     if options.checkouts < 1:
@@ -36,7 +37,8 @@ def main():
 
     logging.getLogger("nonstick").setLevel(logging.ERROR)  # the clients would warn of every cut
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the servers are stopped too
-    outcomes = [soak(store, options.checkouts, options.seed, once=not options.without_once) for store in stores]
+    shop = {"once": not options.without_once, "check": not options.without_check}
+    outcomes = [soak(store, options.checkouts, options.seed, **shop) for store in stores]
     columns = []
     for outcome in outcomes:
         broken = Counter(rule for rule, _ in outcome.violations)

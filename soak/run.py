@@ -6,19 +6,21 @@ import sys
 import tempfile
 import time
 from collections import Counter
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from nonstick import OperationError, Server
+from nonstick import Server
 from tests.harness.programs import ROOT
 
-from . import judge
+from . import audit, judge, services, warehouse
 from .faults import Faults
-from .shoppers import NEW, Shoppers
-from .site import LEASE, Site
+from .orders import LEAVES, NEW, PLAIN
+from .shoppers import Shoppers
+from .site import Site
 
 _SHOPPERS = 48
+# A step or a check that meets a crashed database is logged with its error.
+_DATABASE_AWAY = re.compile(r"(Try \d+|The check) of step '(undo )?save#\d+'")
 
 
 @dataclass
@@ -28,28 +30,34 @@ class Outcome:
     failures: list
 
 
-def soak(store, checkouts, seed, *, once=True, provider_seconds=0.05):
+def soak(store, checkouts, seed, *, once=True, check=True, provider_seconds=0.05):
     # Not in the system's temporary folder, which may be in memory: a commit must reach a disk.
     (ROOT / "build").mkdir(exist_ok=True)
     with tempfile.TemporaryDirectory(prefix="soak-", dir=ROOT / "build") as folder:
-        with Site(Path(folder), store, once, provider_seconds) as site:
+        with Site(Path(folder), store, provider_seconds, once=once, check=check) as site:
             site.open()
-            outcome = asyncio.run(_run(site, checkouts, seed))
-        tracebacks = re.findall(r"^Traceback.*\n(?: .*\n)*.*", "\n".join(site.logs), re.M)
-        outcome.violations += [(judge.CRASH, each) for each in tracebacks]
+            outcome = asyncio.run(_run(site, checkouts, seed, check))
+        outcome.violations += [(judge.CRASH, each) for each in _tracebacks("\n".join(site.logs))]
         return outcome
 
 
-async def _run(site, checkouts, seed):
-    began = time.monotonic()
+def _tracebacks(logs):
+    records = re.split(r"^(?=\d{4}-\d\d-\d\d )", logs, flags=re.M)
+    return [each for each in records if "Traceback" in each and not _DATABASE_AWAY.search(each.partition("\n")[0])]
+
+
+async def _run(site, checkouts, seed, check):
+    began, server = time.monotonic(), Server("shop", store=site.store)
     async with Shoppers(site, seed) as shoppers:
         await shoppers.open()
         orders, crowd = shoppers.orders, min(_SHOPPERS, max(8, checkouts // 20))
         faults = Faults(site, seed, lambda: len(orders))
+        packing = asyncio.create_task(warehouse.pack(site.ledger, server, seed))
+        shoppers.callback(packing.cancel)
         try:
             _progress("rolling restart", orders)
             await _shop_during(shoppers, crowd, faults.roll)
-            rolled = [(judge.ROLLING, failure) for order in orders for failure in order.failures]
+            found = [(judge.ROLLING, failure) for order in orders for failure in order.failures]
             counts = {"Calls during the rolling restart": shoppers.calls.total()}
             _progress("faults", orders)
             cutting = asyncio.create_task(asyncio.to_thread(faults.cut))
@@ -57,15 +65,19 @@ async def _run(site, checkouts, seed):
         finally:
             faults.stop.set()
         await cutting
-        counts = _kinds(orders) | counts | _results(shoppers, judge.read_ledger(site.ledger))
+        counts = _kinds(orders) | counts | _results(shoppers)
         _progress("audit", orders)
-        await asyncio.sleep(LEASE)  # so that whatever was interrupted has lapsed
-        await _audit(site, shoppers, crowd)
-    charges = judge.read_ledger(site.ledger)
-    counts["Charges in the ledger after the audit"] = sum(map(len, charges.values()))
+        if not check:
+            await audit.settle_by_hand(server.operations, site.ledger)
+        found += [(judge.UNFINISHED, str(each)) for each in await audit.unfinished(server.operations)]
+        await audit.ask_again(shoppers, crowd)
+    books = judge.Books.read(site.ledger, site.rows())
+    counts |= _effects(orders, books, *services.checks(site.ledger))
     counts |= {f"Faults: {name}": count for name, count in sorted(faults.counts.items())}
     counts |= {"Faults: steps of key rotation": site.rotations, "Seconds": round(time.monotonic() - began)}
-    found = [*rolled, *judge.violations(orders, charges, shoppers.questions)]
+    found += judge.violations(orders, books, shoppers.questions, site.once_paused)
+    if not check:
+        found = [(rule, evidence) for rule, evidence in found if rule != judge.UNKNOWN]
     return Outcome(counts, found, [failure for order in orders for failure in order.failures])
 
 
@@ -77,56 +89,45 @@ async def _shop_during(shoppers, crowd, trouble, *arguments):
         troubled.result()
 
 
-async def _audit(site, shoppers, crowd):
-    """Read every basket and ask for every receipt again. Settle each doubt from the ledger, as an operator would."""
-    operations, charges = Server("shop", store=site.store).operations, judge.read_ledger(site.ledger)
-
-    async def check(order):
-        await shoppers.look(order)
-        told = bool(order.receipts)
-        await shoppers.pay(order)
-        if order.doubt and not told:
-            receipt = next(iter(charges[order.basket]), None)
-            with suppress(OperationError):  # the order then gets no receipt, which the judge reports
-                await operations.resolve(order.doubt, happened=receipt is not None, value=receipt)
-            await shoppers.pay(order)
-
-    async def work(queue):
-        for order in queue:
-            if not order.stuck:
-                await shoppers.bounded(order, check(order))
-
-    queue = iter(shoppers.orders)
-    await asyncio.gather(*(work(queue) for _ in range(crowd)))
-
-
 def _kinds(orders):
     kinds = Counter()
     for order in orders:
         client = "new client" if order.revision == NEW else "old client"
         kinds[f"{client}, {'through the gateway' if order.gateway else 'direct'}"] += 1
         kinds["of which as a task"] += order.tool == "checkout_task" and order.revision == NEW
-        kinds["of which with a key for the provider"] += order.tool == "checkout_keyed"
-        kinds[f"of which {order.habit}"] += 1
-    del kinds["of which plain"]
+        kinds.update(f"of which {each}" for each in (order.habit, order.delivery) if each != PLAIN)
     ordered = sorted(kinds, key=lambda kind: (kind.startswith("of"), kind))
     return {"Checkouts": len(orders)} | {f"Checkouts: {kind}": kinds[kind] for kind in ordered}
 
 
-def _results(shoppers, charges):
+def _results(shoppers):
     orders = shoppers.orders
-    unknown = [order for order in orders if order.doubt and not order.receipts]
     edits = Counter(told for order in orders for told in order.edits.values())
     return {
         "Calls in all, before the audit": shoppers.calls.total(),
         "Calls by the wrong user": shoppers.calls["by the wrong user"],
         "Calls that failed despite the client's retries": sum(len(order.failures) for order in orders),
         "Ended in a receipt": sum(bool(order.receipts) for order in orders),
-        "Ended in a reported unknown outcome": len(unknown),
-        "Ended in a reported unknown outcome, and was charged": sum(order.basket in charges for order in unknown),
+        "Ended in the carrier's refusal": sum(order.refused for order in orders),
+        "Ended in a reported unknown outcome": sum(bool(order.doubts) for order in orders),
         "Edits acknowledged": edits["done"],
         "Edits refused": edits["refused"],
         "Edits with a reported unknown outcome": edits["unknown"],
+    }
+
+
+def _effects(orders, books, found, missing):
+    left = [order.basket for order in orders if order.habit == LEAVES]
+    return {
+        "Never returned: shipped": sum(bool(books.standing(each)) for each in left),
+        "Never returned: undone": sum(bool(books.rows(each)) and not books.standing(each) for each in left),
+        "Never returned: left before the first step": sum(not books.rows(each) for each in left),
+        "In the ledger: charges": len(books.all("charge")),
+        "In the ledger: refunds": len(books.all("refund")),
+        "In the ledger: shipments": len(books.all("shipment")),
+        "In the ledger: requests dropped for their key": len(books.repeats),
+        "Checks that found an interrupted request": found,
+        "Checks that found none": missing,
     }
 
 

@@ -5,39 +5,23 @@ import json
 import random
 from collections import Counter
 from contextlib import AsyncExitStack, suppress
-from dataclasses import dataclass, field
+
+import aiohttp
 
 from nonstick import Client, OutcomeUnknown
 from nonstick.client import RemoteError, ToolFailed, TransportError
+from tests.harness.wire import YES, Wire
 
+from .orders import HANGS_UP, LEAVES, NEW, PACKED, PLAIN, REFUSAL, REFUSED, SPIED_ON, TWICE, Order
 from .site import USERS
 
-NEW = "2026-07-28"
 REVISIONS = (NEW, NEW, "2025-11-25", "2025-06-18")
-TOOLS = ("checkout",) * 6 + ("checkout_keyed",) * 2 + ("checkout_task",) * 2
-HABITS = ("plain",) * 6 + ("twice at once",) * 2 + ("hangs up and calls again", "spied on")
+TOOLS = ("checkout",) * 8 + ("checkout_task",) * 2
+HABITS = (PLAIN,) * 5 + (TWICE, TWICE, HANGS_UP, LEAVES, SPIED_ON)
+DELIVERIES = (PLAIN,) * 8 + (REFUSED, PACKED)
 PATIENCE = 120
 
 _FAILURES = (ToolFailed, RemoteError, TransportError, OutcomeUnknown)
-
-
-@dataclass
-class Order:
-    number: int
-    user: str
-    revision: str
-    gateway: bool
-    tool: str
-    habit: str
-    basket: str = ""
-    edits: dict = field(default_factory=dict)  # by item: "done", "refused" or "unknown"
-    receipts: set = field(default_factory=set)
-    doubt: str = ""  # the operation that the server last reported as unknown
-    doubted: bool = False
-    failures: list = field(default_factory=list)  # the calls that the client's own retries did not save
-    leaks: list = field(default_factory=list)
-    stuck: bool = False
-    items: list | None = None  # as read once the faults are over
 
 
 class Shoppers(AsyncExitStack):
@@ -70,8 +54,10 @@ class Shoppers(AsyncExitStack):
     async def shop(self, done):
         while not done():
             chance = random.Random(f"order {self._seed} {len(self.orders)}")
-            choices = (USERS, REVISIONS, (False, False, True), TOOLS, HABITS)
+            choices = (USERS, REVISIONS, (False, False, True), TOOLS, HABITS, DELIVERIES)
             self.orders.append(order := Order(len(self.orders), *map(chance.choice, choices)))
+            if order.habit == LEAVES:
+                order.revision, order.tool = NEW, "checkout"
             await self.bounded(order, self._buy(order, chance))
 
     async def bounded(self, order, work):
@@ -85,36 +71,57 @@ class Shoppers(AsyncExitStack):
         client = self._clients[order.user, order.revision, order.gateway]
         other = self._clients[order.user, chance.choice(REVISIONS), not order.gateway]
         order.basket = (await self._insist(order, client, "create_basket", {})).text
-        await asyncio.gather(self._add(order, client, "add_item"), self._add(order, client, "add_item_once"))
-        if order.habit == "hangs up and calls again":
+        await asyncio.gather(self._add(order, client), self._add_once(order, client))
+        if order.habit == LEAVES:
+            await self._pay_and_leave(order, chance.uniform(0, 0.5))
+            return
+        if order.habit == HANGS_UP:
             with suppress(TimeoutError):
-                await asyncio.wait_for(self.pay(order, client), chance.uniform(0, 0.3))
-        payers = [client, other] if order.habit == "twice at once" else [client]
+                await asyncio.wait_for(self.pay(order, client), chance.uniform(0, 1))
+        payers = [client, other] if order.habit == TWICE else [client]
         await asyncio.gather(*(self.pay(order, each) for each in payers))
-        if order.habit == "spied on":
+        if order.habit == SPIED_ON:
             await self._spy(order)
 
-    async def _add(self, order, client, tool):
-        item = f"{tool}-{order.number}"
+    async def _add(self, order, client):
+        item = f"add_item-{order.number}"
         order.edits[item] = "unknown"
-        reply = await self._call(order, client, tool, {"basket": order.basket, "item": item})
-        if not isinstance(reply, Exception):
-            order.edits[item] = "done"
-        elif not isinstance(reply, OutcomeUnknown):
-            order.edits[item] = "done" if _original(reply) else "refused"
+        reply = await self._call(order, client, "add_item", {"basket": order.basket, "item": item})
+        if not isinstance(reply, OutcomeUnknown):
+            order.edits[item] = "refused" if isinstance(reply, Exception) else "done"
+
+    async def _add_once(self, order, client):
+        item = f"add_item_once-{order.number}"
+        order.edits[item], arguments = "unknown", {"basket": order.basket, "item": item}
+        while not _in_doubt(reply := await self._call(order, client, "add_item_once", arguments, key=item)):
+            if _result(reply):
+                order.edits[item] = "done"
+                return
+            await asyncio.sleep(0.2)
 
     async def pay(self, order, client=None):
-        """Call until there is a receipt, or the server says that the outcome is unknown."""
+        """Call until there is a receipt or the carrier's refusal, or the shop says that the outcome is unknown."""
         client = client or self._clients[order.user, NEW, False]
-        while True:
-            reply = await self._call(order, client, order.tool, {"basket": order.basket})
-            if receipt := _original(reply) if isinstance(reply, Exception) else reply.text:
-                order.doubt = ""
-                return order.receipts.add(receipt)
-            if operation := isinstance(reply, OutcomeUnknown) and _meta(reply).get("nonstick/operation"):
-                order.doubt, order.doubted = operation, True
-                return None
+        while not _in_doubt(reply := await self._call(order, client, order.tool, _checkout(order))):
+            if receipt := _result(reply):
+                order.receipts.add(receipt)
+                return
+            if REFUSAL in str(reply):
+                order.refused = True
+                return
             await asyncio.sleep(0.2)
+
+    async def _pay_and_leave(self, order, after):
+        """With a bare client, which repeats nothing and cancels nothing."""
+        wire = Wire(self._site.url(order.gateway and order.user), order.user)
+        self.calls["by owners"] += 1
+        with suppress(aiohttp.ClientError, TimeoutError, ValueError):
+            asked = await wire.call(order.tool, _checkout(order))
+            if asked.status != 200 or not asked.messages or "inputRequests" not in asked.messages[-1].get("result", {}):
+                return
+            for question in asked.result["inputRequests"].values():
+                self.questions[order.user].append(json.loads(question["params"]["message"]))
+            await asyncio.wait_for(wire.call(order.tool, _checkout(order), **asked.answered(YES)), after)
 
     async def look(self, order):
         client = self._clients[order.user, NEW, False]
@@ -122,12 +129,12 @@ class Shoppers(AsyncExitStack):
 
     async def _spy(self, order):
         spy = self._clients[USERS[1 - USERS.index(order.user)], order.revision, order.gateway]
-        for tool in ("show_basket", order.tool):
+        for tool, arguments in (("show_basket", {"basket": order.basket}), (order.tool, _checkout(order))):
             self.calls["by the wrong user"] += 1
             try:
-                order.leaks.append((await spy.call(tool, {"basket": order.basket})).text)
+                order.leaks.append((await spy.call(tool, arguments)).text)
             except _FAILURES as error:
-                if "receipt-" in str(error) or "add_item" in str(error):
+                if "charge-" in str(error) or "add_item" in str(error):
                     order.leaks.append(str(error))
 
     async def _insist(self, order, client, tool, arguments):
@@ -135,13 +142,31 @@ class Shoppers(AsyncExitStack):
             await asyncio.sleep(0.2)
         return reply
 
-    async def _call(self, order, client, tool, arguments):
+    async def _call(self, order, client, tool, arguments, key=None):
         self.calls["by owners"] += 1
         try:
-            return await client.call(tool, arguments)
+            return await client.call(tool, arguments, key=key)
         except _FAILURES as error:
-            order.failures.append(f"{tool}: {type(error).__name__}: {error}")
+            if _in_doubt(error):
+                order.doubts.append(f"{tool}: {error}")
+            if not _is_an_answer(order, error):
+                order.failures.append(f"{tool}: {type(error).__name__}: {error}")
             return error
+
+
+def _checkout(order):
+    return {"basket": order.basket, "delivery": order.delivery}
+
+
+def _is_an_answer(order, error):
+    """Whether an error is what the shop should say, even with no fault."""
+    cancelled = order.habit == HANGS_UP and "The task was cancelled." in str(error)
+    return cancelled or REFUSAL in str(error) or _meta(error).get("nonstick/error") == "pending"
+
+
+def _in_doubt(reply):
+    """Whether the shop says so. A client or a gateway that has merely lost its connection names no operation."""
+    return isinstance(reply, OutcomeUnknown) and "nonstick/operation" in _meta(reply)
 
 
 def _meta(error):
@@ -149,7 +174,9 @@ def _meta(error):
     return result.raw.get("_meta", {}) if result else {}
 
 
-def _original(error):
-    """The text of the earlier result that a conflict carries."""
-    result = _meta(error).get("nonstick/originalResult")
+def _result(reply):
+    """The text of a success, or of the earlier one that a conflict carries."""
+    if not isinstance(reply, Exception):
+        return reply.text
+    result = _meta(reply).get("nonstick/originalResult")
     return result and result["content"][0]["text"]

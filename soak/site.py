@@ -10,6 +10,8 @@ import time
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
+from sqlalchemy import NullPool, create_engine
+
 from tests.harness.processes import PATIENCE, Process, free_port
 from tests.harness.programs import program
 from tests.harness.stores import Cluster
@@ -41,10 +43,11 @@ defaults
 class Site(ExitStack):
     """A member is named as HAProxy names it. `logs` has the output of every process that has been replaced."""
 
-    def __init__(self, folder, store, once, provider_seconds):
+    def __init__(self, folder, store, provider_seconds, *, once, check):
         super().__init__()
         self.ledger = folder / "ledger.jsonl"
         self.logs = []
+        self.once_paused = set()  # ids of processes
         self.keys = [_key(0), _key(1)]
         self.rotations = 0
         self._folder = folder
@@ -52,6 +55,7 @@ class Site(ExitStack):
         self._env = {
             "SOAK_LEDGER": self.ledger,
             "SOAK_ONCE": "yes" if once else "",
+            "SOAK_CHECK": "yes" if check else "",
             "SOAK_LEASE": LEASE,
             "SOAK_PROVIDER_SECONDS": provider_seconds,
         }
@@ -62,6 +66,7 @@ class Site(ExitStack):
     def open(self):
         self._cluster = self.enter_context(Cluster()) if self._kind == "postgresql" else None
         self.store = self._cluster.database() if self._cluster else f"sqlite:///{self._folder / 'store.db'}"
+        self._make_database()
         self.callback(lambda: [self._remove(name) for name in list(self._members)])
         self._configure()
         command = [program("haproxy"), "-db", "-f", self._folder / "haproxy.cfg"]
@@ -71,6 +76,22 @@ class Site(ExitStack):
                 self._launch(name)
             for name in group:
                 self._await(name)
+
+    def _make_database(self):
+        """The shop's own, of the store's kind. On PostgreSQL it is in the same cluster, so both crash together."""
+        if self._cluster:
+            url = self._cluster.database().replace("postgresql", "postgresql+psycopg", 1)
+        else:
+            url = f"sqlite:///{self._folder / 'orders.db'}?timeout={PATIENCE}"
+        self._env["SOAK_DATABASE"], self._database = url, create_engine(url, poolclass=NullPool)
+        with self._database.begin() as connection:
+            if not self._cluster:
+                connection.exec_driver_sql("PRAGMA journal_mode = WAL")
+            connection.exec_driver_sql("CREATE TABLE orders (id TEXT PRIMARY KEY, basket TEXT, cancelled INTEGER)")
+
+    def rows(self):
+        with self._database.connect() as connection:
+            return connection.exec_driver_sql("SELECT basket, cancelled FROM orders").all()
 
     def _configure(self):
         text = _BALANCER.format(admin=self._ports["admin"])
@@ -109,6 +130,7 @@ class Site(ExitStack):
 
     @contextmanager
     def paused(self, name):
+        self.once_paused.add(self._members[name].popen.pid)
         self._members[name].signal(signal.SIGSTOP)
         try:
             yield
