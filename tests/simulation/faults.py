@@ -15,6 +15,7 @@ from nonstick._operations.replies import Replies
 class Fault(NamedTuple):
     promise: str  # that it breaks
     planted: object  # a function that gives a context manager
+    needs: str = ""  # in a handler's source, for the fault to show
 
 
 def a_lapse_forgets_begun_steps():
@@ -98,14 +99,14 @@ def a_lost_call_is_not_recovered():
 FAULTS = [
     Fault("once", a_lapse_forgets_begun_steps),
     Fault("once", a_new_step_may_pass_a_recorded_one),
-    Fault("once", a_checks_answer_is_ignored),
-    Fault("once", a_signal_is_delivered_twice),
-    Fault("consent", a_yes_counts_for_everyone),
-    Fault("consent", a_caller_may_approve_their_own_call),
-    Fault("truth", errors_hide_undone_steps),
+    Fault("once", a_checks_answer_is_ignored, "check="),
+    Fault("once", a_signal_is_delivered_twice, "for turn in (1, 2)"),
+    Fault("consent", a_yes_counts_for_everyone, "ctx.confirm"),
+    Fault("consent", a_caller_may_approve_their_own_call, "ctx.approve"),
+    Fault("truth", errors_hide_undone_steps, "undo="),
     Fault("truth", errors_hide_finished_steps),
     Fault("a way out", stalled_is_listed_as_failed),
-    Fault("a way out", undos_go_first_to_last),
-    Fault("a way out", an_early_signal_is_missed),
+    Fault("a way out", undos_go_first_to_last, "undo="),
+    Fault("a way out", an_early_signal_is_missed, "receipts.wait_for"),
     Fault("a way out", a_lost_call_is_not_recovered),
 ]

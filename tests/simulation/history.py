@@ -103,7 +103,7 @@ class Simulator(logging.Handler):
         self._world.note("count", what=incident)
 
     def run(self, seed):
-        program = generate(seed // _HISTORIES_PER_PROGRAM)
+        program = program_of(seed)
         self._entropy.seed(f"entropy {seed}")
         world = self._world = World(seed, program)
         try:
@@ -114,6 +114,10 @@ class Simulator(logging.Handler):
         records, world.records = world.records, []
         world.scheduler.close()
         return History(seed, program, records, violations)
+
+
+def program_of(seed):
+    return generate(seed // _HISTORIES_PER_PROGRAM)
 
 
 def _open_store(url):

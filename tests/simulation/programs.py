@@ -251,7 +251,7 @@ _WEIGHTS = {
     "row loop": 1,
     "one key": 0.5,
 }
-_WAITS = {"signal": 14, "approval": 14, "sleep": 5, "signal beside a step": 3}
+_WAITS = {"signal": 10, "signals in turn": 5, "approval": 14, "sleep": 5, "signal beside a step": 3}
 
 KINDS = (*_WEIGHTS, *_WAITS)
 
@@ -318,6 +318,8 @@ class _Author:
         if kind == "signal beside a step":
             source = f"_, {{0.target}} = await asyncio.gather(receipts.wait_for({number}, None), {{0.call}})"
             return Block(kind, source, (self.step(),))
+        if kind == "signals in turn":
+            return Block(kind, f"for turn in (1, 2):\n    await receipts.wait_for(({number}, turn), {timeout})")
         if kind == "signal":
             otherwise = self.random.choice(['raise ToolError("No word came.")', "pass"])
             return Block(kind, f"if await receipts.wait_for({number}, {timeout}) is None:\n    {otherwise}")
