@@ -126,6 +126,7 @@ async def test_the_check_of_a_step_that_returns_nothing_says_true_or_false(pair,
 @pytest.mark.parametrize("limits", [{"lease": 0.5}])
 async def test_a_replica_that_hears_late_that_its_step_has_begun_does_not_run_it(pair, shop, monkeypatch):
     offer(pair, shop.step("charge", check=True))
+    await pair.servers[1].operations.list()  # it started without a `once` tool, so only this sets its worker going
     async with pair.servers[0]._runtime() as runtime:
         store = runtime.store
     write, renew, thawed = store.write, store.renew, asyncio.Event()
