@@ -1,11 +1,13 @@
 """An order with a crash, a duplicate and a replay at every point."""
 
+import sqlite3
 from collections import Counter
 from collections.abc import AsyncIterator
+from contextlib import closing
 from typing import Any
 
 import pytest
-from sqlalchemy import delete, func, select, update
+from sqlalchemy import delete, update
 
 from nonstick.testing import check_effects
 
@@ -28,11 +30,11 @@ async def restock() -> None:
         await session.execute(update(Product), CATALOGUE)
 
 
-async def effects() -> dict[str, int]:
-    """What stands, in the app's database and at the providers."""
-    async with Session() as session:
-        orders = Counter(await session.scalars(select(Order.status)))
-        stock = await session.scalar(select(func.sum(Product.stock))) or 0
+def effects() -> dict[str, int]:
+    """What stands, in the app's database and at the providers. It is asked at every point, so it is kept cheap."""
+    with closing(sqlite3.connect(settings.DATABASE_URL.removeprefix("sqlite:///"))) as connection:
+        orders = Counter(status for (status,) in connection.execute("SELECT status FROM orders"))
+        [(stock,)] = connection.execute("SELECT sum(stock) FROM products")
     booked = Counter(entries())
     return {
         "stock taken": -stock,  # only the change in a count matters
