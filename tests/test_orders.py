@@ -5,6 +5,7 @@ excerpts of the example.
 """
 
 import re
+import shutil
 import subprocess
 import sys
 import time
@@ -25,13 +26,21 @@ GUIDE = (ROOT / "docs" / "orders.md").read_text("utf-8")
 APPROVAL_NAME = r'(?<="name":")[0-9a-f]{12}'
 
 
-def run_module(*arguments):
+def run_module(*arguments, status=0):
     done = subprocess.run([sys.executable, "-m", *arguments], cwd=ROOT, capture_output=True, text=True, check=False)
-    assert done.returncode == 0, done.stdout + done.stderr
+    assert done.returncode == status, done.stdout + done.stderr
+    return done.stdout
 
 
 def test_its_own_tests_pass(tmp_path):
     run_module("pytest", "examples/orders", "-p", "no:cacheprovider", "--basetemp", tmp_path)
+
+
+def test_its_tests_find_the_mistake_that_the_guide_suggests(tmp_path):
+    copy = shutil.copytree(EXAMPLE, tmp_path / "orders", ignore=shutil.ignore_patterns("__pycache__"))
+    (copy / "steps.py").write_text((copy / "steps.py").read_text("utf-8").replace("check=find_charge, ", ""), "utf-8")
+    report = run_module("pytest", copy, "-k", "charged_and_shipped", "--basetemp", tmp_path / "files", status=1)
+    assert "left the count of 'charges' at 2" in report
 
 
 def test_its_types_are_right():
