@@ -5,7 +5,9 @@ import asyncio
 import pytest
 
 from nonstick import Context, step
+from nonstick._operations import events, machine
 from nonstick._operations.operation import Operation
+from nonstick._operations.replies import Replies
 from tests.harness.processes import eventually
 
 from ..harness.replicas import operation, reason
@@ -64,3 +66,26 @@ async def test_each_rejection_is_told_once_and_the_next_call_asks_again(pair):
         await decide(operation(asked))
         await listed_as(pair, "done")
         assert (await pair.a.call("buy", ORDER)).text == expected
+
+
+def recorded(*history):
+    opening = events.Opening(nonce="n", kind="tool", server="shop", tool="buy", owner="alice", once=True, history=60)
+    called = events.Called(holder="a", caller="alice", issuer="", keep=60, opens=opening)
+    return machine.advance(None, [(event, 0) for event in (called, events.CallKept(), *history)], 0)
+
+
+def test_a_call_is_said_to_be_pending_only_if_its_error_will_be_kept():
+    record = recorded(events.WaitBegun(wait="sleep#1", kind="sleep"), events.Stopped(cause="outage"))
+    assert Replies("id", record).in_progress().reason == "idempotency_key_in_progress"
+
+
+def test_an_error_is_kept_for_a_call_that_an_outage_left_pending():
+    fingerprint = events.Fingerprint(arguments="")
+    record = recorded(
+        events.StepBegun(step="charge#1", holder="a", attempt=0, fingerprint=fingerprint, tries=1, check=True),
+        events.Stopped(cause="outage"),
+        events.TakenUp(holder="b"),
+        events.StepFailed(step="charge#1", checked=True),
+        events.AttemptFailed(),
+    )
+    assert machine.admit(record, machine.Arrival(""), 0) is machine.Admission.SHARE_ERROR
