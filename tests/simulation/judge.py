@@ -100,6 +100,13 @@ class Operation:
             return False
         return not any(each["receipt"] == entry["receipt"] and each["n"] < n for each in self.records["received"])
 
+    def mixed_up_at(self):
+        """Where a reordered loop gave one turn the key under which another, said not to have happened, came late."""
+        late = [entry for entry in self.effects if entry["key"] and self.is_unknown(entry, entry["n"])]
+        pairs = [(entry, other) for entry in late for other in self.records["provider"] if other["key"] == entry["key"]]
+        places = (max(entry["n"], other["n"]) for entry, other in pairs if other["effect"] != entry["effect"])
+        return min(places, default=len(self.history.records))
+
     def is_undone(self, entry, n):
         return entry["receipt"] in self.undone_by and self.undone_by[entry["receipt"]]["n"] < n
 
@@ -171,8 +178,9 @@ def judge(records):
     history = History(records)
     found = []
     for operation in history.operations:
+        end = operation.mixed_up_at()
         for promise, checks in _CHECKS.items():
-            found += [Violation(promise, n, text) for check in checks for n, text in check(operation)]
+            found += [Violation(promise, n, text) for check in checks for n, text in check(operation) if n < end]
     return sorted(found, key=lambda violation: violation.n)
 
 
