@@ -106,7 +106,7 @@ class Replies:
         else:
             key = ", under the same idempotency key," if self.repeat is Repeat.SAME_KEY else ""
             said.append(f"Tell the user that operation {self.id} is pending.")
-            said.append(f"Repeat this same call{key} later to get its result.")
+            said.append(f"Repeat this same call{key} later to get its result; that does nothing twice.")
         return Refusal("pending", _sentences(*said), **self.details(retry=True))
 
     def waits_for_another(self) -> Refusal:
@@ -114,14 +114,6 @@ class Replies:
         advice = f"Repeat that call to get its result. To stop it, have the user get operation {self.id} abandoned."
         done = f"Already carried out for that call: {self._finished}." if self.record.has_effect else ""
         return Refusal(CONFLICT, _sentences(message, done, advice), **self.details())
-
-    def abandoned(self) -> Refusal:
-        said = [f"An operator has abandoned this call, which was operation {self.id}. It cannot go on.", self._undone]
-        if self.record.has_effect:
-            said.append(self._standing)
-        if self.record.doubts:
-            said.append(f"Its step {_quoted(step_names(self.record.doubts))} was interrupted and may have happened.")
-        return Refusal(None, _sentences(*said, "Calling again would start it afresh."), **self.details())
 
     def undo_failed(self, cause: str) -> Refusal:
         said = [f"This call failed, and could not be taken back: {cause}.", self._undone, self._standing]
