@@ -89,3 +89,20 @@ def test_an_error_is_kept_for_a_call_that_an_outage_left_pending():
         events.AttemptFailed(),
     )
     assert machine.admit(record, machine.Arrival(""), 0) is machine.Admission.SHARE_ERROR
+
+
+async def test_no_fallback_follows_a_step_that_was_given_up_between_its_tries(pair, provider):
+    @step(tries=2)
+    async def charge() -> str:
+        return await provider.charge("card")
+
+    @pair.tool(once="order")
+    async def buy(order: int, ctx: Context) -> str:
+        charging = asyncio.create_task(ctx.step("card", charge))
+        await eventually(lambda: provider.calls)
+        charging.cancel()
+        return await ctx.step("invoice", provider.charge, "invoice")
+
+    provider.errors.append(TimeoutError())
+    await pair.a.call("buy", ORDER)
+    assert "invoice" not in provider.calls

@@ -72,7 +72,6 @@ class StepRun:
     failures: int = -1
     after_no: bool = False
     performing: "asyncio.Task[Outcome] | None" = None
-    started: bool = False  # its function has been called
     given_up: bool = False  # the branch that awaited it was cancelled
     closes: list[str] = field(default_factory=list)
     keys: list[str] = field(default_factory=list)
@@ -252,7 +251,6 @@ class _Performer:
     async def _call(self, thread: Thread | None) -> Outcome | _Interruption:
         """Call the function, and note what is to be reported of it. With nothing to report, it stays in doubt."""
         round, run, slot = self._round, self._run, self._slot
-        run.started = True
         round.acted = round.acted or run.effect is not False
         writes = self._watch_writes()
         try:

@@ -139,7 +139,7 @@ class Steps:
         """Set if the handler gave up waiting for a step, which then had its effect. Await its end first."""
         record = self._round.record
         for run in self._given_up:
-            if record is not None and run.started and run.slot in record.finished:
+            if record is not None and run.slot in record.finished:
                 return endings.Diverged(f"it gave up waiting for step {step_name(run.slot)!r}, which then happened")
         return None
 
@@ -226,6 +226,8 @@ class Steps:
             await asyncio.sleep(0)
         if unfinished := [each.performing for each in self._given_up if each.performing is not None]:
             await asyncio.wait(unfinished)
+        if any(each.slot in round.held.doubts for each in self._given_up):  # it was stopped before another try
+            await round.halter.halt(endings.Doubted(crashed=False))
         if diverged := diverged or self.unseen():
             await round.halter.halt(diverged)
         await round.join()
