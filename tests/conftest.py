@@ -7,6 +7,7 @@ pytest_plugins = ["tests.harness.fixtures", "tests.harness.quick", "tests.harnes
 
 # Each of these takes half a minute or more. They start first, so that no worker is left with one at the end.
 LONGEST = [
+    "tests/test_orders.py",
     "tests/test_soak.py",
     "tests/check/test_faults.py",
     "tests/simulation/test_simulation.py",

@@ -135,3 +135,52 @@ async def test_an_approval_that_is_not_awaited_is_no_yes(pair, shop):
 
     assert (await pair.a.call("buy", ORDER)).result["isError"]
     assert shop.done == []
+
+
+async def test_a_fallback_after_a_rejection_is_final(pair, shop):
+    @pair.tool(once="order")
+    async def buy(order: str, ctx: Context) -> str:
+        seat = "business" if await ctx.approve("Business class?", scope=SCOPE) else "economy"
+        await ctx.step(seat, shop.step(seat))
+        return "Booked."
+
+    await pair.servers[0].operations.reject(await pending(pair.a))
+    await reaches(pair, "done")
+    assert [(await pair.a.call("buy", ORDER)).text for _ in range(2)] == ["Booked."] * 2
+    assert shop.done == ["economy"]
+
+
+async def test_rejecting_the_last_of_several_does_not_undo_those_that_were_approved(pair, shop):
+    @pair.tool(once="order")
+    async def buy(order: str, ctx: Context) -> str:
+        for payee in "ab":
+            if await ctx.approve(f"Pay {payee}?", scope=SCOPE):
+                await ctx.step(f"pay {payee}", shop.step(payee, undo=True))
+        return "Finished."
+
+    operations, id = pair.servers[0].operations, await pending(pair.a)
+    await operations.approve(id)
+    await reaches(pair, "waiting")
+    await operations.reject(id)
+    await reaches(pair, "done")
+    assert shop.done == ["a"]
+
+
+async def test_rewording_an_approval_that_led_to_a_step_stalls_until_that_is_rolled_back(pair, shop):
+    message = ["Buy it?"]
+
+    @pair.tool(once="order")
+    async def buy(order: str, ctx: Context) -> None:
+        assert await ctx.approve(message[-1], scope=SCOPE)
+        await ctx.step("charge", shop.step("charge"))
+        await ctx.wait_for("packed")
+
+    server, id = pair.servers[0], await pending(pair.a)
+    await server.operations.approve(id)
+    await reaches(pair, "waiting")
+    message.append("Buy this?")
+    await server.signal("packed")
+    assert (await reaches(pair, "stalled"))["waiting_for"] == []
+    message.pop()
+    await server.operations.resume(id)
+    await reaches(pair, "done")

@@ -1,6 +1,7 @@
 """A kept call: what a worker can do with it, and what is kept of it."""
 
 import dataclasses
+from contextvars import ContextVar
 
 import pytest
 
@@ -65,15 +66,60 @@ async def test_no_credential_is_kept_and_the_call_is_erased_at_the_end(pair, sho
     assert mark not in everything_in(pair.store, request)
 
 
-async def test_a_header_that_was_not_kept_is_never_taken_for_one_that_was_not_sent(pair, shop, caplog):
-    offer(pair, shop, lambda ctx: ctx.request.header("x-tenant") or "default")
+async def test_a_header_that_was_not_kept_is_never_taken_for_one_that_was_not_sent(pair, shop):
+    def tenant(ctx):
+        return ctx.request.header("x-tenant") or "default"
+
+    @pair.tool(once="order")
+    async def buy(order: str, ctx: Context) -> str:
+        await ctx.step("charge", shop.step("charge"))
+        if shop.faults["handler"]:
+            raise shop.faults["handler"].pop()
+        return await ctx.step("ship", lambda: shop.act("ship", tenant(ctx)))
+
     shop.faults["handler"] = [KeyError]
     id = meta((await pair.a.call("buy", ORDER, headers={"X-Tenant": "acme"})).result, "operation")
     await pair.servers[0].operations.resume(id)
     await reaches(pair, "stalled")
-    assert "The header 'x-tenant' is not kept" in caplog.text
+    assert "its code reads the request's headers" in (await history(pair, id))[-1]["value"]
     await pair.a.call("buy", ORDER, headers={"X-Tenant": "acme"})
     assert shop.keys["ship"] == ["acme"]
+
+
+@pytest.mark.parametrize("wire", ["a", "task_a"])
+async def test_a_header_that_is_read_after_a_wait_stops_the_call(pair, shop, caplog, wire):
+    @pair.tool(once="order")
+    async def buy(order: str, ctx: Context) -> str:
+        tenant = ctx.request.header("x-tenant") or "default"
+        await ctx.sleep(0.05)
+        return await ctx.step("charge", shop.step("charge"), tenant)
+
+    await getattr(pair, wire).call("buy", ORDER, headers={"X-Tenant": "acme"})
+    await reaches(pair, "done" if wire == "a" else "failed")
+    assert "The header 'x-tenant' is not kept" in caplog.text
+    assert shop.keys["charge"] == (["acme"] if wire == "a" else [])
+
+
+@pytest.mark.parametrize("declared", [False, True])
+async def test_a_context_variable_of_the_app_is_never_missed_in_silence(module_store_url, shop, caplog, declared):
+    server, tenant = new_server(f"variables {declared}", module_store_url), ContextVar("tenant", default="public")
+    pair, charge = Pair([server], ["unused"] * 2, module_store_url), shop.step("charge", undo=declared)
+
+    @server.tool(once="order")
+    async def buy(order: str, ctx: Context) -> str:
+        await ctx.step("charge", charge)
+        if shop.faults["handler"]:
+            raise shop.faults["handler"].pop()
+        return await ctx.step("ship", shop.step("ship"), tenant.get())
+
+    shop.faults["handler"] = [KeyError]
+    tenant.set("acme")
+    async with Client(server, auth="alice") as client:
+        await server.operations.resume(meta((await client.call("buy", ORDER, check=False)).raw, "operation"))
+        await reaches(pair, "done" if declared else "stalled")
+        await client.call("buy", ORDER)
+    assert ("without its request's context variables 'tenant'" in caplog.text) == declared
+    assert declared or shop.keys["ship"] == ["acme"]
 
 
 async def test_a_middleware_that_changes_the_arguments_does_not_change_them_twice(module_store_url, shop):

@@ -245,3 +245,38 @@ async def test_a_step_that_finishes_after_its_sibling_failed_is_undone(pair, sho
 
     shop.faults["ship"] = [REFUSED]
     assert meta((await pair.a.call("buy", ORDER)).result, "undone") == ["slow"]
+
+
+async def test_an_undo_gets_its_steps_data_as_it_was_and_a_subclass_can_override_it(pair, shop):
+    class Stock:
+        def release(self, receipt, line):
+            raise NotImplementedError
+
+        @step(undo=release)
+        def reserve(self, line) -> str:
+            return shop.act(line["sku"])
+
+    class Warehouse(Stock):
+        def release(self, receipt, line):
+            shop.act(f"undo {line['sku']}")
+
+    @pair.tool(once="order")
+    async def buy(order: str, ctx: Context) -> None:
+        line = {}
+        for line["sku"] in ("tea", "jam"):
+            await ctx.step("reserve", Warehouse().reserve, line)
+        raise REFUSED
+
+    await pair.a.call("buy", ORDER)
+    assert shop.done == ["tea", "jam", "undo jam", "undo tea"]
+
+
+async def test_a_lambda_that_would_hide_an_undo_is_refused(pair, shop, caplog):
+    reserve = shop.step("reserve", undo=True)
+
+    @pair.tool(once="order")
+    async def buy(order: str, ctx: Context) -> str:
+        return await ctx.step("reserve", lambda: reserve(order))
+
+    await pair.a.call("buy", ORDER)
+    assert "A lambda would hide the @step" in caplog.text and shop.done == []

@@ -225,3 +225,86 @@ async def test_a_bad_signal_is_refused_and_changes_nothing(pair, shop):
         with pytest.raises(ValueError, match="A signal's name"):
             await server.signal(name)
     assert reason((await pair.a.call("buy", ORDER)).result) == "pending"
+
+
+async def test_the_loser_of_a_race_loses_in_every_replay(pair, shop):
+    async def close() -> None:
+        await pair.servers[0].signal("paid")  # just too late
+
+    @pair.tool(once="order")
+    async def buy(order: str, ctx: Context) -> str:
+        paid, timer = asyncio.create_task(ctx.wait_for("paid")), asyncio.create_task(ctx.sleep(0.05))
+        done, _ = await asyncio.wait([paid, timer], return_when=asyncio.FIRST_COMPLETED)
+        paid.cancel()
+        if paid in done:
+            return await ctx.step("ship", shop.step("ship"))
+        await ctx.step("close", close)
+        await ctx.sleep(0.05)
+        return f"Closed, and then paid: {await ctx.wait_for('paid')}"
+
+    assert (await pair.a.call("buy", ORDER)).text == "Closed, and then paid: True"
+
+
+async def test_a_task_that_the_handler_has_started_gets_to_ask_for_the_signal(pair):
+    async def ask() -> None:
+        await pair.servers[0].signal("reply", "yes")
+
+    @pair.tool(once="order")
+    async def buy(order: str, ctx: Context) -> str:
+        async def request():
+            await asyncio.sleep(0.05)
+            await ctx.step("ask", ask)
+
+        asking = asyncio.create_task(request())
+        reply = await ctx.wait_for("reply")
+        await asking
+        return reply
+
+    assert (await pair.a.call("buy", ORDER)).text == "yes"
+
+
+async def test_after_a_signal_that_made_the_handler_fail_a_newer_one_counts(pair):
+    @pair.tool(once="order")
+    async def buy(order: str, ctx: Context) -> str:
+        if (verdict := await ctx.wait_for("inspected")) != "good":
+            raise ToolError(verdict)
+        return verdict
+
+    told = []
+    for verdict in ("bad", "worse", None, "good"):
+        if verdict:
+            await pair.servers[0].signal("inspected", verdict)
+        told.append((await pair.a.call("buy", ORDER)).text)
+    assert told == ["bad", "worse", "worse", "good"]
+
+
+@briefly_held
+async def test_a_caller_who_polls_an_abandoned_call_is_told_once_what_stands(pair, shop):
+    offer(pair, shop)
+    id = meta((await pair.a.call("buy", ORDER)).result, "operation")
+    await pair.servers[0].operations.abandon(id, undo=False)
+    result = (await pair.b.call("buy", ORDER)).result
+    assert "abandoned this call" in words(result) and meta(result, "finished") == ["reserve"]
+    assert shop.done == ["reserve"]
+    assert reason((await pair.b.call("buy", ORDER)).result) == "pending"
+
+
+@pytest.mark.parametrize(
+    "wait",
+    [
+        lambda ctx: ctx.sleep(1e300),
+        lambda ctx: ctx.sleep(float("nan")),
+        lambda ctx: ctx.sleep("1"),
+        lambda ctx: ctx.wait_for("paid", 5),
+        lambda ctx: ctx.wait_for(""),
+        lambda ctx: ctx.approve("Buy?", scope="two scopes"),
+    ],
+)
+async def test_a_misdeclared_wait_changes_nothing(pair, wait):
+    @pair.tool(once="order")
+    async def buy(order: str, ctx: Context) -> None:
+        await wait(ctx)
+
+    result = (await pair.a.call("buy", ORDER)).result
+    assert result["isError"] and reason(result) is None
+    await reaches(pair, "failed")

@@ -9,7 +9,7 @@ from functools import partial
 from .._outbound.errors import InvalidReply, RemoteError
 from .._outbound.link import FAILURES, is_error, member
 from .._protocol.errors import ERROR_KEY, quoted
-from .._protocol.messages import REPEAT_KEY, Json, text_result
+from .._protocol.messages import AWAITING_KEY, REPEAT_KEY, Json, text_result
 from .._protocol.rounds import TooManyRoundsError, run_rounds
 from .callbacks import CallbackFailed, OnProgress, notify_callback
 from .requester import Requester, progress_to
@@ -83,6 +83,7 @@ class ClientCall:
                 if result["resultType"] == "task":
                     result = await self.finish(result)
                 if self.random_key and _is_pending_under_key(member(result, "_meta")):
+                    self.meta = self.meta | {AWAITING_KEY: True}
                     await asyncio.sleep(_POLL_MS / 1000)
                     continue
                 if failures >= self.retries or not _needs_same_key(member(result, "_meta"), "nonstick/retry"):

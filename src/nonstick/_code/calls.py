@@ -8,9 +8,11 @@ from functools import cached_property, partial
 from typing import Any
 
 from .._client.retries import Safety, safety_of
+from .._operations import endings
 from .._operations.answers import InputRequest
 from .._operations.errors import Refusal
 from .._operations.round import Round
+from .._operations.tasks import WAITING
 from .._outbound.link import member
 from .._protocol.envelope import encode
 from .._protocol.errors import ERROR_KEY, INVALID_PARAMS, ProtocolError, ToolError, error_result
@@ -31,6 +33,7 @@ _FAILED = "failed"
 _FAILED_MIDWAY = "failed, perhaps midway"
 _UNFINISHED = "did not finish"
 _MAX_LISTED = 20
+_LAST_POLL = 2  # seconds before the wall time is up
 # Marks a tool's refusal of its own requestState, as when a script is resumed long after it paused.
 _LAPSED = "nonstick/lapsed"
 # Marks a failure that, unlike a ToolError of this server, does not say that nothing happened.
@@ -120,7 +123,7 @@ class Calls:
         except TooManyRoundsError as error:
             raise ScriptError(f"{tool['name']} {error}.") from None
         if result.get("resultType") == "task":
-            result = await self._follow_task(number, result["taskId"])
+            result = await self._follow_task(number, tool["name"], result["taskId"])
             self._track(number, tool, result)
         if self._doubt is not None:
             raise self._doubt
@@ -229,9 +232,10 @@ class Calls:
         ]
         return dict(zip(questions, await asyncio.gather(*asked), strict=True))
 
-    async def _follow_task(self, number: int, id: str) -> Json:
+    async def _follow_task(self, number: int, name: str, id: str) -> Json:
         """Poll a task to its end, and answer its questions. Polls are not steps: the task stores its outcome."""
-        pause = 0.01
+        pause, clock = 0.01, asyncio.get_running_loop().time
+        held_until = min(clock() + self._round.runtime.limits.wait, self._deadline - _LAST_POLL)
         answered: set[str] = set()
         while (task := await self._task_request("tasks/get", {"taskId": id}))["status"] in (
             "working",
@@ -241,6 +245,10 @@ class Calls:
                 responses = await self._ask(f"{number}.task", questions)
                 await self._task_request("tasks/update", {"taskId": id, "inputResponses": responses})
                 answered.update(questions)
+            status = str(task.get("statusMessage"))
+            if status.startswith(WAITING) and clock() > held_until:
+                pending = self._round.replies(self._round.held).script_pending(name, status)
+                await self._round.halter.halt(endings.Crashed(pending))
             await asyncio.sleep(pause := min(pause * 1.5, 1))
         if task["status"] == "completed":
             return member(task, "result")

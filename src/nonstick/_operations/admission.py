@@ -1,6 +1,7 @@
 """Getting a request to the point where it holds its operation, or has a reply that needs no run."""
 
 import asyncio
+import logging
 import secrets
 from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
@@ -8,14 +9,14 @@ from typing import TYPE_CHECKING
 
 import msgspec
 
-from .._protocol.errors import ProtocolError, ToolError, foreign_state
-from .._protocol.messages import Json
+from .._protocol.errors import ProtocolError, ToolError, foreign_state, quoted
+from .._protocol.messages import AWAITING_KEY, Json
 from .._runtime.backoff import Backoff
 from .._values.digest import preview
 from .._values.owners import owner_of
 from .._values.revisions import revision_of
 from . import endings, events, kept_calls, machine, replies, tasks
-from .errors import CallAgain, HandleGoneError
+from .errors import CallAgain, HandleGoneError, NeedsClientError
 from .machine import Admission, Arrival
 from .operation import Operation
 from .record import APPROVAL, Answer, Record
@@ -26,6 +27,8 @@ if TYPE_CHECKING:
 Need = Callable[[], Awaitable[None]]
 
 _DOUBT = endings.Doubted(crashed=False, hopeful=False)
+
+log = logging.getLogger("nonstick")
 
 
 async def enter(round: "Round", needs: Sequence[Need], *, valid: bool) -> Json | None:
@@ -82,10 +85,8 @@ async def enter_as_worker(round: "Round", needs: Sequence[Need]) -> Json | None:
     operation, record = round.operation, round.held
     if not operation.mine:  # a middleware has called a second time
         raise round.replies(record).in_progress()
-    if not round.in_task and round.request.params.get("arguments") != round.worker_run.arguments:
-        raise RuntimeError(
-            "A middleware has changed this call's arguments again, so only its client can go on with it."
-        )
+    if not round.in_task:
+        _check_client_is_not_needed(round)
     if (admission := machine.admit_worker(record)) is not Admission.TAKE:
         return await _reply_without_running(round, admission)
     round.recorded_changes = record.changes
@@ -103,6 +104,22 @@ async def enter_as_worker(round: "Round", needs: Sequence[Need]) -> Json | None:
         elif not await operation.commit(partial(machine.begin_body, token=operation.token)):
             round.halter.stop(endings.Superseded())
     return None
+
+
+def _check_client_is_not_needed(round: "Round") -> None:
+    """A handler that neither waits nor has a `@step` may have been written for requests alone."""
+    assert round.worker_run is not None and round.worker_run.call is not None
+    call, record = round.worker_run.call, round.held
+    if round.request.params.get("arguments") != call.params["arguments"]:
+        raise NeedsClientError("a middleware has changed its arguments a second time")
+    missing = ", ".join(map(quoted, sorted(set(call.variables).difference(kept_calls.variables(round.context)))))
+    expects_workers = round.options.declared or record.pending or record.undoing is not None
+    if missing and expects_workers:
+        log.warning("Operation %s goes on without its request's context variables %s.", round.operation.id, missing)
+    elif missing:
+        raise NeedsClientError(f"its request had the context variables {missing}")
+    elif round.options.reads_headers and not expects_workers:
+        raise NeedsClientError("its code reads the request's headers")
 
 
 async def join(round: "Round") -> endings.Ending | None:
@@ -161,7 +178,8 @@ async def _adopt_former_identity(round: "Round") -> None:
 async def _await_turn(round: "Round", own: int | None = None) -> Admission:
     """Wait out a running round, a task or a wait. `own` is the attempt, if this very request has begun that."""
     operation, backoff = round.operation, Backoff(round.runtime.limits.wait)
-    watched = own
+    # A client that only repeats for a pending result must not start the call anew if that has been abandoned.
+    watched = -1 if own is None and round.request.meta.get(AWAITING_KEY) is True else own
 
     def arrival() -> Arrival:
         if own is None:
@@ -224,7 +242,8 @@ async def _reply_without_running(round: "Round", admission: Admission) -> Json:
             raise told.stuck("an earlier call failed, and undoing it has failed too")
         case Admission.CONFLICT:
             raise told.stuck("it was started with other arguments")
-    raise ToolError(f"An operator has abandoned this call, which was operation {operation.id}. It cannot go on.")
+    await operation.commit(machine.collect)
+    raise told.abandoned()
 
 
 async def _repeat(round: "Round", record: Record) -> Json:
@@ -236,7 +255,7 @@ async def _repeat(round: "Round", record: Record) -> Json:
     for row, revision in zip(rows, record.result.revisions.values(), strict=True):
         if row is not None and revision_of(row.value) != revision and not record.result.provisional:
             raise round.replies(record).completed("before its handle was last edited", result)
-    note = replies.inferred_note(round.inferred and not record.uncollected)
+    note = replies.inferred_note(record) if round.inferred else None
     await round.operation.commit(machine.collect)
     return replies.repeated(result, record.result, round.request.caller, note)
 
@@ -268,6 +287,8 @@ def _body_is_step(round: "Round", record: Record | None) -> bool:
     becomes_task = options.detach and round.wants_task
     if options.kind != "tool" or not options.effects or options.declared or becomes_task:
         return False
+    if options.stepped and record is not None and (record.pending or record.waits):  # it is replayed after each wait
+        return False
     has_steps = record is not None and (record.begun or any(not step.optional for step in record.ended.values()))
     return (round.in_worker or round.identity is not None) and not has_steps
 
@@ -289,7 +310,11 @@ async def _claim(round: "Round", record: Record | None, *, body: bool) -> bool:
         value=preview(round.options.arguments) if shown and new_arguments else None,
     )
 
-    kept = [events.CallKept(value=kept_calls.for_recovery(round.request))] if round.options.kind == "tool" else []
+    kept = (
+        [events.CallKept(value=kept_calls.for_recovery(round.request, round.context))]
+        if round.options.kind == "tool"
+        else []
+    )
 
     def with_answers(after: Record) -> list[events.Event]:
         brought = [each for each in round.answers.known.values() if _holds(round, after, each)]

@@ -3,10 +3,13 @@
 import inspect
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from copy import copy
+from dataclasses import dataclass, is_dataclass
 from functools import partial
 from types import MethodType
 from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, Protocol, TypeVar, overload
+
+from pydantic import BaseModel
 
 if TYPE_CHECKING:
     from .._database.transactions import Transactions
@@ -187,11 +190,33 @@ def undo_of(bound: partial[Any], value: object) -> partial[Any]:
     return partial(_on_owner(declaration_of(bound.func).undo, bound), value, *bound.args, **bound.keywords)
 
 
+def snapshot(bound: partial[Any]) -> partial[Any]:
+    """For an undo, which needs the data that its step was given, whatever the handler does to that later."""
+    return partial(bound.func, *_copied(bound.args), **_copied(bound.keywords))
+
+
+def _copied(value: Any) -> Any:
+    """Clients, sessions and other live objects are shared."""
+    if type(value) is dict:
+        return {key: _copied(item) for key, item in value.items()}
+    if type(value) in (list, tuple, set):
+        return type(value)(map(_copied, value))
+    is_record = isinstance(value, BaseModel) or (is_dataclass(value) and not isinstance(value, type))
+    if is_record and not hasattr(value, "_sa_instance_state"):  # a row belongs to its session
+        twin = copy(value)
+        fields = getattr(twin, "__dict__", {})
+        fields.update(_copied(fields))
+        return twin
+    return value
+
+
 def _on_owner(function: Callable[..., Any] | None, bound: partial[Any]) -> Callable[..., Any]:
-    """A method's check or undo may be a method of the same class, and is then called on the same object."""
+    """A method's check or undo may be a method of the same class, and is then looked up on the same object."""
     assert function is not None
     if inspect.ismethod(bound.func) and _is_sibling(function, bound.func):
-        return MethodType(function, bound.func.__self__)
+        owner = bound.func.__self__
+        method: Callable[..., Any] = getattr(owner, function.__name__, None) or MethodType(function, owner)
+        return method
     return function
 
 

@@ -11,6 +11,7 @@ import msgspec
 
 from .._protocol.messages import Json
 from .endings import No
+from .record import APPROVAL
 from .replies import text_of
 from .round import Round
 
@@ -18,7 +19,7 @@ from .round import Round
 def went_on(round: Round, no: No, result: Json) -> bool:
     if round.options.kind != "tool":
         return round.options.kind == "script"  # a No was to one of its calls, and the script has dealt with that
-    if round.changed_after_no:
+    if round.changed_after_no or _acted_on_a_rejection(round):
         return True
     if round.body_is_step:
         return round.activity.since_no and not round.options.stepped
@@ -26,15 +27,28 @@ def went_on(round: Round, no: No, result: Json) -> bool:
 
 
 def refused_it_all(round: Round, no: No, result: Json) -> bool:
-    """Whether the No was also to the steps before it, so that they are to be undone. "Send a receipt?" is not."""
+    """Whether the No was also to the steps before it, so that they are to be undone.
+
+    It was not if they had a yes of their own, or if the result tells of them, as after "Send a receipt?".
+    """
     record = round.held
     answer = record.answers.get(no.key)
     if not record.undoable or (answer is not None and answer.relied_at is not None):
+        return False
+    last = record.ended[record.undoable[0]].position
+    if any(each.given.verdict == "yes" and (each.relied_at or last + 1) <= last for each in record.answers.values()):
         return False
     values = [record.ended[slot].value for slot in record.undoable]
     return not _passes_on(
         round, [msgspec.json.decode(each.text) for each in values if each and each.text], text_of(result)
     )
+
+
+def _acted_on_a_rejection(round: Round) -> bool:
+    """Its caller has been told to repeat the call, and an approver who was asked again would not know of that work."""
+    answers = round.record.answers.values() if round.record else ()
+    rejections = [each for each in answers if each.given.question == APPROVAL and each.given.verdict == "no"]
+    return any(each.relied_at is not None for each in rejections)
 
 
 def _acted_on_a_yes(round: Round, no: No) -> bool:

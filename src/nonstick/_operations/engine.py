@@ -13,7 +13,7 @@ from .._protocol.errors import ToolError, foreign_state, unavailable
 from .._protocol.messages import Json
 from .._runtime.backoff import OUTAGE_SECONDS, retry_store
 from .._store.base import StoreError, StoreFullError
-from . import admission, endings, events, machine, tasks, undoing
+from . import admission, endings, events, kept_calls, machine, tasks, undoing
 from .admission import Need
 from .answers import Ticket
 from .endings import Ending
@@ -188,7 +188,7 @@ def _pause(round: Round, ending: Ending) -> events.Event | None:
     if isinstance(ending, endings.NeedsInput) and not round.in_task:
         return events.Asked(ttl=round.runtime.limits.question_ttl, value=encode(round.answers.requests))
     if isinstance(ending, endings.Waiting):
-        return events.Suspended(waits=tuple(round.waits.blocked))
+        return events.Suspended(waits=round.waits.blocked)
     return None
 
 
@@ -197,6 +197,7 @@ def _decisions(round: Round, ending: Ending, pause: events.Event | None) -> list
     if round.withdraw_body or isinstance(ending, endings.Raised):
         reports.append(events.StepWithdrawn(step=BODY))
     return [
+        *([round.waits.dropped] if "waits" in vars(round) else []),
         lambda record: machine.report(record, token, reports),
         lambda record: machine.conclude(record, token, ending, pause),
     ]
@@ -211,9 +212,11 @@ def _record_later(round: Round, decisions: Sequence[Decision]) -> None:
 
 async def _queue(round: Round) -> Ending:
     operation, ending = round.operation, endings.Detached()
-    started = tasks.started(
-        round.runtime, round.request, round.options.owner, round.options.scopes, round.answers.known
-    )
+    request, options = round.request, round.options
+    # An author who only asked to wait has not agreed to do without the request.
+    only_to_wait = "waits" in vars(round) and not options.detach
+    call = kept_calls.for_recovery(request, round.context) if only_to_wait else kept_calls.for_task(request)
+    started = tasks.started(round.runtime, call, request.caller, options.owner, options.scopes, round.answers.known)
     round.acted = True  # if the store's reply is lost, the task may exist
     try:
         await operation.commit(*_decisions(round, ending, started), limit=round.runtime.limits.queued_tasks)

@@ -38,6 +38,13 @@ class Refusal(OwnError):
         return result
 
 
+class NeedsClientError(OwnError):
+    """A worker will not run a kept call. The text goes into the operation's history."""
+
+    def __init__(self, why: str) -> None:
+        super().__init__(f"Only its client can go on with this call, since {why}.")
+
+
 class CallAgain(Exception):
     """A worker has stopped where only a request can go on, as at a question. The held request is to start afresh."""
 

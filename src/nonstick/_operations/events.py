@@ -230,6 +230,12 @@ class WaitEnded(Event, kw_only=True, frozen=True):
     signal: str | None = None  # its store key
 
 
+class WaitDropped(Event, kw_only=True, frozen=True):
+    """The handler cancelled it, as when another was over first. So it is not over in a replay either."""
+
+    wait: str
+
+
 class ApprovalDecided(Event, kw_only=True, frozen=True):
     wait: str
     verdict: Literal["yes", "no"]

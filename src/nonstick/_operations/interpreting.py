@@ -6,6 +6,7 @@ from .._protocol.messages import Json
 from . import declines, endings, events, replies
 from .endings import Ending
 from .errors import OwnError
+from .kept_calls import HeaderNotKeptError
 from .record import step_name
 from .round import Round
 from .steps import NotAwaitedError
@@ -41,7 +42,7 @@ def ending_of(round: Round, outcome: Json | BaseException, unawaited: list[str])
     skipped = _skipped(round, unawaited)
     verdict = round.halter.verdict
     stopped = round.halter.interrupted or isinstance(outcome, NotStartedError)
-    if isinstance(verdict, endings.Outage) or isinstance(outcome, OwnError):
+    if isinstance(verdict, endings.Outage) or isinstance(outcome, OwnError | HeaderNotKeptError):
         # A handler that has steps, and has not yet waited for anything else, was only on its way to the first.
         round.withdraw_body = round.withdraw_body or (round.options.stepped and not round.activity.waited)
     if verdict is not None and (stopped or endings.severity(verdict) is endings.Severity.FAILURE):

@@ -1,18 +1,22 @@
 """A call as the store keeps it, for a worker to run without its client."""
 
+from contextvars import Context
+from copy import deepcopy
 from typing import Any
 
 import msgspec
 
 from .._protocol.errors import quoted
-from .._protocol.messages import IDEMPOTENCY_KEY, REVISION, Caller, Json, Request, RequestId, Send
+from .._protocol.messages import AWAITING_KEY, IDEMPOTENCY_KEY, REVISION, Caller, Json, Request, RequestId, Send
 from .._protocol.request_extensions import Extensions
 from .operation import Operation
 from .record import Stored
 
 _TRACE = ("traceparent", "tracestate")
 _HARMLESS_HEADERS = (b"traceparent", b"tracestate", b"baggage", b"user-agent", b"x-request-id")
-_OF_ONE_REQUEST = ("progressToken", IDEMPOTENCY_KEY)
+_OF_ONE_REQUEST = ("progressToken", IDEMPOTENCY_KEY, AWAITING_KEY)
+# A context variable that holds one of their objects says nothing about what a call is to do.
+_INSTRUMENTS = ("nonstick", "opentelemetry", "sentry_sdk", "ddtrace", "decimal", "warnings", "asyncio", "anyio")
 
 encode = msgspec.json.Encoder(enc_hook=str).encode
 
@@ -25,13 +29,14 @@ class KeptCall(msgspec.Struct, omit_defaults=True):
     capabilities: Json
     caller: Caller
     headers: dict[str, str | None] = {}  # None where the value may be a secret
+    variables: list[str] = []  # the names of the context variables that were set for its handler
 
 
 class HeaderNotKeptError(RuntimeError):
     def __init__(self, name: str) -> None:
         super().__init__(
-            f"The header {quoted(name)} is not kept, so this call cannot go on until its client calls again. "
-            "To let it, take that from an argument or from ctx.caller, or return it from a @step(read_only=True)."
+            f"The header {quoted(name)} is not kept, so this call cannot go on without its request. "
+            "Take that from an argument or from ctx.caller, or return it from a @step(read_only=True)."
         )
 
 
@@ -50,14 +55,21 @@ def for_task(request: Request) -> bytes:
     return encode(KeptCall(_params(request), meta, request.capabilities, request.caller))
 
 
-def for_recovery(request: Request) -> bytes:
+def for_recovery(request: Request, context: Context) -> bytes:
     meta = {name: value for name, value in request.meta.items() if name not in _OF_ONE_REQUEST}
     headers = {
         name.decode("latin-1"): value.decode("latin-1") if name in _HARMLESS_HEADERS else None
         for name, value in (request._headers or {}).items()
         if name != b"idempotency-key"
     }
-    return encode(KeptCall(_params(request), meta, request.capabilities, request.caller, headers))
+    return encode(KeptCall(_params(request), meta, request.capabilities, request.caller, headers, variables(context)))
+
+
+def variables(context: Context) -> list[str]:
+    """An app around the server may set these, say to a tenant. A worker does not come through that app."""
+    return [
+        each.name for each, value in context.items() if type(value).__module__.partition(".")[0] not in _INSTRUMENTS
+    ]
 
 
 def _params(request: Request) -> Json:
@@ -81,7 +93,7 @@ def request_of(call: KeptCall, id: RequestId, send: Send, extensions: Extensions
     meta = call.meta | {"progressToken": id}
     return Request(
         "tools/call",
-        call.params,
+        deepcopy(call.params),
         id,
         meta,
         call.capabilities,

@@ -176,7 +176,7 @@ def values_spent(record: Record) -> bool:
 
 def _remembered_until(record: Record) -> float:
     if record.abandoned:
-        return record.at
+        return record.at + outcome_kept(record, 0)
     if record.result is not None:
         return max(record.result.until, record.waits_until or 0)
     return max(record.at, record.waits_until or 0) + outcome_kept(record, record.keep)
@@ -468,6 +468,12 @@ def begin_wait(
     if obstacle(record, token, begun.wait, answers, since):
         return []
     return _after_answers(record, token, begun, answers)
+
+
+def drop_waits(record: Record, token: str, slots: Iterable[str]) -> list[Event]:
+    if record.holder != token or record.undoing is not None:
+        return []
+    return [events.WaitDropped(wait=slot) for slot in slots if slot not in record.dropped]
 
 
 def time_out_waits(record: Record, now: float) -> list[Event]:
@@ -869,6 +875,18 @@ def _wait_begun(record: Record, event: events.WaitBegun, value: Stored) -> None:
         position=value.position, kind=event.kind, name=event.name, scope=event.scope, until=until, message=value
     )
     record.waits, record.unattended = record.waits | {event.wait: wait}, True
+    record.dropped = {slot: position for slot, position in record.dropped.items() if slot != event.wait}
+
+
+def _wait_dropped(record: Record, event: events.WaitDropped, value: Stored) -> None:
+    record.dropped = record.dropped | {event.wait: value.position}
+    _forget_waits(record, [event.wait] if event.wait in record.waits else [])
+
+
+def _forget_waits(record: Record, slots: Collection[str]) -> None:
+    """Their signals will not be sent again, so those can be received again."""
+    record.signals = record.signals.difference(record.waits[slot].signal for slot in slots)
+    record.waits = {slot: wait for slot, wait in record.waits.items() if slot not in slots}
 
 
 def _suspended(record: Record, event: events.Suspended, _: Stored) -> None:
@@ -898,7 +916,7 @@ def _drop_open_waits(record: Record) -> None:
 def _wait_ended(record: Record, event: events.WaitEnded, value: Stored) -> None:
     wait = replace(record.waits[event.wait], open=False)
     if event.signal is not None:
-        wait, record.signals = replace(wait, value=value), record.signals | {event.signal}
+        wait, record.signals = replace(wait, signal=event.signal, value=value), record.signals | {event.signal}
     record.waits = record.waits | {event.wait: wait}
     _wake(record)
 
@@ -1046,7 +1064,7 @@ def _end_attempt(record: Record, no: str | None) -> None:
     if not record.has_effect and not record.doubts:
         record.begun, record.ended = {}, {}
     horizon, failures = _last_effect(record)
-    record.waits = {slot: wait for slot, wait in record.waits.items() if _outlasts_attempt(wait, horizon, last_step)}
+    _end_waits(record, horizon, last_step)
     record.followed = {key: each for key, each in record.followed.items() if (each.relied_at or 0) <= horizon}
     record.ended = {slot: step for slot, step in record.ended.items() if _failed_at(step) <= failures}
     relied = {key: answer.relied_at for key, answer in record.answers.items() if answer.relied_at is not None}
@@ -1057,9 +1075,13 @@ def _end_attempt(record: Record, no: str | None) -> None:
     record.error = None
 
 
-def _outlasts_attempt(wait: Wait, horizon: int, last_step: int) -> bool:
-    """A signal will not come again, so it also stands if it led only to a step that failed."""
-    return not wait.open and wait.position < (horizon if wait.value is None else last_step)
+def _end_waits(record: Record, horizon: int, last_step: int) -> None:
+    """Those that led to no effect are waited for again. A signal may be what ended the attempt, so a newer one wins."""
+    last = max(record.waits.values(), key=lambda wait: wait.position, default=None)
+    if last is not None and last.signal is not None and last.position > last_step:
+        record.last_resorts = (last.signal, *(key for key in record.last_resorts if key != last.signal))
+    _forget_waits(record, [slot for slot, wait in record.waits.items() if wait.open or wait.position > horizon])
+    record.dropped = {slot: position for slot, position in record.dropped.items() if position < horizon}
 
 
 def _last_effect(record: Record) -> tuple[int, int]:
@@ -1183,7 +1205,9 @@ def _resolved(record: Record, event: events.Resolved, value: Stored) -> None:
 
 def _abandoned(record: Record, event: events.Abandoned, _: Stored) -> None:
     record.abandoned, record.holder, record.lapsed, record.waits_until = True, None, False, None
-    record.suspended, record.due, record.waits, record.uncollected = False, None, {}, False
+    record.suspended, record.due, record.waits = False, None, {}
+    # Its caller was told to call again for the outcome, and that call must not repeat what stands.
+    record.uncollected = record.pending and (record.has_effect or bool(record.doubts))
 
 
 _TRANSITIONS: dict[type[Event], Callable[[Record, Any, Stored], None]] = {
@@ -1204,6 +1228,7 @@ _TRANSITIONS: dict[type[Event], Callable[[Record, Any, Stored], None]] = {
     events.UndoBegun: _undo_begun,
     events.WaitBegun: _wait_begun,
     events.Suspended: _suspended,
+    events.WaitDropped: _wait_dropped,
     events.WaitEnded: _wait_ended,
     events.ApprovalDecided: _approval_decided,
     events.HandleChanged: _handle_changed,

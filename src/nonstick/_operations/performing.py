@@ -25,6 +25,7 @@ from .declarations import Declaration
 from .endings import Ending
 from .errors import OwnError, UnsettledError
 from .fingerprints import StepCall
+from .kept_calls import HeaderNotKeptError
 from .record import BODY, Record, step_key, step_name
 from .replay import KeyReusedError
 
@@ -67,6 +68,7 @@ class StepRun:
     declaration: Declaration
     retry: bool = False
     effect: bool | Callable[[Any], bool] = True
+    as_called: partial[Any] | None = None  # for its undo
     undoes: str | None = None
     borrowed: dict[str, int] = field(default_factory=dict)  # see `events.StepBegun`
     failures: int = -1
@@ -137,7 +139,8 @@ class _Performer:
             if not isinstance(outcome, _Interruption):
                 return outcome
             self._interruption = outcome
-            if not self._settles or not (self._declared.checkable or self._may_try_again):
+            hopeless = isinstance(outcome.error, HeaderNotKeptError)  # until its client calls again
+            if hopeless or not self._settles or not (self._declared.checkable or self._may_try_again):
                 return await self._in_doubt(outcome)
             operation, tries = self._round.operation, self._tries
             log.warning(
@@ -241,6 +244,8 @@ class _Performer:
             )
             return machine.begin(record, begun, answers, round.since)
 
+        if "waits" in vars(round):  # which of them won a race may have led to this step
+            await operation.commit(round.waits.dropped)
         if not self._tries:
             self._unreported[slot] = events.StepWithdrawn(step=slot)  # true until its function is called
         if await operation.commit(begin):

@@ -64,7 +64,8 @@ class Wait(msgspec.Struct, kw_only=True, frozen=True):
     until: float | None
     message: Stored
     open: bool = True
-    value: Stored | None = None  # of its signal
+    signal: str | None = None  # the store key of the one that ended it
+    value: Stored | None = None  # and its value
 
 
 class Undoing(NamedTuple):
@@ -176,6 +177,8 @@ class Record(msgspec.Struct):
     closing: tuple[str, ...] = ()
     waits: dict[str, Wait] = {}
     signals: frozenset[str] = frozenset()  # the store keys of those that it has received
+    last_resorts: tuple[str, ...] = ()  # signals right after which an attempt ended, latest first
+    dropped: dict[str, int] = {}  # the waits that the handler has cancelled, and at which positions
     undoing: Undoing | None = None
     undone: tuple[str, ...] = ()  # since the last request took it
 

@@ -3,6 +3,7 @@
 import enum
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from datetime import UTC, datetime
 
 from .._protocol.errors import ProtocolError, ToolError
 from .._protocol.messages import REPEAT_KEY, Caller, Json
@@ -95,6 +96,16 @@ class Replies:
         details = self.details(retry=retry)
         return Refusal("outcome_unknown", _sentences(*said), crashed=doubt.crashed, **details)
 
+    def script_pending(self, tool: str, status: str) -> Refusal:
+        key = ", under the same idempotency key," if self.repeat is Repeat.SAME_KEY else ""
+        advice = (
+            f"Do not try to get it done another way. Send the very same script{key} later, and it goes on from there."
+        )
+        message = (
+            f"The script has stopped at {tool}, which is not finished yet and goes on by itself. {status} {advice}"
+        )
+        return Refusal("pending", message, **self.details(retry=True))
+
     def pending(self) -> Refusal:
         record = self.record
         said = [f"This call is not finished yet: {_doing(record)}. It goes on by itself."]
@@ -106,7 +117,7 @@ class Replies:
         else:
             key = ", under the same idempotency key," if self.repeat is Repeat.SAME_KEY else ""
             said.append(f"Tell the user that operation {self.id} is pending.")
-            said.append(f"Repeat this same call{key} later to get its result; that does nothing twice.")
+            said.append(f"Repeat this same call{key} later to get its result.")
         return Refusal("pending", _sentences(*said), **self.details(retry=True))
 
     def waits_for_another(self) -> Refusal:
@@ -114,6 +125,14 @@ class Replies:
         advice = f"Repeat that call to get its result. To stop it, have the user get operation {self.id} abandoned."
         done = f"Already carried out for that call: {self._finished}." if self.record.has_effect else ""
         return Refusal(CONFLICT, _sentences(message, done, advice), **self.details())
+
+    def abandoned(self) -> Refusal:
+        said = [f"An operator has abandoned this call, which was operation {self.id}. It cannot go on.", self._undone]
+        if self.record.has_effect:
+            said.append(self._standing)
+        if self.record.doubts:
+            said.append(f"Its step {_quoted(step_names(self.record.doubts))} was interrupted and may have happened.")
+        return Refusal(None, _sentences(*said, "Calling again would start it afresh."), **self.details())
 
     def undo_failed(self, cause: str) -> Refusal:
         said = [f"This call failed, and could not be taken back: {cause}.", self._undone, self._standing]
@@ -181,8 +200,12 @@ def repeated(result: Json, origin: RecordedResult | TaskRecord, caller: Caller, 
     return marked
 
 
-def inferred_note(inferred: bool) -> str | None:
-    return _INFERRED if inferred else None
+def inferred_note(record: Record) -> str:
+    """For a call that is taken for a repeat only because its arguments are equal."""
+    if not record.uncollected:
+        return _INFERRED
+    when = datetime.fromtimestamp(record.at, UTC).strftime("%Y-%m-%d %H:%M UTC")
+    return f"Above is the result of an identical, earlier call, which ended at {when}. Nothing was done again now."
 
 
 def text_of(result: Json) -> str:
@@ -201,13 +224,13 @@ def cancelled(id: str, task: TaskRecord) -> str | None:
     return " ".join(said) if len(said) > 1 else None
 
 
-def waiting(kinds: Iterable[WaitKind]) -> str:
-    return f"waiting for {' and '.join(_AWAITED[kind] for kind in sorted(set(kinds)))}"
+def awaited(kinds: Iterable[WaitKind]) -> str:
+    return " and ".join(_AWAITED[kind] for kind in sorted(set(kinds)))
 
 
 def _doing(record: Record) -> str:
     if record.suspended:
-        return f"it is {waiting(wait.kind for wait in record.open_waits.values())}"
+        return f"it is waiting for {awaited(wait.kind for wait in record.open_waits.values())}"
     if record.undoing is not None:
         return "it has failed, and its steps are being undone"
     if record.doubts and not record.held:

@@ -3,6 +3,7 @@
 import asyncio
 import secrets
 from collections.abc import Awaitable, Callable
+from contextvars import copy_context
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NoReturn, TypeVar
@@ -24,6 +25,7 @@ from .answers import Answers, InputRequest, Ticket
 from .events import HandleChanged, Kind
 from .halting import Halter
 from .identity import Basis, Identity
+from .kept_calls import KeptCall
 from .machine import Obstacle
 from .operation import Operation
 from .record import APPROVAL, BODY, HandleChange, Record, RecordedResult
@@ -43,7 +45,7 @@ class WorkerRun(NotInherited):
 
     operation: Operation
     is_task: bool
-    arguments: object = None  # as they were kept
+    call: KeptCall | None = None
     round: "Round | None" = None
     ending: endings.Ending | None = None
 
@@ -63,6 +65,8 @@ class RunOptions:
     effects: bool = True  # false for a tool that only reads
     stepped: bool = False  # its code has steps
     declared: bool = False  # and one has a `@step`, so it never counts as one step itself
+    branches: bool = False  # its code starts asyncio tasks
+    reads_headers: bool = False  # as far as its code shows
 
 
 class Round:
@@ -71,6 +75,7 @@ class Round:
         self.request = request
         self.options = options
         self.identity = options.identity
+        self.context = copy_context()  # before the handler has added to it
         self.halter = Halter(runtime)
         self.cancellation = request.extensions[Cancellation]
         self.tags = request.extensions[SpanTags]

@@ -58,7 +58,9 @@ async def receive(runtime: Runtime, operation: Operation, name: str) -> None:
     """End an operation's waits for a name with the kept signals that it has not had, oldest first."""
     if operation.record is None or not operation.record.awaits(name):
         return
-    for key in await runtime.store.scan(layout.signal_tag(runtime.settings.name, name), _KEPT_FOR_A_NAME):
+    last_resorts = operation.record.last_resorts
+    kept = await runtime.store.scan(layout.signal_tag(runtime.settings.name, name), _KEPT_FOR_A_NAME)
+    for key in [key for key in kept if key not in last_resorts] + [key for key in last_resorts if key in kept]:
         record = operation.record
         if record is None or not record.awaits(name):
             return

@@ -109,6 +109,7 @@ class Steps:
             declaration,
             retry=retry,
             effect=effect if round.options.effects and not declaration.read_only else False,
+            as_called=declarations.snapshot(function) if declaration.undo else None,
             borrowed={} if slot in given else given,
             failures=max(round.failures.values(), default=-1),
             after_no=round.answers.last_no() is not None,

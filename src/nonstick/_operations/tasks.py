@@ -20,6 +20,8 @@ from .answers import answered
 from .operation import Operation
 from .record import Record, TaskRecord
 
+WAITING = "It is waiting for "  # how the status message of a task that waits begins
+
 _REPEAT_NOTE = "An identical call came within a few minutes of this one. It was not done again; both get this result."
 _POLL_MS = 500
 _CANCEL_WAIT = 0.9
@@ -32,17 +34,17 @@ class Found:
 
 
 def started(
-    runtime: Runtime, request: Request, rule: str, scopes: frozenset[str], answers: Iterable[str]
+    runtime: Runtime, call: bytes, caller: Caller, rule: str, scopes: frozenset[str], answers: Iterable[str]
 ) -> events.TaskStarted:
     return events.TaskStarted(
         id=f"task_{random_id()}",
         rule=rule,
-        owner=digest(owner_of(rule, request.caller)),
+        owner=digest(owner_of(rule, caller)),
         ttl=runtime.limits.task_ttl,
         created=time.time(),
         scopes=scopes,
         answers=tuple(answers),
-        value=kept_calls.for_task(request),
+        value=call,
     )
 
 
@@ -68,7 +70,7 @@ async def find(runtime: Runtime, id: str) -> Found | None:
 async def detailed(runtime: Runtime, found: Found, caller: Caller) -> Json:
     task, details = found.task, _summary(found.task)
     if task.waiting_for:
-        return details | {"statusMessage": f"It is {replies.waiting(task.waiting_for)}."}
+        return details | {"statusMessage": f"{WAITING}{replies.awaited(task.waiting_for)}."}
     if task.status == "working":
         return details | ({"statusMessage": task.progress} if task.progress else {})
     if task.status == "cancelled":

@@ -29,7 +29,7 @@ async def finish(round: "Round", ending: Ending) -> Ending:
         step = round.steps.passed.get(slots[0])
         if step is None and not replayed and round.held.call:
             return endings.Deferred(0)
-        if step is None or step.declaration.undo is None:
+        if step is None or step.as_called is None:
             return endings.UndoFailed(f"a replay no longer comes to step {step_name(slots[0])!r} and its undo")
         if (stopped := await _undo(round, step)) is not None:
             return stopped
@@ -62,10 +62,11 @@ async def _begin(round: "Round", failure: endings.Raised | endings.Cancelled | N
 
 async def _undo(round: "Round", step: StepRun) -> Ending | None:
     """None once the step is undone."""
+    assert step.as_called is not None
     name = step_name(step.slot)
     try:
         value = step.codec.load(await round.operation.require(round.held.ended[step.slot].value))
-        undo = round.steps.undo(_slot(round.held, step.slot), declarations.undo_of(step.function, value), step.slot)
+        undo = round.steps.undo(_slot(round.held, step.slot), declarations.undo_of(step.as_called, value), step.slot)
     except TypeError as error:
         return endings.UndoFailed(f"the undo of step {name!r} cannot be called: {error}")
     if undo.slot in round.held.doubts and undo.declaration.tries is None:

@@ -7,7 +7,6 @@ import asyncio
 import time
 from collections.abc import Container
 from contextlib import suppress
-from copy import deepcopy
 from functools import partial
 
 from .._protocol.envelope import encode
@@ -68,7 +67,8 @@ class Worker:
             return  # if a task of this replica's has lost its lease, it was only slow, and will renew that
         task = layout.task_of(row)
         if task is not None and task.active:
-            runnable = task.status == "working" and not task.waiting_for and row.now < task.until
+            in_time = row.now < task.until or task.cancel  # one that was cancelled may still have steps to undo
+            runnable = task.status == "working" and not task.waiting_for and in_time
         else:
             runnable = row.status == Status.RUNNING
         wanted = row.tool in self._tools or row.now > row.updated + _LEFT_TO_OTHERS
@@ -147,8 +147,7 @@ class _Job:
             return error
 
     async def _request(self) -> Request:
-        call = await kept_calls.load(self._operation)
-        self._run.arguments = deepcopy(call.params["arguments"])
+        call = self._run.call = await kept_calls.load(self._operation)
         id = self._task.id if self._task else self._operation.id
         return kept_calls.request_of(call, id, self._hear, Extensions(self._run))
 

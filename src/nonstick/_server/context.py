@@ -1,7 +1,6 @@
 """What a handler can do besides return. Declare a parameter of this type to be given one."""
 
 import logging
-import math
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Generator, Mapping
 from contextlib import AbstractAsyncContextManager
 from datetime import timedelta
@@ -11,10 +10,7 @@ from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar, TypeVarTuple, overloa
 from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
 
-from .._auth.verifier import scope_set
 from .._handles.handles import Handle, Handles, Kind
-from .._limits import seconds
-from .._operations import signals
 from .._operations.declarations import TransactionStep
 from .._operations.round import Round
 from .._operations.sites import call_site
@@ -22,8 +18,8 @@ from .._protocol.envelope import log_level
 from .._protocol.messages import LOG_LEVEL_KEY, LOG_LEVELS, Caller, Json, Request, declares
 from .._protocol.request_extensions import NotInherited
 from .._store.base import StoreError
-from .._values.codec import codec_for
 from . import content, questions
+from .inspection import has_declared_step
 
 if TYPE_CHECKING:
     from mcp_types import CreateMessageResultWithTools, Root
@@ -38,13 +34,6 @@ _PYTHON_LEVELS = {"debug": 10, "info": 20, "notice": 20, "warning": 30, "error":
 
 def resource_topic(uri: str) -> str:
     return f"resource {uri}"
-
-
-def _duration(given: float | timedelta) -> float:
-    """One that is already over counts as zero, so that `ctx.sleep(deadline - now)` can be replayed."""
-    if not isinstance(given, int | float | timedelta) or not math.isfinite(seconds(given)):
-        raise ValueError(f"A time to wait is a number of seconds or a timedelta, not {given!r}.")
-    return max(seconds(given), 0)
 
 
 class _Consent(Coroutine[Any, Any, bool]):
@@ -272,6 +261,11 @@ class Context:
         """
         if not callable(function):
             raise TypeError(f"Pass step {name!r} the function itself: ctx.step({name!r}, function, *arguments).")
+        if getattr(function, "__name__", "") == "<lambda>" and has_declared_step(function):
+            self._round.withdraw_body = True
+            raise TypeError(
+                f"A lambda would hide the @step of step {name!r}. Pass the function, and then its arguments."
+            )
         # This flattens a partial, so that its arguments are pinned too.
         return self._round.steps.step(name, partial(function, *args, **kwargs), retry=retry, site=call_site())
 
@@ -302,10 +296,7 @@ class Context:
         Returns:
             The signal's value, or None if the time was up first.
         """
-        signals.check_name(name)
-        if isinstance(type, int | float | timedelta):
-            raise TypeError(f"Give the time by keyword: ctx.wait_for(name, timeout={type!r}).")
-        return await self._round.waits.signal(name, codec_for(type), None if timeout is None else _duration(timeout))
+        return await self._round.waits.signal(name, type, timeout)
 
     async def sleep(self, duration: float | timedelta) -> None:
         """Wait for a time that counts from the first call, whatever becomes of this replica. See `wait_for`.
@@ -313,7 +304,7 @@ class Context:
         Args:
             duration: How long, in seconds or as a timedelta.
         """
-        await self._round.waits.sleep(_duration(duration))
+        await self._round.waits.sleep(duration)
 
     def approve(
         self, message: str, *, scope: str, timeout: float | timedelta | None = None
@@ -330,9 +321,7 @@ class Context:
         Returns:
             True if it is approved; False if it is rejected, or the time was up first.
         """
-        if not isinstance(message, str) or not isinstance(scope, str) or scope_set(scope) != {scope}:
-            raise ValueError('An approval needs a text and one scope: ctx.approve("Buy it?", scope="orders.approve").')
-        return _Consent(self._round.waits.approval(message, scope, None if timeout is None else _duration(timeout)))
+        return _Consent(self._round.waits.approval(message, scope, timeout))
 
     async def create(self, value: T) -> Handle[T]:
         """Store a value, and make a handle for it. A replay gets the same handle, unless its type is sealed.

@@ -12,14 +12,14 @@ from .._operations import tool_errors
 from .._operations.engine import execute
 from .._operations.errors import CallAgain
 from .._operations.events import Kind as OperationKind
-from .._operations.round import Round, RunOptions
+from .._operations.round import Round, RunOptions, WorkerRun
 from .._outbound.errors import RemoteError
 from .._protocol.errors import ScopeError
 from .._protocol.messages import Caller, Json, Request
 from .._runtime.runtime import Runtime
 from .content import wire
 from .context import Context
-from .inspection import has_declared_step, mentions_steps
+from .inspection import has_declared_step, mentions_steps, reads_headers, starts_branches
 from .signature import Signature
 
 # What a handler does not mean to raise. Another server's error is not ours to give: it may say that nothing was done.
@@ -79,6 +79,7 @@ class CatalogueEntry:
         self._function = function
         self._blocking = not inspect.iscoroutinefunction(function)
         self._stepped = bool(self.signature.context) and mentions_steps(function)
+        self._branches = bool(self.signature.context) and starts_branches(function)
         self._plain = not (self.signature.context or self.signature.handles)
         self._listing = {
             "name": self.name,
@@ -92,6 +93,10 @@ class CatalogueEntry:
     def _declared(self) -> bool:
         """Not known at registration, since a step's function may be defined below its handler."""
         return self._stepped and has_declared_step(self._function)
+
+    @cached_property
+    def _reads_headers(self) -> bool:
+        return reads_headers(self._function)
 
     def listing(self) -> Json:
         return {name: value for name, value in self._listing.items() if value}
@@ -127,7 +132,8 @@ class CatalogueEntry:
         if self._plain and not handles:
             return await body(environment.runtime.invoke)
         own = RunOptions(self.name, self.kind, arguments=dict(values), blocking=self._blocking)
-        own.stepped, own.declared = self._stepped, self._declared
+        own.stepped, own.declared, own.branches = self._stepped, self._declared, self._branches
+        own.reads_headers = request.extensions.get(WorkerRun) is not None and self._reads_headers
         round = Round(environment.runtime, request, options(own, values) if options else own)
         context = environment.context(round)
         if self.signature.context:
