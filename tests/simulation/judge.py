@@ -598,7 +598,9 @@ def failures_are_undone(operation):
         return
     for reply in operation.replies:
         told = reply["told"]
-        ends = told.says == "Declined" or (told.is_error and told.is_taken and told.reason is None)
+        # A No is not to steps that had a yes of their own.
+        agreed = any(entry["questions"] or entry["approvals"] for entry in operation.known_to(reply))
+        ends = (told.says == "Declined" and not agreed) or (told.is_error and told.is_taken and told.reason is None)
         if ends and "may have happened" not in told.text and not operation.records["abandoning"]:
             for entry in operation.known_to(reply):
                 if told.finished or told.is_success:
