@@ -203,3 +203,13 @@ async def test_the_database_may_be_the_store(orders, runtime):
         await asyncio.gather(runtime.store.update(key, lambda _: NewValue(b"1")), orders.run(counts, key=key))
     assert orders.skus == ["0", "1"]
     assert orders.sql("SELECT key FROM nonstick_values") == orders.sql("SELECT key FROM nonstick_receipts")
+
+
+@pytest.mark.parametrize("store_url", ["postgresql"], indirect=True)
+async def test_a_step_may_set_its_search_path(orders):
+    orders.sql("CREATE SCHEMA acme")
+
+    def as_tenant(session):
+        session.execute(text("SET LOCAL search_path TO acme"))
+
+    assert await orders.run(as_tenant) == await orders.find() == Receipt(b"1", None)

@@ -83,12 +83,12 @@ async def test_a_handler_catches_the_same_error_in_every_replay(server, caught):
         try:
             await ctx.step("reserve", reserve)
         except caught as error:
-            seen.append((str(error), error.sku, error.left))
+            seen.append((str(error), error.sku, error.left, error.args))
         return await ctx.confirm("Order it for later?")
 
     async with Client(server, on_question=lambda question: True) as client:
         await client.call("buy", ORDER)
-    assert seen == [("Only 2 of tea are left.", "tea", 2)] * 2
+    assert seen == [("Only 2 of tea are left.", "tea", 2, ("tea", 2))] * 2
 
 
 async def test_a_failure_to_store_a_value_is_never_one_of_them(tmp_path):

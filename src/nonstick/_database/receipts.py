@@ -79,8 +79,8 @@ def make_table(connection: Connection) -> None:
 
 def find(connection: Connection, key: str) -> Receipt | None:
     """In a transaction of its own: under SERIALIZABLE, steps that read and wrote this table would abort each other."""
-    query = text("SELECT value, error FROM nonstick_receipts WHERE key = :key")
     with reporting_failures(), connection.begin():
+        query = text(f"SELECT value, error FROM {_table(connection)} WHERE key = :key")
         row = connection.execute(query, {"key": key}).first()
     if row is None:
         return None
@@ -112,6 +112,16 @@ def sweep(connection: Connection) -> int:
         return connection.execute(text(f"DELETE FROM nonstick_receipts WHERE key IN ({expired})")).rowcount
 
 
+def _table(connection: Connection) -> str:
+    """With its schema, as the connection found that before its first step: a step may set `search_path`."""
+    if connection.dialect.name != "postgresql":
+        return "nonstick_receipts"
+    if "nonstick_schema" not in connection.info:
+        query = "SELECT relnamespace::regnamespace::text FROM pg_class WHERE oid = 'nonstick_receipts'::regclass"
+        connection.info["nonstick_schema"] = connection.exec_driver_sql(query).scalar_one()
+    return f"{connection.info['nonstick_schema']}.nonstick_receipts"
+
+
 def _has_table(connection: Connection) -> bool:
     with connection.begin():
         return inspect(connection).has_table("nonstick_receipts")
@@ -124,7 +134,7 @@ def _insert(connection: Connection, key: str, receipt: Receipt, keep: float) -> 
     if receipt.error is not None:  # as bytes, since PostgreSQL's text cannot hold every string
         row["error"] = _Unprinted(receipt.error.encode(errors="surrogatepass"))
     statement = text(
-        "INSERT INTO nonstick_receipts (key, value, error, expires) "
+        f"INSERT INTO {_table(connection)} (key, value, error, expires) "
         f"VALUES (:key, :value, :error, {NOW[connection.dialect.name]} + :keep) ON CONFLICT (key) DO NOTHING"
     )
     with reporting_failures():

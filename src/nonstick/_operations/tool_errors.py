@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import cache
+from typing import Any
 
 import msgspec
 from pydantic_core import PydanticSerializationError, to_jsonable_python
@@ -21,6 +22,7 @@ class _StoredError(msgspec.Struct):
     text: str
     kind: str
     attributes: Json
+    args: list[Any]
 
 
 def checked(given: type[Exception] | Iterable[type[Exception]]) -> Classes:
@@ -59,7 +61,10 @@ def dump(error: Exception) -> bytes:
     for name, value in vars(error).items():
         with suppress(PydanticSerializationError, ValueError):
             attributes[name] = to_jsonable_python(value, inf_nan_mode="null")
-    return msgspec.json.encode(_StoredError(msgspec.json.decode(text), type(error).__qualname__, attributes))
+    args = []
+    with suppress(PydanticSerializationError, ValueError):
+        args = to_jsonable_python(error.args, inf_nan_mode="null")
+    return msgspec.json.encode(_StoredError(msgspec.json.decode(text), type(error).__qualname__, attributes, args))
 
 
 def load(value: bytes, classes: Classes) -> ToolError:
@@ -72,6 +77,7 @@ def load(value: bytes, classes: Classes) -> ToolError:
             with suppress(TypeError):  # it cannot be subclassed, or made without its arguments
                 both = _also_a_tool_error(kind)
                 error = both.__new__(both)
+                BaseException.__init__(error, *stored.args)
                 vars(error).update(stored.attributes, _nonstick_text=stored.text)
                 return error
     return ToolError(stored.text)
