@@ -15,6 +15,7 @@ from .judge import RULES
 from .run import soak
 
 _EXAMPLES = 3
+_LONGEST_EXAMPLE = 4000
 
 
 def main():
@@ -45,7 +46,7 @@ def main():
         columns.append(outcome.counts | {f"**Violations:** {rule}": broken[rule] for rule in RULES})
         for rule in broken:
             for evidence in [evidence for each, evidence in outcome.violations if each == rule][:_EXAMPLES]:
-                print(f"{rule}: {evidence}", file=sys.stderr)
+                print(f"{rule}: {evidence[:_LONGEST_EXAMPLE]}", file=sys.stderr)
     print(f"| Seed {options.seed} | {' | '.join(stores)} |\n|---|{'--:|' * len(stores)}")
     for row in columns[0]:
         print(f"| {row} | {' | '.join(f'{column.get(row, 0):,}' for column in columns)} |")

@@ -77,17 +77,17 @@ def violations(orders, books, questions, paused):
             yield REPEAT, f"{first}, and then {second}"
     for order in orders:
         for rule in _broken(order, books):
-            yield rule, f"{order}, with the rows {books.rows(order.basket)} and {books.effects(order.basket)}"
+            yield rule, f"the rows {books.rows(order.basket)} and {books.effects(order.basket)}, for {order}"
 
 
 def unfinished(operations):
     """Those of `ops list` that have not ended, but for a question whose customer left before anything was done."""
-    return [
-        each
-        for each in operations
-        if each["status"] not in ("done", "failed")
-        and (each["status"] != "waiting" or each["waiting_for"] or any(s["status"] == "done" for s in each["steps"]))
-    ]
+    return [each for each in operations if each["status"] not in ("done", "failed") and not _only_asked(each)]
+
+
+def _only_asked(operation):
+    done = {step["step"] for step in operation["steps"] if step["status"] == "done"}
+    return operation["status"] == "waiting" and not operation["waiting_for"] and done <= {"read#1"}
 
 
 def _broken(order, books):
@@ -124,7 +124,7 @@ def _charged_twice(effects):
 def _broken_by_checkout(order, books):
     standing, rows = books.standing(order.basket), books.rows(order.basket)
     shipments = books.effects(order.basket, "shipment")
-    # A customer who left may have done so before the first step. After that, the order has to go through.
+    # A customer who left may have done so before anything was done. After that, the order has to go through.
     wanted = order.delivery != REFUSED and (order.habit != LEAVES or bool(rows))
     if not len(standing) == len(shipments) == rows.count(0) == wanted or max(rows, default=0) > 1:
         yield HALF_DONE

@@ -14,13 +14,13 @@ from tests.harness.programs import ROOT
 
 from . import audit, judge, services, warehouse
 from .faults import Faults
-from .orders import LEAVES, NEW, PLAIN
+from .orders import LEAVES, NEW, PLAIN, REFUSAL
 from .shoppers import Shoppers
 from .site import Site
 
 _SHOPPERS = 48
-# A step or a check that meets a crashed database is logged with its error.
-_DATABASE_AWAY = re.compile(r"(Try \d+|The check) of step '(undo )?save#\d+'")
+# These are logged with their errors: a try or a check that meets a crashed database, and a second try that is refused.
+_EXPECTED = re.compile(rf"(Try \d+|The check) of step '(undo )?save#\d+'|Try \d+ of step 'ship#1'.*{REFUSAL}$", re.S)
 
 
 @dataclass
@@ -43,7 +43,7 @@ def soak(store, checkouts, seed, *, once=True, check=True, provider_seconds=0.05
 
 def _tracebacks(logs):
     records = re.split(r"^(?=\d{4}-\d\d-\d\d )", logs, flags=re.M)
-    return [each for each in records if "Traceback" in each and not _DATABASE_AWAY.search(each.partition("\n")[0])]
+    return [each for each in records if "Traceback" in each and not _EXPECTED.search(each)]
 
 
 async def _run(site, checkouts, seed, check):
@@ -70,7 +70,7 @@ async def _run(site, checkouts, seed, check):
         if not check:
             await audit.settle_by_hand(server.operations, site.ledger)
         found += [(judge.UNFINISHED, str(each)) for each in await audit.unfinished(server.operations)]
-        await audit.ask_again(shoppers, crowd)
+        await audit.ask_again(shoppers, _SHOPPERS)
     books = judge.Books.read(site.ledger, site.rows())
     counts |= _effects(orders, books, *services.checks(site.ledger))
     counts |= {f"Faults: {name}": count for name, count in sorted(faults.counts.items())}
@@ -121,7 +121,7 @@ def _effects(orders, books, found, missing):
     return {
         "Never returned: shipped": sum(bool(books.standing(each)) for each in left),
         "Never returned: undone": sum(bool(books.rows(each)) and not books.standing(each) for each in left),
-        "Never returned: left before the first step": sum(not books.rows(each) for each in left),
+        "Never returned: left before anything was done": sum(not books.rows(each) for each in left),
         "In the ledger: charges": len(books.all("charge")),
         "In the ledger: refunds": len(books.all("refund")),
         "In the ledger: shipments": len(books.all("shipment")),

@@ -105,8 +105,14 @@ async def ship(key: str, basket: str, delivery: str, parcel: str | None) -> str:
     return await services.request("shipment", key, basket=basket, parcel=parcel)
 
 
+@step(read_only=True)
+async def contents(basket: Handle[Basket]) -> list[str]:
+    """An edit whose connection was cut may land late, and every replay has to charge for the same items."""
+    return basket.value.items
+
+
 async def checkout(basket: Handle[Basket], delivery: str, ctx: Context) -> str:
-    user, items = ctx.caller.subject, basket.value.items
+    user, items = ctx.caller.subject, await ctx.step("read", contents, basket)
     if not await ctx.confirm(json.dumps([user, basket.id, items])):
         raise ToolError("Not confirmed.")
     await ctx.step("save", save, basket.id)

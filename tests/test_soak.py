@@ -79,7 +79,8 @@ def test_the_judge_sees_each_violation(rule, told, requests, cancelled):
 
 
 def test_only_an_unanswered_question_may_be_left_unfinished():
-    question = {"status": "waiting", "waiting_for": [], "steps": []}
+    question = {"status": "waiting", "waiting_for": [], "steps": [{"step": "read#1", "status": "done"}]}
     left = [question | {"status": status} for status in ("running", "stalled", "in_doubt")]
-    left += [question | {"waiting_for": [{"kind": "signal"}]}, question | {"steps": [{"status": "done"}]}]
+    left.append(question | {"waiting_for": [{"kind": "signal"}]})
+    left.append(question | {"steps": [{"step": "save#1", "status": "done"}]})
     assert judge.unfinished([question, question | {"status": "done"}, *left]) == left
