@@ -269,12 +269,13 @@ def _is_settled(operation, entry, n, answered):
 
 
 def signals_are_received_once(operation):
+    """A run passes all the waits of its attempt. A later attempt may be given the same signals again."""
     waits = defaultdict(set)
     for woken in operation.records["woken"]:
         if woken["value"] is not None:
             name = next(each["name"] for each in operation.records["waits"] if each["wait"] == woken["wait"])
             sent = _signals(operation.history, "signal", name, lambda each, n=woken["n"]: each["n"] < n)
-            receivers = waits[operation.life(woken["run"]), woken["value"]]
+            receivers = waits[woken["run"], woken["value"]]
             receivers.add(woken["wait"])
             if len(receivers) > sent[woken["value"]]:
                 yield woken["n"], f"the signal {woken['value']!r} was received more often than it was sent"
