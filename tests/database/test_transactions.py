@@ -189,7 +189,7 @@ async def test_no_value_reaches_an_error_or_the_log(orders, caplog):
     value = b'"secret"'
     with caplog.at_level(logging.INFO, "sqlalchemy.engine"), pytest.raises(ReceiptError, match=r"(?i)null") as raised:
         await orders.run(adds("a", value))
-    assert "INSERT INTO nonstick_receipts" in caplog.text
+    assert "nonstick_receipts (key, value" in caplog.text
     told = caplog.text + "".join(traceback.format_exception(raised.value))
     assert "secret" not in told and b"secret".hex() not in told
     assert orders.skus == []

@@ -2,10 +2,11 @@
 
 import pytest
 
-from nonstick import Client, Context, Limits, Server, ToolError
+from nonstick import Client, Context, Handle, Limits, Server, ToolError
 from nonstick.extensions import CodeMode
 from nonstick.testing import InProcess
 from tests.durable.services import ORDER
+from tests.harness.replicas import Basket
 
 DAY = 86400
 
@@ -82,3 +83,63 @@ async def test_a_script_whose_tool_waits_is_pending_and_then_goes_on(nonstick_cl
         await nonstick_clock.advance(0)
         assert (await client.call("run_code", script, key="mine")).text == "Packed."
     assert shop.done == ["charge"]
+
+
+@pytest.mark.parametrize("days", [0, 30])
+async def test_a_handle_that_is_edited_or_expires_during_a_wait_is_replayed_as_it_was(nonstick_clock, shop, days):
+    server = Server("shop")
+    server.handle(ttl=DAY)(Basket)
+
+    @server.tool
+    async def create(ctx: Context) -> str:
+        return (await ctx.create(Basket(cents=[10]))).id
+
+    @server.tool
+    async def add(basket: Handle[Basket]) -> None:
+        async with basket.edit() as value:
+            value.cents.append(99999)
+
+    @server.tool(once="basket")
+    async def buy(basket: Handle[Basket], ctx: Context) -> str:
+        await ctx.step("reserve", shop.step("reserve"), str(basket.value.cents))
+        async with basket.edit() as value:
+            value.cents.append(5)  # postage
+        await ctx.step("charge", shop.step("charge"), str(basket.value.cents))
+        await ctx.wait_for("packed")
+        return await ctx.step("ship", shop.step("ship"), str(basket.value.cents))
+
+    async with Client(InProcess(server, tasks=False)) as client:
+        basket = {"basket": (await client.call("create")).text}
+        assert (await client.call("buy", basket, check=False)).reason == "pending"
+        await client.call("add", basket)
+        await nonstick_clock.advance(days * DAY)
+        await server.signal("packed")
+        await nonstick_clock.advance(0)
+        assert (await client.call("buy", basket)).text == "ship-receipt"
+    assert dict(shop.keys) == {"reserve": ["[10]"], "charge": ["[10, 5]"], "ship": ["[10, 5]"]}
+
+
+async def test_a_steps_own_edit_of_a_handle_is_seen_after_a_wait(nonstick_clock):
+    server = Server("shop")
+    server.handle(ttl=DAY)(Basket)
+
+    @server.tool
+    async def create(ctx: Context) -> str:
+        return (await ctx.create(Basket())).id
+
+    @server.tool(once="basket")
+    async def fill(basket: Handle[Basket], ctx: Context) -> int:
+        async def add() -> None:
+            async with basket.edit() as value:
+                value.cents.append(1)
+
+        for _ in range(2):
+            await ctx.sleep(60)
+            await ctx.step("add", add)
+        await ctx.sleep(60)
+        return sum(basket.value.cents)
+
+    async with Client(server) as client:
+        task = await client.start("fill", {"basket": (await client.call("create")).text})
+        await nonstick_clock.advance(600)
+        assert (await client.wait(task)).text == "2"

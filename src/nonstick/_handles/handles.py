@@ -73,7 +73,7 @@ class Handle(Generic[T]):
         id: The name to give to the client. `str(handle)` is the same.
     """
 
-    __slots__ = ("_ahead", "_handles", "_key", "_latest", "_model", "_value", "id")
+    __slots__ = ("_ahead", "_handles", "_key", "_latest", "_model", "_pinned", "_value", "id")
 
     _handles: "Handles"
     _key: str
@@ -83,6 +83,7 @@ class Handle(Generic[T]):
     def __init__(self, _model: type[T], _id: str) -> None:
         self.id = _id
         self._model = _model
+        self._pinned = False  # its value is from before a wait
         self._ahead: dict[int, HandleChange] = {}  # edits of an earlier round, which `value` is not to show yet
 
     @property
@@ -180,6 +181,7 @@ class Handles:
         kind = self._kind(handle._model)
         handle._key = self._scope(kind, handle.id)
         text: bytes | None = None
+        lifetime = 0.0
         if kind.sealed and handle.id.startswith(kind.prefix):
             opened = (await self._runtime.sealer()).open(handle.id.removeprefix(kind.prefix), self._scope(kind), str)
             text = None if opened is None else opened.encode()
@@ -190,12 +192,16 @@ class Handles:
             handle._ahead = self._changes.ahead(f"edit {handle._key}", revision)
             if argument:
                 self._round.revisions[handle._key] = revision
+        if argument and (pinned := self._round.pinned.get(handle._key)) is not None:
+            text, handle._ahead, handle._pinned = await self._round.operation.require(pinned), {}, True
         if text is None:
             raise kind.unknown()
         self._round.outlive(lifetime)
         handle._latest = text
         if handle._ahead:
             text = await self._round.operation.require(handle._ahead[min(handle._ahead)].value)
+        if argument and not kind.sealed:
+            self._round.given[handle._key] = text
         handle._value, handle._handles = kind.codec.load(text), self
 
     async def create(self, value: T) -> Handle[T]:
@@ -258,6 +264,8 @@ class Handles:
         yield value
         if point.for_other_arguments and digest_of(kind.codec.text(value)) != point.earlier.made.outcome:
             await self._redo(handle, point, before, value, unknown)
+        elif handle._pinned:
+            handle._value = value
         elif (revision := point.earlier.made.revision) is not None and revision in handle._ahead:
             following = handle._ahead.get(revision + 1)
             after = await self._changes.text(following) if following else handle._latest
@@ -321,6 +329,8 @@ class Handles:
         if not held.saved:
             raise OwnError(f"The {kind.name} expired, or was changed elsewhere, during this edit.", "Try again.")
         handle._value, handle._ahead = saved, {}
+        if self._round.in_step:
+            self._round.steps.note_edit(handle._key)
         if handle._key in self._round.revisions:
             self._round.revisions[handle._key] = held.revision + 1
 

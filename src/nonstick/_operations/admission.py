@@ -45,7 +45,7 @@ async def enter(round: "Round", needs: Sequence[Need], *, valid: bool) -> Json |
         if admission not in (Admission.OPEN, Admission.TAKE):
             return await _reply_without_running(round, admission)
         record = operation.record if admission is Admission.TAKE else None
-        round.recorded_changes = record.changes if record else {}
+        round.recorded_changes, round.pinned = (record.changes, record.pinned) if record else ({}, {})
         try:
             if not valid or (record is None and _continues_a_record(round)):
                 raise foreign_state()
@@ -89,7 +89,7 @@ async def enter_as_worker(round: "Round", needs: Sequence[Need]) -> Json | None:
         _check_client_is_not_needed(round)
     if (admission := machine.admit_worker(record)) is not Admission.TAKE:
         return await _reply_without_running(round, admission)
-    round.recorded_changes = record.changes
+    round.recorded_changes, round.pinned = record.changes, record.pinned
     try:
         await load(needs)
     except (ToolError, ProtocolError) as error:

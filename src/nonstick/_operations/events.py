@@ -124,6 +124,7 @@ class StepFinished(Event, kw_only=True, frozen=True):
     step: str
     effect: bool = True
     closes: tuple[str, ...] = ()  # store keys of the handles that it closed
+    edits: tuple[str, ...] = ()  # and of those that it edited
     keys: tuple[str, ...] = ()  # the idempotency keys of other steps that it asked for
     checked: bool = False  # the value is from its check
 
@@ -215,6 +216,12 @@ class WaitBegun(Event, kw_only=True, frozen=True):
     scope: str = ""  # that an approver needs
     seconds: float | None = None
     answers: tuple[str, ...] = ()
+
+
+class HandlePinned(Event, kw_only=True, frozen=True):
+    """The value is a handle argument as the handler was given it. Replays get that, however long the wait."""
+
+    handle: str  # its store key
 
 
 class Suspended(Event, kw_only=True, frozen=True):

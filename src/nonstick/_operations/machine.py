@@ -470,6 +470,12 @@ def begin_wait(
     return _after_answers(record, token, begun, answers)
 
 
+def pin_handles(record: Record, token: str, values: dict[str, bytes]) -> list[Event]:
+    if record.holder != token:
+        return []
+    return [events.HandlePinned(handle=key, value=value) for key, value in values.items() if key not in record.pinned]
+
+
 def drop_waits(record: Record, token: str, slots: Iterable[str]) -> list[Event]:
     if record.holder != token or record.undoing is not None:
         return []
@@ -826,6 +832,8 @@ def _step_finished(record: Record, event: events.StepFinished, value: Stored) ->
     effect = step.effect and event.effect
     record.ended[event.step] = replace(step, value=value, effect=effect, keys=event.keys)
     record.closing += event.closes
+    if event.edits:
+        record.pinned = record.pinned | dict.fromkeys(event.edits)
     if effect:
         _took_effect(record, event.step)
 
@@ -876,6 +884,10 @@ def _wait_begun(record: Record, event: events.WaitBegun, value: Stored) -> None:
     )
     record.waits, record.unattended = record.waits | {event.wait: wait}, True
     record.dropped = {slot: position for slot, position in record.dropped.items() if slot != event.wait}
+
+
+def _handle_pinned(record: Record, event: events.HandlePinned, value: Stored) -> None:
+    record.pinned = record.pinned | {event.handle: value}
 
 
 def _wait_dropped(record: Record, event: events.WaitDropped, value: Stored) -> None:
@@ -1065,6 +1077,7 @@ def _end_attempt(record: Record, no: str | None) -> None:
         record.begun, record.ended = {}, {}
     horizon, failures = _last_effect(record)
     _end_waits(record, horizon, last_step)
+    record.pinned = {key: None for key, value in record.pinned.items() if value is None and record.ended}
     record.followed = {key: each for key, each in record.followed.items() if (each.relied_at or 0) <= horizon}
     record.ended = {slot: step for slot, step in record.ended.items() if _failed_at(step) <= failures}
     relied = {key: answer.relied_at for key, answer in record.answers.items() if answer.relied_at is not None}
@@ -1228,6 +1241,7 @@ _TRANSITIONS: dict[type[Event], Callable[[Record, Any, Stored], None]] = {
     events.UndoBegun: _undo_begun,
     events.WaitBegun: _wait_begun,
     events.Suspended: _suspended,
+    events.HandlePinned: _handle_pinned,
     events.WaitDropped: _wait_dropped,
     events.WaitEnded: _wait_ended,
     events.ApprovalDecided: _approval_decided,

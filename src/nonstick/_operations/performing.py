@@ -76,6 +76,7 @@ class StepRun:
     performing: "asyncio.Task[Outcome] | None" = None
     given_up: bool = False  # the branch that awaited it was cancelled
     closes: list[str] = field(default_factory=list)
+    edits: list[str] = field(default_factory=list)
     keys: list[str] = field(default_factory=list)
 
 
@@ -144,7 +145,11 @@ class _Performer:
                 return await self._in_doubt(outcome)
             operation, tries = self._round.operation, self._tries
             log.warning(
-                "Try %d of step %r of operation %s failed.", tries, self._slot, operation.id, exc_info=outcome.error
+                "Try %d of step %r of operation %s failed.",
+                tries,
+                self._slot,
+                operation.id,
+                exc_info=None if outcome.refused else outcome.error,
             )
             # A request that timed out may be about to land.
             await asyncio.sleep(min(_FIRST_PAUSE * 2 ** min(tries - 1, 10), _LONGEST_PAUSE))
@@ -264,8 +269,10 @@ class _Performer:
         except Exception as error:
             return self._raised(error)
         effect = run.effect(result.value) if callable(run.effect) else run.effect
-        closes, keys = tuple(run.closes), tuple(run.keys)
-        finished = events.StepFinished(step=slot, value=result.text, effect=effect, closes=closes, keys=keys)
+        closes, edits, keys = tuple(run.closes), tuple(run.edits), tuple(run.keys)
+        finished = events.StepFinished(
+            step=slot, value=result.text, effect=effect, closes=closes, edits=edits, keys=keys
+        )
         if writes is None or writes.state == "committed":
             self._unreported[slot] = finished
         else:

@@ -175,6 +175,9 @@ class Record(msgspec.Struct):
     varying: dict[str, frozenset[str]] = {}  # by series
     changes: dict[str, HandleChange] = {}
     closing: tuple[str, ...] = ()
+    pinned: dict[
+        str, Stored | None
+    ] = {}  # by a handle's store key. None once a step has edited it, which no replay does
     waits: dict[str, Wait] = {}
     signals: frozenset[str] = frozenset()  # the store keys of those that it has received
     last_resorts: tuple[str, ...] = ()  # signals right after which an attempt ended, latest first

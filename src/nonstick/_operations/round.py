@@ -28,7 +28,7 @@ from .identity import Basis, Identity
 from .kept_calls import KeptCall
 from .machine import Obstacle
 from .operation import Operation
-from .record import APPROVAL, BODY, HandleChange, Record, RecordedResult
+from .record import APPROVAL, BODY, HandleChange, Record, RecordedResult, Stored
 from .replay import Replay
 from .replies import Repeat, Replies
 from .steps import Steps
@@ -95,6 +95,8 @@ class Round:
             options.identity.keep if options.identity else max(runtime.limits.retention, runtime.limits.question_ttl)
         )
         self.recorded_changes: dict[str, HandleChange] = {}  # what earlier rounds did to handles
+        self.pinned: dict[str, Stored | None] = {}  # see `Record.pinned`
+        self.given: dict[str, bytes] = {}  # the handles among the arguments, as the handler got them
         self.unsaved: list[HandleChanged] = []  # what it did to handles before it had a record
         self.changed_after_no = False  # since a No, it has changed a handle other than to take something back
         self.revisions: dict[str, int] = {}  # of the handles among the arguments, by store key

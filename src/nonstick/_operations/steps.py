@@ -77,6 +77,10 @@ class Steps:
         if (run := self._current()) is not None:
             run.closes.append(key)
 
+    def note_edit(self, key: str) -> None:
+        if (run := self._current()) is not None and key not in run.edits:
+            run.edits.append(key)
+
     def step(
         self,
         name: str,

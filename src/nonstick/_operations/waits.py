@@ -177,7 +177,8 @@ class Waits:
             return
         if begun.wait not in round.held.waits:
             await operation.commit(
-                lambda record: machine.begin_wait(record, operation.token, begun, answers, round.since)
+                lambda record: machine.pin_handles(record, operation.token, round.given),
+                lambda record: machine.begin_wait(record, operation.token, begun, answers, round.since),
             )
         if round.obstructed(begun.wait):
             return
