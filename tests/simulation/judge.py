@@ -101,10 +101,15 @@ class Operation:
         return not any(each["receipt"] == entry["receipt"] and each["n"] < n for each in self.records["received"])
 
     def mixed_up_at(self):
-        """Where a reordered loop gave one turn the key under which another, said not to have happened, came late."""
+        """Where a late effect lost the cover of its key: by a reordered loop, or a deploy that renamed the step."""
         late = [entry for entry in self.effects if entry["key"] and self.is_unknown(entry, entry["n"])]
-        pairs = [(entry, other) for entry in late for other in self.records["provider"] if other["key"] == entry["key"]]
-        places = (max(entry["n"], other["n"]) for entry, other in pairs if other["effect"] != entry["effect"])
+        places = (
+            max(entry["n"], other["n"])
+            for entry in late
+            for other in self.records["provider"]
+            if (other["key"] == entry["key"] and other["effect"] != entry["effect"])
+            or (other["effect"] == entry["effect"] and other["step"] != entry["step"] and other["run"] > entry["run"])
+        )
         return min(places, default=len(self.history.records))
 
     def is_undone(self, entry, n):
