@@ -1,6 +1,8 @@
 """Cases of recovery, undoing and waiting that the simulation found."""
 
 import asyncio
+import time
+from types import SimpleNamespace
 
 import pytest
 
@@ -106,3 +108,14 @@ async def test_no_fallback_follows_a_step_that_was_given_up_between_its_tries(pa
     provider.errors.append(TimeoutError())
     await pair.a.call("buy", ORDER)
     assert "invoice" not in provider.calls
+
+
+async def test_a_wait_does_not_end_early_on_a_replica_whose_clock_is_behind(pair, monkeypatch):
+    @pair.tool(once="order")
+    async def buy(order: int, ctx: Context) -> str:
+        await ctx.sleep(60)
+        return "Too early."
+
+    monkeypatch.setattr("nonstick._operations.operation.time", SimpleNamespace(time=lambda: time.time() - 100))
+    assert reason((await pair.a.call("buy", ORDER)).result) == "pending"
+    assert [each["status"] for each in await pair.servers[1].operations.list()] == ["waiting"]

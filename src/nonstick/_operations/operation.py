@@ -36,6 +36,7 @@ class Operation:
         self._version = ABSENT
         self._uncertain = False  # a write was refused, or its reply was lost
         self._skew = 0.0
+        self._estimated = False  # the record has times by `now`, which a slow read or another clock may have put off
         self._lease_ends = 0.0
         self._turn = asyncio.Lock()
         self._heartbeat: Heartbeat | None = None
@@ -132,12 +133,15 @@ class Operation:
         store = self._runtime.store
         row = await store.operation(self.id)
         changed = (row.version if row else ABSENT) != self._version
-        if changed and row is not None:
+        # A wait that began by an estimate must not be ended by a better one.
+        retime = self._estimated and self.record is not None and bool(self.record.open_waits)
+        if (changed or retime) and row is not None:
             entries = await store.history(self.id, row.start, row.length)
             if len(entries) < row.length - row.start:  # a sweep is deleting it
                 row = None
             else:
                 self.record = machine.advance(None, [(events.event_of(each), each.at) for each in entries], row.start)
+                self._estimated = False
         self._row, self._uncertain = row, False
         if row is None:
             self.record, self._version = None, ABSENT
@@ -164,6 +168,7 @@ class Operation:
             _announce(self._runtime, self.id, self.record, record, appended)
             raise
         before, self.record, self._version, self._uncertain = self.record, record, write.version, False
+        self._estimated = True
         if not mine:
             self.stop_renewing()
         else:
