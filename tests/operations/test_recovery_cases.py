@@ -81,15 +81,15 @@ def test_a_call_is_said_to_be_pending_only_if_its_error_will_be_kept():
     assert Replies("id", record).in_progress().reason == "idempotency_key_in_progress"
 
 
-def test_an_error_is_kept_for_a_call_that_an_outage_left_pending():
+@pytest.mark.parametrize("lost_write_landed", [False, True])
+def test_a_call_that_an_outage_left_pending_goes_on_and_keeps_its_error(lost_write_landed):
     fingerprint = events.Fingerprint(arguments="")
-    record = recorded(
-        events.StepBegun(step="charge#1", holder="a", attempt=0, fingerprint=fingerprint, tries=1, check=True),
-        events.Stopped(cause="outage"),
-        events.TakenUp(holder="b"),
-        events.StepFailed(step="charge#1", checked=True),
-        events.AttemptFailed(),
-    )
+    begun = events.StepBegun(step="charge#1", holder="a", attempt=0, fingerprint=fingerprint, tries=1, check=True)
+    failed = [events.StepFailed(step="charge#1", checked=True)]
+    before, after = (failed, []) if lost_write_landed else ([], failed)
+    history = [begun, *before, events.Stopped(cause="outage")]
+    assert machine.goes_on(recorded(*history))
+    record = recorded(*history, events.TakenUp(holder="b"), *after, events.AttemptFailed())
     assert machine.admit(record, machine.Arrival(""), 0) is machine.Admission.SHARE_ERROR
 
 

@@ -127,8 +127,13 @@ def _can_resume(record: Record) -> bool:
 
 def _outlives_its_holder(record: Record) -> bool:
     """A call that no repeat could find is not finished unasked: its client may have started over."""
-    has_begun = record.has_effect or bool(record.doubts)
+    has_begun = record.has_effect or bool(record.doubts) or _has_checked_step(record)
     return _can_resume(record) and (record.unattended or (record.opening.once and has_begun))
+
+
+def _has_checked_step(record: Record) -> bool:
+    """An outage at such a step is answered with `pending`, though a write whose reply was lost may have settled it."""
+    return any(step.check for step in (*record.begun.values(), *record.ended.values()))
 
 
 def comes_back(record: Record) -> bool:
@@ -782,7 +787,7 @@ def _stopped(record: Record, event: events.Stopped, _: Stored) -> None:
     if event.cause in ("interrupted", "outage") and record.active_task is None and _outlives_its_holder(record):
         outage = event.cause == "outage"
         record.due, record.lapses = record.at + _PAUSE_AFTER_OUTAGE * outage, record.lapses + outage
-        record.pending |= outage and record.settles_itself and not record.by_worker  # as its caller was told
+        record.pending |= outage and not record.by_worker and _has_checked_step(record)
     _let_go(record)
 
 
