@@ -11,8 +11,9 @@ from nonstick._operations import events, machine
 from nonstick._operations.operation import Operation
 from nonstick._operations.replies import Replies
 from tests.harness.processes import eventually
+from tests.harness.wire import NO
 
-from ..harness.replicas import operation, reason
+from ..harness.replicas import agreed, operation, questions, reason
 
 ORDER = {"order": 1}
 
@@ -119,3 +120,21 @@ async def test_a_wait_does_not_end_early_on_a_replica_whose_clock_is_behind(pair
     monkeypatch.setattr("nonstick._operations.operation.time", SimpleNamespace(time=lambda: time.time() - 100))
     assert reason((await pair.a.call("buy", ORDER)).result) == "pending"
     assert [each["status"] for each in await pair.servers[1].operations.list()] == ["waiting"]
+
+
+async def test_abandoning_a_call_that_asks_again_after_a_no_undoes_its_steps(pair, provider):
+    @step(undo=lambda receipt: provider.calls.append(f"release {receipt}"))
+    async def reserve() -> str:
+        return await provider.charge("reserve")
+
+    @pair.tool(once="order")
+    async def buy(order: int, ctx: Context) -> str:
+        receipt = await ctx.step("reserve", reserve)
+        return "Ordered." if await ctx.confirm("Pay now?") else f"Held under {receipt}."
+
+    assert (await agreed(pair.a, "buy", ORDER, NO)).text == "Held under receipt-1."
+    assert questions((await pair.a.call("buy", ORDER)).result) == ["Pay now?"]
+    waiting = await listed_as(pair, "waiting")
+    assert await pair.servers[1].operations.abandon(waiting["id"]) == ["reserve#1"]
+    await listed_as(pair, "abandoned")
+    assert provider.calls == ["reserve", "release receipt-1"]

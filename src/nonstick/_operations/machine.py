@@ -715,7 +715,7 @@ def _needs_call(record: Record) -> bool:
         return True
     if record.abandoned or record.final is not None:
         return False
-    stands = record.has_effect and record.result is None
+    stands = record.has_effect and (record.result is None or record.waits_until is not None)
     return bool(stands or record.doubts or record.suspended or record.due is not None or record.undoing)
 
 
