@@ -138,3 +138,16 @@ async def test_abandoning_a_call_that_asks_again_after_a_no_undoes_its_steps(pai
     assert await pair.servers[1].operations.abandon(waiting["id"]) == ["reserve#1"]
     await listed_as(pair, "abandoned")
     assert provider.calls == ["reserve", "release receipt-1"]
+
+
+def test_cancelling_a_task_between_two_workers_does_not_stop_its_undoing():
+    fingerprint = events.Fingerprint(arguments="")
+    record = recorded(
+        events.TaskStarted(id="task", rule="caller", owner="alice", ttl=60, created=0),
+        events.TakenUp(holder="b"),
+        events.StepBegun(step="reserve#1", holder="b", attempt=0, fingerprint=fingerprint, undo=True),
+        events.StepFinished(step="reserve#1"),
+        events.UndoBegun(cause="error"),
+        events.TaskReleased(),
+    )
+    assert machine.cancel_task(record, "task", "alice") == [events.CancelRequested(caller="alice")]

@@ -628,7 +628,7 @@ def cancel_task(record: Record, task_id: str, caller: str) -> list[Event]:
         return []
     requested = events.CancelRequested(caller=caller)
     # Only a worker can tell a client what became of a round that has begun.
-    if record.holder is not None or admit_worker(record) is not Admission.TAKE or record.doubts:
+    if record.holder is not None or admit_worker(record) is not Admission.TAKE or record.doubts or record.undoing:
         return [requested]
     return [requested, *stop_task(record, CANCELLED_TEXT)]
 
