@@ -243,7 +243,7 @@ class Story:
 
     async def pursue(self, operation, message):
         """Say yes to everything and follow the server's advice. Call the operator only when told to."""
-        refusals = 0
+        refusals, resumed = 0, False
         for _ in range(_TRIES):
             told = await self.outcome(message)
             if told.says in ("Done", "Nothing to do"):
@@ -252,6 +252,11 @@ class Story:
                 await self.until(self.world.is_quiet)
                 for row in await self.rows(operation):
                     await self.operator.resolve(row)
+            elif "undoing it has failed" in told.text and not resumed:  # only its own caller's repeat would retry that
+                resumed = True
+                for row in await self.rows(operation):
+                    await self.operator.resume(row)
+                await self.come_to_rest()
             elif told.reason == "idempotency_key_in_progress":
                 await asyncio.sleep(LIMITS.lease)
             elif told.reason != "outcome_unknown" and (refusals := refusals + 1) == 4:
