@@ -151,3 +151,15 @@ def test_cancelling_a_task_between_two_workers_does_not_stop_its_undoing():
         events.TaskReleased(),
     )
     assert machine.cancel_task(record, "task", "alice") == [events.CancelRequested(caller="alice")]
+
+
+def test_another_call_is_told_that_an_undo_is_in_doubt():
+    begun = {"holder": "a", "attempt": 0, "fingerprint": events.Fingerprint(arguments="")}
+    record = recorded(
+        events.StepBegun(step="reserve#1", undo=True, **begun),
+        events.StepFinished(step="reserve#1"),
+        events.UndoBegun(cause="error"),
+        events.StepBegun(step="undo reserve#1", undoes="reserve#1", tries=1, check=True, **begun),
+        events.Stopped(cause="doubt"),
+    )
+    assert machine.admit(record, machine.Arrival("", "bob"), 0) is machine.Admission.DOUBT

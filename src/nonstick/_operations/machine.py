@@ -262,7 +262,9 @@ def _admit_unheld(record: Record, call: Arrival) -> Admission:
         return Admission.DOUBT
     if record.undoing is not None:  # only the same call can be replayed to the steps that are to be undone
         same_call = (call.arguments, call.caller) == (record.arguments, record.caller)
-        return Admission.TAKE if same_call else Admission.CONFLICT
+        if same_call:
+            return Admission.TAKE
+        return Admission.DOUBT if record.doubts else Admission.CONFLICT
     if _repeats_the_no(record, call):
         return Admission.GIVE_RESULT
     if call.arguments != record.arguments:
