@@ -25,7 +25,7 @@ def test_the_promise_holds_under_faults(store):
 
 def test_without_once_baskets_are_charged_twice():
     program("haproxy")
-    outcome = soak("sqlite", 100, seed=1, once=False, provider_seconds=PROVIDER_SECONDS)
+    outcome = soak("sqlite", 100, seed=1, once=False, provider_seconds=0.1)
     assert judge.DUPLICATE in {rule for rule, _ in outcome.violations}
 
 
