@@ -163,3 +163,16 @@ def test_another_call_is_told_that_an_undo_is_in_doubt():
         events.Stopped(cause="doubt"),
     )
     assert machine.admit(record, machine.Arrival("", "bob"), 0) is machine.Admission.DOUBT
+
+
+def test_an_edit_after_a_no_does_not_hide_the_yes_by_which_an_undo_finds_its_step():
+    asked = {"key": "pay", "question": "Pay?", "issuer": ""}
+    fingerprint = events.Fingerprint(arguments="")
+    record = recorded(
+        events.Answered(response="yes", verdict="yes", caller="alice", **asked),
+        events.StepBegun(step="reserve#1", holder="a", attempt=0, fingerprint=fingerprint, undo=True, answers=("pay",)),
+        events.StepFinished(step="reserve#1"),
+        events.Answered(response="no", verdict="no", caller="bob", **asked),
+        events.HandleChanged(id="edit", name="edit basket", answers=("pay",)),
+    )
+    assert record.followed["pay"].given.verdict == "yes"

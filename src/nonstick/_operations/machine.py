@@ -809,7 +809,7 @@ def _step_begun(record: Record, event: events.StepBegun, value: Stored) -> None:
     record.begun.pop(BODY, None)  # a handler that has steps does not count as one
     record.cleared.pop(slot, None)
     record.ended.pop(slot, None)  # an undo that failed, and has kept its key
-    _rely_on(record, event.answers, value.position)
+    _rely_on(record, event.answers, value.position, for_step=True)
     if event.varying:
         record.varying = record.varying | {series(slot): frozenset(event.varying)}
     if (earlier := record.begun.get(slot)) is not None:
@@ -971,10 +971,17 @@ def _handle_changed(record: Record, event: events.HandleChanged, value: Stored) 
         record.changes[event.id] = change
 
 
-def _rely_on(record: Record, keys: Iterable[str], position: int) -> None:
+def _rely_on(record: Record, keys: Iterable[str], position: int, *, for_step: bool = False) -> None:
     for key in keys:
         record.answers[key] = replace(record.answers[key], relied_at=position)
-        record.followed = record.followed | {key: record.answers[key]}
+        if for_step or not _led_to_effect(record, record.followed.get(key)):
+            record.followed = record.followed | {key: record.answers[key]}
+
+
+def _led_to_effect(record: Record, answer: Answer | None) -> bool:
+    return answer is not None and any(
+        record.ended[slot].position >= (answer.relied_at or 0) for slot in record.finished
+    )
 
 
 def _asked(record: Record, event: events.Asked, value: Stored) -> None:
