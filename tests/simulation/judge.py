@@ -672,7 +672,7 @@ def no_signal_is_lost(operation):
         if woken["value"] is None and (first := _first_wait(operation, woken))["name"] and first["seconds"]:
             misses.append((woken["run"], woken["n"], first["name"], first["at"] + first["seconds"]))
     for listing, row in _rows(operation):
-        if listing["when"] == "settled":
+        if listing["when"] == "settled" and row["status"] == "waiting":  # a stalled one looks when it is run again
             names = [wait["name"] for wait in row["waiting_for"] if wait["kind"] == "signal"]
             misses += [(listing["n"], listing["n"], name, listing["at"]) for name in names]
     for since, n, name, deadline in misses:
