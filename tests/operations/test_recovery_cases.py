@@ -176,3 +176,11 @@ def test_an_edit_after_a_no_does_not_hide_the_yes_by_which_an_undo_finds_its_ste
         events.HandleChanged(id="edit", name="edit basket", answers=("pay",)),
     )
     assert record.followed["pay"].given.verdict == "yes"
+
+
+def test_a_call_that_cannot_go_on_is_told_of_its_step_in_doubt():
+    fingerprint = events.Fingerprint(arguments="")
+    begun = events.StepBegun(step="charge#1", holder="a", attempt=0, fingerprint=fingerprint, tries=1, check=True)
+    told = Replies("id", recorded(begun, events.Stopped(cause="doubt"))).stuck("it stopped")
+    assert told.reason == "outcome_unknown"
+    assert "'charge'" in str(told)

@@ -148,6 +148,8 @@ class Replies:
 
     def stuck(self, cause: str) -> Refusal:
         """For an operation that cannot go on. A model that started over would have its effects repeated."""
+        if self.record.doubts:
+            return self.unknown(Doubted(f"The call cannot go on: {cause}.", crashed=False, hopeful=False))
         if self.record.has_effect:
             message = f"This operation already carried out {self._finished}, but the rest cannot be done: {cause}."
             return Refusal(CONFLICT, f"{message} Do not start over. {self._check}", **self.details())
