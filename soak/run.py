@@ -48,7 +48,7 @@ def _tracebacks(logs):
 
 async def _run(site, checkouts, seed, check):
     began, server = time.monotonic(), Server("shop", store=site.store)
-    async with Shoppers(site, seed) as shoppers:
+    async with Shoppers(site, seed, plain_edits=not check) as shoppers:
         await shoppers.open()
         orders, crowd = shoppers.orders, min(_SHOPPERS, max(8, checkouts // 20))
         faults = Faults(site, seed, lambda: len(orders))

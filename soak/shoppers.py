@@ -25,7 +25,7 @@ _FAILURES = (ToolFailed, RemoteError, TransportError, OutcomeUnknown)
 
 
 class Shoppers(AsyncExitStack):
-    def __init__(self, site, seed):
+    def __init__(self, site, seed, *, plain_edits):
         super().__init__()
         self.orders = []
         self.questions = {user: [] for user in USERS}
@@ -33,6 +33,7 @@ class Shoppers(AsyncExitStack):
         self.stuck = False
         self._site = site
         self._seed = seed
+        self._plain_edits = plain_edits  # a tool without `once` has to report an unknown outcome at times
         self._clients = {}
 
     async def open(self):
@@ -71,7 +72,8 @@ class Shoppers(AsyncExitStack):
         client = self._clients[order.user, order.revision, order.gateway]
         other = self._clients[order.user, chance.choice(REVISIONS), not order.gateway]
         order.basket = (await self._insist(order, client, "create_basket", {})).text
-        await asyncio.gather(self._add(order, client), self._add_once(order, client))
+        first = self._add(order, client) if self._plain_edits else self._add_once(order, client, "first")
+        await asyncio.gather(first, self._add_once(order, client, "second"))
         if order.habit == LEAVES:
             await self._pay_and_leave(order, chance.uniform(0, 0.5))
             return
@@ -90,8 +92,8 @@ class Shoppers(AsyncExitStack):
         if not isinstance(reply, OutcomeUnknown):
             order.edits[item] = "refused" if isinstance(reply, Exception) else "done"
 
-    async def _add_once(self, order, client):
-        item = f"add_item_once-{order.number}"
+    async def _add_once(self, order, client, which):
+        item = f"add_item_once-{order.number}-{which}"
         order.edits[item], arguments = "unknown", {"basket": order.basket, "item": item}
         while not _in_doubt(reply := await self._call(order, client, "add_item_once", arguments, key=item)):
             if _result(reply):
