@@ -142,7 +142,7 @@ class _Performer:
             self._interruption = outcome
             hopeless = isinstance(outcome.error, HeaderNotKeptError)  # until its client calls again
             if hopeless or not self._settles or not (self._declared.checkable or self._may_try_again):
-                return await self._in_doubt(outcome)
+                return self._in_doubt(outcome)
             operation, tries = self._round.operation, self._tries
             log.warning(
                 "Try %d of step %r of operation %s failed.",
@@ -335,7 +335,7 @@ class _Performer:
         self._unreported[self._slot] = events.StepFailed(step=self._slot, value=stored)
         return error if isinstance(error, ToolError) else tool_errors.load(stored, classes)
 
-    async def _in_doubt(self, interruption: _Interruption) -> Ending:
+    def _in_doubt(self, interruption: _Interruption) -> Ending:
         error = interruption.error
         if self._run.effect is False:
             self._unreported[self._slot] = events.StepWithdrawn(step=self._slot)

@@ -52,6 +52,10 @@ class Replies:
         return f"Already carried out, and not undone: {self._finished}."
 
     @property
+    def _under_key(self) -> str:
+        return ", under the same idempotency key," if self.repeat is Repeat.SAME_KEY else ""
+
+    @property
     def _undone(self) -> str:
         return _undone(step_names(self.record.undone))
 
@@ -97,12 +101,11 @@ class Replies:
         return Refusal("outcome_unknown", _sentences(*said), crashed=doubt.crashed, **details)
 
     def script_pending(self, tool: str, status: str) -> Refusal:
-        key = ", under the same idempotency key," if self.repeat is Repeat.SAME_KEY else ""
-        advice = (
-            f"Do not try to get it done another way. Send the very same script{key} later, and it goes on from there."
-        )
-        message = (
-            f"The script has stopped at {tool}, which is not finished yet and goes on by itself. {status} {advice}"
+        message = _sentences(
+            f"The script has stopped at {tool}, which is not finished yet and goes on by itself.",
+            status,
+            "Do not try to get it done another way.",
+            f"Send the very same script{self._under_key} later, and it goes on from there.",
         )
         return Refusal("pending", message, **self.details(retry=True))
 
@@ -115,9 +118,8 @@ class Replies:
         if self.repeat is Repeat.NONE:
             said.append(f"A new call would start it a second time. {self._check}")
         else:
-            key = ", under the same idempotency key," if self.repeat is Repeat.SAME_KEY else ""
             said.append(f"Tell the user that operation {self.id} is pending.")
-            said.append(f"Repeat this same call{key} later to get its result.")
+            said.append(f"Repeat this same call{self._under_key} later to get its result.")
         return Refusal("pending", _sentences(*said), **self.details(retry=True))
 
     def waits_for_another(self) -> Refusal:
@@ -141,8 +143,7 @@ class Replies:
     def in_progress(self) -> Refusal:
         if machine.comes_back(self.record) and self.record.pending:  # only then is an error kept for the repeat
             return self.pending()
-        key = ", under the same idempotency key," if self.repeat is Repeat.SAME_KEY else ""
-        advice = f"Repeat the same call{key} shortly to get its result."
+        advice = f"Repeat the same call{self._under_key} shortly to get its result."
         message = f"This operation is still running for an earlier request. {advice}"
         return Refusal("idempotency_key_in_progress", message, operation=self.id)
 

@@ -79,7 +79,6 @@ class CatalogueEntry:
         self._function = function
         self._blocking = not inspect.iscoroutinefunction(function)
         self._stepped = bool(self.signature.context) and mentions_steps(function)
-        self._branches = bool(self.signature.context) and starts_branches(function)
         self._plain = not (self.signature.context or self.signature.handles)
         self._listing = {
             "name": self.name,
@@ -93,6 +92,10 @@ class CatalogueEntry:
     def _declared(self) -> bool:
         """Not known at registration, since a step's function may be defined below its handler."""
         return self._stepped and has_declared_step(self._function)
+
+    @cached_property
+    def _branches(self) -> bool:
+        return starts_branches(self._function)
 
     @cached_property
     def _reads_headers(self) -> bool:
