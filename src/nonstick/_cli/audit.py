@@ -13,8 +13,9 @@ from .._audit.records import OUTCOMES
 from .._operations.operators import OperationError, Operations
 from .._protocol.errors import quoted
 from .._protocol.messages import Json
+from .._values.invisible import printable
 from .main import CommandError
-from .ops import open_stores, print_table, printable
+from .ops import open_stores, print_table
 
 _PAGE = 1000
 _SHOWN = 100

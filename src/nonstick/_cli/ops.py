@@ -20,6 +20,7 @@ from .._protocol.errors import quoted
 from .._protocol.messages import Json
 from .._runtime.runtime import Runtime, Settings
 from .._store.location import check_url, default_folder, default_urls, sqlite_path
+from .._values.invisible import printable
 from .main import CommandError
 
 _DEFAULT_LIMIT = 100
@@ -245,10 +246,6 @@ def _details(event: Json) -> str:
         text = json.dumps(event["value"], ensure_ascii=False)
         facts.append(text if len(text) <= _VALUE_WIDTH else text[: _VALUE_WIDTH - 3] + "...")
     return " ".join(facts)
-
-
-def printable(text: str) -> str:
-    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
 
 
 def print_table(rows: list[list[str]]) -> None:

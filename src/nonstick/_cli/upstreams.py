@@ -7,9 +7,10 @@ import shlex
 from .._operations.operators import Operations
 from .._protocol.errors import quoted
 from .._protocol.messages import Json
+from .._values.invisible import printable
 from . import ops
 from .main import CommandError
-from .ops import print_table, printable
+from .ops import print_table
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

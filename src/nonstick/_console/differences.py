@@ -2,14 +2,13 @@
 
 import re
 from collections.abc import Iterator
-from difflib import SequenceMatcher
 from typing import Literal, NamedTuple
 
 from .._protocol.messages import Json
+from .._values.comparing import runs
 from .text import as_json, counted
 
 _CONTEXT = 3
-_MOST_COMPARED = 1000  # lines or words. Comparing takes quadratic time, so more are shown as replaced whole
 _WORDS = re.compile(r"\w+|\W")
 
 
@@ -21,7 +20,7 @@ class DiffLine(NamedTuple):
 def difference(before: Json | None, after: Json) -> list[DiffLine]:
     old, new = list(_lines(before or {})), list(_lines(after))
     shown: list[DiffLine] = []
-    for same, removed, added in _runs(old, new):
+    for same, removed, added in runs(old, new):
         if same:
             shown += _context(added)
         elif len(removed) == len(added):
@@ -42,14 +41,6 @@ def _lines(listing: Json) -> Iterator[str]:
         yield from (f"  {line}" for line in text.split("\n"))
 
 
-def _runs(old: list[str], new: list[str]) -> Iterator[tuple[bool, list[str], list[str]]]:
-    if max(len(old), len(new)) > _MOST_COMPARED:
-        yield old == new, old, new
-        return
-    for tag, old_start, old_end, new_start, new_end in SequenceMatcher(None, old, new).get_opcodes():
-        yield tag == "equal", old[old_start:old_end], new[new_start:new_end]
-
-
 def _context(lines: list[str]) -> list[DiffLine]:
     same = [DiffLine("same", [(line, False)]) for line in lines]
     if (skipped := len(same) - 2 * _CONTEXT) < 2:
@@ -60,7 +51,7 @@ def _context(lines: list[str]) -> list[DiffLine]:
 
 def _by_word(old: str, new: str) -> tuple[DiffLine, DiffLine]:
     removed, added = DiffLine("removed", []), DiffLine("added", [])
-    for same, old_words, new_words in _runs(_WORDS.findall(old), _WORDS.findall(new)):
+    for same, old_words, new_words in runs(_WORDS.findall(old), _WORDS.findall(new)):
         if old_words:
             removed.parts.append(("".join(old_words), not same))
         if new_words:

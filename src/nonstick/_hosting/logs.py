@@ -10,6 +10,8 @@ from datetime import UTC, datetime
 from types import TracebackType
 from typing import Any
 
+from .._values.invisible import printable
+
 FORMATS = ("text", "json")
 FORMAT_VARIABLE = "NONSTICK_LOG_FORMAT"
 
@@ -34,16 +36,10 @@ class _TextFormatter(logging.Formatter):
     """A message is one line, whatever text is in it. A traceback is indented, so no line of it passes for a record."""
 
     def format(self, record: logging.LogRecord) -> str:
-        return "\n  ".join(map(_escaped, super().format(record).split("\n")))
+        return "\n  ".join(map(printable, super().format(record).split("\n")))
 
     def formatMessage(self, record: logging.LogRecord) -> str:
-        return f"{self.formatTime(record)} {record.levelname} {_escaped(record.message.rstrip())}"
-
-
-def _escaped(text: str) -> str:
-    if text.isprintable():
-        return text
-    return "".join(each if each.isprintable() else repr(each)[1:-1] for each in text)
+        return f"{self.formatTime(record)} {record.levelname} {printable(record.message.rstrip())}"
 
 
 class _AccessFormatter(logging.Formatter):

@@ -93,7 +93,7 @@ class Operations:
                 status=status,
                 kind=kind,
                 server=self._server,
-                tool=tool,
+                tool=tool and self._tool_name(tool),
                 caller=caller,
                 approvals=approvals or approver is not None,
                 approver=rules.as_approver(approver),
@@ -166,7 +166,7 @@ class Operations:
         selection = AuditSelection(
             server=self._server and storable(self._server),
             caller=caller and storable(caller),
-            tool=tool and storable(tool),
+            tool=tool and storable(self._tool_name(tool)),
             outcome=outcome,
             operation=operation and storable(operation),
             start=rules.id_at("since", since) or "",
@@ -357,6 +357,10 @@ class Operations:
             except StoreError as error:
                 problem = "The change is accepted, but the audit log may lack that, and clients may not have been told"
                 raise StoreUnavailableError(f"{problem}. The store failed: {error}") from None
+
+    def _tool_name(self, tool: str) -> str:
+        """The name that the store has for a tool. That of an included server has a prefix."""
+        return tool
 
     async def _decide(
         self, id: str, verdict: Literal["yes", "no"], by: Caller | None, approval: str | None, seen: str | None

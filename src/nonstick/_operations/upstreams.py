@@ -1,6 +1,5 @@
 """What an operator is shown of gateways' upstreams, and accepting a changed tool."""
 
-import difflib
 import json
 
 import msgspec
@@ -12,7 +11,8 @@ from .._protocol.messages import Json
 from .._runtime.notifications import Notifications
 from .._runtime.runtime import Runtime
 from .._store.base import Store
-from .._values.invisible import BLANK
+from .._values.comparing import runs
+from .._values.invisible import BLANK, printable
 from .descriptions import iso_time
 
 
@@ -84,8 +84,6 @@ def _overall(statuses: set[str]) -> str:
 def _describe_change(pins: PinRecord, change: ToolChange) -> Json:
     pinned = (pins.tools or {}).get(change.tool)
     before, after = pinned.definition if pinned else {}, change.definition
-    old, new = _lines(before), _lines(after)
-    diff = list(difflib.unified_diff(old, new, n=len(old) + len(new), lineterm=""))
     return {
         "tool": change.tool,
         "kind": "changed" if pinned else "new",
@@ -94,8 +92,19 @@ def _describe_change(pins: PinRecord, change: ToolChange) -> Json:
         "digest": change.digest,
         "since": iso_time(change.since),
         "fields": sorted(name for name in before | after if _lines(before.get(name)) != _lines(after.get(name))),
-        "diff": diff[3:],  # without the names of two files, and the heading of the only hunk
+        "diff": _diff(_lines(before), _lines(after)),
     }
+
+
+def _diff(old: list[str], new: list[str]) -> list[str]:
+    """Every line, after the sign that a unified diff gives it."""
+    lines = []
+    for same, removed, added in runs(old, new):
+        if same:
+            lines += [f" {line}" for line in added]
+        else:
+            lines += [f"-{line}" for line in removed] + [f"+{line}" for line in added]
+    return lines
 
 
 def _lines(value: object) -> list[str]:
@@ -103,10 +112,4 @@ def _lines(value: object) -> list[str]:
     if not value and isinstance(value, dict):
         return []
     lines = json.dumps(value, indent=2, sort_keys=True, ensure_ascii=False).split("\n")
-    return ["".join(map(_visible, line)) for line in lines]
-
-
-def _visible(letter: str) -> str:
-    if letter.isprintable() and not BLANK.match(letter):
-        return letter
-    return ascii(letter)[1:-1]
+    return [BLANK.sub(lambda blank: ascii(blank[0])[1:-1], printable(line)) for line in lines]

@@ -1,11 +1,9 @@
 """Which server's store an included server's `signal`, `operations` and notifications act on."""
 
-import builtins
 from typing import TYPE_CHECKING
 
 from .._inbound.service import answering
 from .._operations.operators import OperationError, Operations
-from .._protocol.messages import Caller, Json
 
 if TYPE_CHECKING:
     from .server import Server
@@ -49,32 +47,8 @@ class ServedOperations(Operations):
     def _server(self) -> str:  # type: ignore[override]
         return served(self._owner).name
 
-    async def list(
-        self,
-        *,
-        status: str | None = None,
-        tool: str | None = None,
-        caller: str | None = None,
-        kind: str | None = None,
-        approvals: bool = False,
-        approver: Caller | None = None,
-        newest_first: bool = False,
-        after: str | None = None,
-        limit: int = 100,
-    ) -> builtins.list[Json]:
+    def _tool_name(self, tool: str) -> str:
         registry = self._owner._registry
-        if tool is not None and (tool in registry.tools.entries or tool in registry.prompts.entries):
-            tool = registry.wholes()[served(self._owner)._registry] + tool
-        return await super().list(
-            status=status,
-            tool=tool,
-            caller=caller,
-            kind=kind,
-            approvals=approvals,
-            approver=approver,
-            newest_first=newest_first,
-            after=after,
-            limit=limit,
-        )
-
-    list.__doc__ = Operations.list.__doc__
+        if tool in registry.tools.entries or tool in registry.prompts.entries:
+            return registry.wholes()[served(self._owner)._registry] + tool
+        return tool
