@@ -304,6 +304,19 @@ class MemoryStore(Store):
         due = [row for row in rows if row.server == server and row.wake <= now and row.lease <= now]
         return [row.read(now) for row in sorted(due, key=lambda row: (row.wake, row.id))[:limit]]
 
+    async def _backlog(self, server, limit, tools, ids):
+        turns, found = {}, []
+        for row in await MemoryStore.due(self, server, None):
+            if row.tool not in tools and row.id not in ids:
+                line = row.caller, self.database.operations[row.id].status
+                turns[line] = turns.get(line, 0) + 1
+                found.append((turns[line], len(found), row.id))
+        return [id for _, _, id in sorted(found)[:limit]]
+
+    async def queued(self, server, caller, most):
+        rows = self.database.operations.values()
+        return min(sum(row.queued and (row.server, row.caller) == (server, caller) for row in rows), most)
+
     async def operations(self, selection):
         now = time.time()
         live = [row for row in self.database.operations.values() if row.expires > now]

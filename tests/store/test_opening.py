@@ -11,6 +11,7 @@ from nonstick._store.base import FORMAT, StoreError
 from nonstick._store.location import check_url, default_folder, default_url, sqlite_path
 from nonstick._store.rows import ABSENT, Write
 from nonstick._store.sqlite_connection import SQLiteConnection
+from nonstick._store.sqlite_files import SQLiteFiles
 from tests.harness.processes import free_port
 from tests.harness.stores import closing_store
 
@@ -60,7 +61,7 @@ async def test_a_new_sqlite_file_is_private(tmp_path):
 
 
 async def test_sqlite_commits_reach_the_disk_even_on_macos(tmp_path):
-    connection = SQLiteConnection(tmp_path / "store.db")
+    connection = SQLiteConnection(SQLiteFiles(tmp_path / "store.db"))
     assert await connection.fetch("SELECT * FROM pragma_synchronous, pragma_fullfsync") == [(2, 1)]
     await connection.close()
 

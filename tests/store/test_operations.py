@@ -200,6 +200,31 @@ async def test_what_is_due_comes_longest_due_first(store):
     assert [row.id for row in await store.due("shop", 2)] == [row.id for row in due[:2]]
 
 
+async def test_a_backlog_takes_callers_and_statuses_in_turn_and_leaves_out_what_it_is_told_to(store):
+    for write in [
+        *(new(f"a{n}", wake=MOMENT) for n in range(4)),
+        new("a's timer", wake=MOMENT, status="waiting"),
+        new("lacking", wake=MOMENT, caller="bob", tool='"new", {tool}'),
+        new("set aside", wake=MOMENT, caller="bob"),
+        *(new(f"b{n}", wake=MOMENT, caller="bob") for n in range(2)),
+        new("not yet", wake=1000, caller="carol"),
+        new("held", wake=0, holder="h", lease=400, caller="carol"),
+        new("elsewhere", wake=0, server="bank", caller="carol"),
+    ]:
+        await made(store, write)
+    await later(store)
+    found = await store.backlog("shop", 6, ['"new", {tool}'], ["set aside"])
+    assert [row.id for row in found] == ["a0", "a's timer", "b0", "a1", "b1", "a2"]
+    assert len(await store.backlog("shop", 100, [], [])) == 9
+
+
+async def test_a_callers_queued_operations_are_counted_up_to_a_bound(store):
+    others = [new("idle"), new("bob's", queued=True, caller="bob"), new("bank's", queued=True, server="bank")]
+    for write in [*others, *(new(f"a{n}", queued=True) for n in range(3))]:
+        await made(store, write)
+    assert [await store.queued("shop", "alice", most) for most in (0, 2, 10)] == [0, 2, 3]
+
+
 async def test_a_listing_is_narrowed_ordered_and_paged(store):
     rng = random.Random(1)
     choices = {

@@ -9,6 +9,7 @@ from collections.abc import Awaitable, Callable, Container
 from contextlib import suppress
 from functools import partial
 
+from .._limits import setting_name
 from .._protocol.envelope import encode
 from .._protocol.errors import ERROR_KEY, INTERNAL_ERROR, ProtocolError, error_object
 from .._protocol.messages import Handler, Json, Request
@@ -19,18 +20,18 @@ from .._store.base import StoreError
 from .._store.rows import OperationRow
 from .._values.digest import digest
 from . import endings, events, kept_calls, layout, machine
+from .due import DueOperations
 from .events import Event
 from .machine import Status
-from .operation import Operation
+from .operation import Decision, Operation
 from .record import Record
 from .replies import Repeat, Replies, text_of
 from .round import WorkerRun
+from .scheduling import Places, Suspects
 
 _SCAN_EVERY = 0.5
 _CHECK_EVERY = 0.2
 _PROGRESS_EVERY = 0.5
-# How long the work of a tool that this replica lacks is left to the others, as during a rolling deploy.
-_LEFT_TO_OTHERS = 300
 
 
 class Worker:
@@ -46,7 +47,9 @@ class Worker:
         self._runs_elsewhere = runs_elsewhere  # whether it needs a live object that another replica holds
         self._runtime = runtime
         self._call = call
-        self._tools = tools
+        self._due = DueOperations(runtime, tools)
+        self._places = Places(runtime.limits.running_tasks)
+        self._suspects = Suspects(runtime.limits.task_attempts)
         self._tending: set[str] = set()
         self._running: set[Operation] = set()
         runtime.spawn(self._scan(), daemon=True)
@@ -61,55 +64,76 @@ class Worker:
         while not runtime.draining.is_set():
             runtime.work_due.clear()
             try:
-                for row in await runtime.store.due(runtime.settings.name, max(runtime.limits.running_tasks, 64)):
-                    self._attend(row)
+                await self._attend(await self._due.read())
             except StoreError as error:
                 runtime.outage(error)
             with suppress(TimeoutError):
                 async with asyncio.timeout(_SCAN_EVERY):
                     await runtime.work_due.wait()
 
-    def _attend(self, row: OperationRow) -> None:
-        if row.id in self._tending or any(each.id == row.id and each.mine for each in self._running):
-            return  # if a task of this replica's has lost its lease, it was only slow, and will renew that
-        task = layout.task_of(row)
-        if task is not None and task.active:
-            in_time = row.now < task.until or task.cancel  # one that was cancelled may still have steps to undo
-            runnable = task.status == "working" and not task.waiting_for and in_time
-        else:
-            runnable = row.status == Status.RUNNING
-        wanted = row.tool in self._tools or row.now > row.updated + _LEFT_TO_OTHERS
-        run = runnable and wanted and len(self._running) < self._runtime.limits.running_tasks
+    async def _attend(self, rows: list[OperationRow]) -> None:
+        # If a task of this replica's has lost its lease, it was only slow, and will renew that.
+        busy = self._tending.union(each.id for each in self._running if each.mine)
+        rows = [row for row in rows if row.id not in busy]
+        runnable = {row.id: row for row in rows if _is_runnable(row)}
+        for row in self._places.fill(await self._due.ours(list(runnable.values()))):
+            self._start(row, run=True)
+        for row in rows:
+            if row.id not in self._tending and (row.id not in runnable or row.holder is not None):
+                self._start(row, run=False)
+
+    def _start(self, row: OperationRow, *, run: bool) -> None:
         operation = Operation(self._runtime, row.id)
         if run:
             self._running.add(operation)
-        if run or not runnable or row.holder is not None:
-            self._tending.add(row.id)
-            self._runtime.spawn(self._tend(operation, run=run))
+        self._tending.add(row.id)
+        self._due.forget(row.id)
+        self._runtime.spawn(self._tend(operation, row, run=run))
 
-    async def _tend(self, operation: Operation, *, run: bool) -> None:
-        runtime = self._runtime
-
-        def take_up(record: Record) -> list[Event]:
-            if not run or runtime.draining.is_set():
-                return []
-            given_up = partial(_given_up, operation.id)
-            return machine.take_up(record, operation.token, runtime.limits.task_attempts, given_up, operation.now)
-
+    async def _tend(self, operation: Operation, row: OperationRow, *, run: bool) -> None:
+        """End what is overdue, and with `run`, for which a place has been taken, run it."""
         try:
             await operation.load()
+            out_of_date = operation.record is None or operation.record.length != row.length
+            decisions: list[Decision] = [operation.expire]
             if run and self._runs_elsewhere is not None and await self._runs_elsewhere(operation):
-                run = False
-            changed = await operation.commit(operation.expire, take_up)
+                self._due.set_aside(row.id)
+            elif run:
+                decisions.append(partial(self._take_up, operation))
+            changed = await operation.commit(*decisions)
             self._tending.discard(operation.id)  # if this replica loses it, it may be the one to take it up again
             if operation.mine:
-                await _Job(runtime, operation).run(self._call)
-            if changed:
+                await _Job(self._runtime, operation).run(self._call)
+            if changed or out_of_date:
                 self.wake()
         finally:
             operation.stop_renewing()
             self._tending.discard(operation.id)
             self._running.discard(operation)
+            if run:
+                self._places.release(row)
+            if self._suspects.release(operation):
+                self._due.reconsider()
+
+    def _take_up(self, operation: Operation, record: Record) -> list[Event]:
+        limits = self._runtime.limits
+        if self._runtime.draining.is_set():
+            return []
+        given_up = partial(_given_up, operation.id, setting_name(limits, "task_attempts"))
+        decided = machine.take_up(record, operation.token, limits.task_attempts, given_up, operation.now)
+        if any(isinstance(each, events.TakenUp) for each in decided) and not self._suspects.admit(operation, record):
+            self._due.set_aside(operation.id)
+            self.wake()  # for another to have its place
+            return []
+        return decided
+
+
+def _is_runnable(row: OperationRow) -> bool:
+    task = layout.task_of(row)
+    if task is None or not task.active:
+        return row.status == Status.RUNNING
+    in_time = row.now < task.until or task.cancel  # one that was cancelled may still have steps to undo
+    return task.status == "working" and not task.waiting_for and in_time
 
 
 class _Job:
@@ -220,9 +244,9 @@ class _Job:
         return events.TaskReleased()
 
 
-def _given_up(id: str, record: Record) -> bytes:
+def _given_up(id: str, setting: str, record: Record) -> bytes:
     assert record.task is not None
-    remark = f"The task was interrupted {record.task.lapses} times."
+    remark = f"The task was interrupted {record.task.lapses} times, the most that {setting} allows."
     refusal = Replies(id, record).unknown(endings.Doubted(remark))
     return _failure(ProtocolError(INTERNAL_ERROR, str(refusal), {ERROR_KEY: refusal.reason} | refusal.details))
 

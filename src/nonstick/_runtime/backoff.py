@@ -6,7 +6,7 @@ import time
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
-from .._store.base import StoreError
+from .._store.errors import StoreError, StoreLostError
 
 T = TypeVar("T")
 
@@ -33,6 +33,8 @@ async def retry_store(attempt: Callable[[], Awaitable[T]], seconds: float) -> T:
     while True:
         try:
             return await attempt()
+        except StoreLostError:
+            raise
         except StoreError:
             if not await backoff.pause():
                 raise

@@ -5,6 +5,7 @@ Calls that arrive while another is in flight share one round trip and one commit
 sizes travel in different lanes, so two that are in flight together may be carried out in either order.
 """
 
+import asyncio
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 
@@ -45,6 +46,17 @@ COUNTED = ("running", "waiting", "stalled", "in_doubt")  # the statuses of what 
 UNFINISHED = """SELECT id FROM nonstick_operations WHERE status NOT IN ('done', 'failed', 'abandoned')
     AND id IN (SELECT operation FROM nonstick_history WHERE tag = {})"""
 
+BACKLOG_ROWS = 100_000
+# For `_backlog`, with its condition and its limit left open.
+BACKLOG = f"""SELECT id FROM (
+        SELECT id, wake, row_number() OVER (PARTITION BY caller, status ORDER BY wake, id) AS turn FROM (
+            SELECT id, wake, caller, status FROM nonstick_operations WHERE {{}} ORDER BY wake, id LIMIT {BACKLOG_ROWS}
+        ) AS due
+    ) AS turns ORDER BY turn, wake, id LIMIT {{}}"""
+# For `queued`, with the parameters' names left open.
+QUEUED = """SELECT count(*) FROM (
+    SELECT 1 FROM nonstick_operations {} WHERE server = {} AND queued AND caller = {} LIMIT {}) AS found"""
+
 Place = tuple[str, int]  # an operation's id, and a position in its history
 Span = tuple[str, int, int]  # an operation's id, a start and a stop
 
@@ -61,6 +73,11 @@ class Store(ABC):
         self._large_writes: Batcher[Group, int] = Batcher(self._write_json)
         self._renewals: Batcher[Renewal, bool] = Batcher(self._renew)
         self._publications: Batcher[str, None] = Batcher(self._publish)
+
+    @property
+    def lost(self) -> bool:
+        """Whether every request now raises `StoreLostError`."""
+        return False
 
     async def get(self, key: str) -> Row | None:
         """The row, unless it is absent or expired."""
@@ -89,8 +106,9 @@ class Store(ABC):
         """
         while True:
             row = await self.get(key)
-            new = change(row)
-            if new is None or await self.write(Write(key, row.version if row else ABSENT, new.value, new.ttl)):
+            if (new := change(row)) is None:
+                return row
+            if await self.write(Write(key, row.version if row else ABSENT, new.value, new.ttl, tag=new.tag)):
                 return row
 
     async def delete(self, key: str) -> None:
@@ -118,6 +136,14 @@ class Store(ABC):
         """The last entry that carries a tag. This is for a tag that only one operation has."""
         return await self._tag_reads.submit(tag)
 
+    async def backlog(self, server: str, limit: int, tools: Sequence[str], ids: Sequence[str]) -> list[OperationRow]:
+        """What is `due`, but for these tools and ids: each caller's first of each status, then the second, and so on.
+
+        It reads all that is due, up to `BACKLOG_ROWS`.
+        """
+        rows = await asyncio.gather(*map(self._operation_reads.submit, await self._backlog(server, limit, tools, ids)))
+        return [row for row in rows if row is not None and row.lease <= 0]
+
     async def publish(self, topic: str) -> None:
         await self._publications.submit(topic)
 
@@ -138,6 +164,13 @@ class Store(ABC):
     @abstractmethod
     async def due(self, server: str, limit: int) -> list[OperationRow]:
         """A server's operations whose `wake` has come and whose lease is not live, longest due first."""
+
+    @abstractmethod
+    async def queued(self, server: str, caller: str, most: int) -> int:
+        """How many of a caller's operations are `queued`, counting no further than `most`."""
+
+    @abstractmethod
+    async def _backlog(self, server: str, limit: int, tools: Sequence[str], ids: Sequence[str]) -> list[str]: ...
 
     @abstractmethod
     async def operations(self, selection: Selection) -> list[OperationRow]:

@@ -12,7 +12,19 @@ from typing import Any
 import msgspec
 
 from .audit import FILTERS, AuditRow, AuditSelection
-from .base import ENTRY_BYTES, EVENT_TTL, INLINE_BYTES, SWEEP_BYTES, SWEEP_ROWS, UNFINISHED, Place, Span, Store
+from .base import (
+    BACKLOG,
+    ENTRY_BYTES,
+    EVENT_TTL,
+    INLINE_BYTES,
+    QUEUED,
+    SWEEP_BYTES,
+    SWEEP_ROWS,
+    UNFINISHED,
+    Place,
+    Span,
+    Store,
+)
 from .batch import BATCH_BYTES
 from .groups import STALE, WRITTEN, Group, is_simple, limit_of, size_of
 from .postgres_connections import ConnectionPool, Listener
@@ -117,6 +129,16 @@ class PostgresStore(Store):
     async def due(self, server: str, limit: int) -> list[OperationRow]:
         rows = await self._pool.fetch("SELECT * FROM nonstick_due($1, $2)", server, limit)
         return [OperationRow(*row) for row in rows]
+
+    async def _backlog(self, server: str, limit: int, tools: Sequence[str], ids: Sequence[str]) -> list[str]:
+        now = "date_part('epoch', statement_timestamp())"
+        wanted = f"""server = $1 AND wake <= {now} AND lease <= {now}
+            AND tool NOT IN (SELECT unnest($2::text[])) AND id NOT IN (SELECT unnest($3::text[]))"""
+        rows = await self._pool.fetch(BACKLOG.format(wanted, "$4"), server, list(tools), list(ids), limit)
+        return [id for (id,) in rows]
+
+    async def queued(self, server: str, caller: str, most: int) -> int:
+        return int((await self._pool.fetch(QUEUED.format("", "$1", "$2", "$3"), server, caller, most))[0][0])
 
     async def operations(self, selection: Selection) -> list[OperationRow]:
         function = "nonstick_newest" if selection.newest_first else "nonstick_oldest"

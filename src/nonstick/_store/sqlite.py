@@ -1,6 +1,7 @@
 """The embedded store: one SQLite file that the processes of a machine share."""
 
 import asyncio
+import json
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -8,11 +9,12 @@ from . import sqlite_audit
 from . import sqlite_reads as reads
 from . import sqlite_writes as writes
 from .audit import AuditRow, AuditSelection
-from .base import UNFINISHED, Place, Span, Store
+from .base import BACKLOG, QUEUED, UNFINISHED, Place, Span, Store
 from .batch import SHORT_BYTES
 from .groups import Group
 from .rows import Approver, HistoryEntry, OperationRow, Renewal, Row, Selection, StatusCount
 from .sqlite_connection import SQLiteConnection
+from .sqlite_files import SQLiteFiles
 
 _POLL = 0.02
 
@@ -20,11 +22,16 @@ _POLL = 0.02
 class SQLiteStore(Store):
     def __init__(self, path: Path) -> None:
         super().__init__()
+        self._files = SQLiteFiles(path)
         # Reads go on while a write waits for another process, and short ones while a listing or a long value is read.
-        self._reader = SQLiteConnection(path)
-        self._slow_reader = SQLiteConnection(path)
+        self._reader = SQLiteConnection(self._files)
+        self._slow_reader = SQLiteConnection(self._files)
         # Each lane has one batch at a time on this thread, so none waits for more than one of each of the others.
-        self._writer = SQLiteConnection(path)
+        self._writer = SQLiteConnection(self._files)
+
+    @property
+    def lost(self) -> bool:
+        return self._files.lost is not None
 
     async def _get(self, wanted: Sequence[tuple[str, int]]) -> Sequence[Row | int | None]:
         return await self._reader_for(wanted).read(lambda db, now: reads.rows(db, now, wanted))
@@ -59,6 +66,16 @@ class SQLiteStore(Store):
 
     async def due(self, server: str, limit: int) -> list[OperationRow]:
         return await self._reader.read(lambda db, now: reads.due(db, now, server, limit))
+
+    async def _backlog(self, server: str, limit: int, tools: Sequence[str], ids: Sequence[str]) -> list[str]:
+        wanted = """server = :server AND wake <= :now AND lease <= :now
+            AND tool NOT IN (SELECT value FROM json_each(:tools)) AND id NOT IN (SELECT value FROM json_each(:ids))"""
+        values = {"server": server, "limit": limit, "tools": json.dumps(tools), "ids": json.dumps(ids)}
+        return [id for (id,) in await self._slow_reader.fetch(BACKLOG.format(wanted, ":limit"), **values)]
+
+    async def queued(self, server: str, caller: str, most: int) -> int:
+        query = QUEUED.format("INDEXED BY nonstick_operations_queued", ":server", ":caller", ":most")
+        return int((await self._slow_reader.fetch(query, server=server, caller=caller, most=most))[0][0])
 
     async def operations(self, selection: Selection) -> list[OperationRow]:
         return await self._slow_reader.read(lambda db, now: reads.select(db, now, selection))

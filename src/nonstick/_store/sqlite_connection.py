@@ -5,12 +5,13 @@ import sqlite3
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
 from .base import TIMEOUT
 from .errors import RejectedError, StoreError
+from .sqlite_files import SQLiteFiles
 from .sqlite_schema import migrate
 
 T = TypeVar("T")
@@ -19,12 +20,13 @@ REJECTIONS = (sqlite3.IntegrityError, sqlite3.DataError, UnicodeEncodeError, Ove
 
 
 class SQLiteConnection:
-    """It lives on a thread of its own, and is opened again after any failure."""
+    """It lives on a thread of its own, and is opened again after any failure, unless its files are lost."""
 
-    def __init__(self, path: Path) -> None:
-        self._path = path
+    def __init__(self, files: SQLiteFiles) -> None:
+        self._files = files
         self._thread = ThreadPoolExecutor(1, "nonstick-sqlite")
         self._db: sqlite3.Connection | None = None
+        files.on_lost.append(self._release_soon)
 
     async def fetch(self, query: str, **values: object) -> list[Any]:
         return await self._run(lambda db: db.execute(query, values | {"now": time.time()}).fetchall())
@@ -48,30 +50,48 @@ class SQLiteConnection:
         return await self._run(commit)
 
     async def _run(self, work: Callable[[sqlite3.Connection], T]) -> T:
+        files = self._files
+
         def guarded() -> T:
             try:
                 if self._db is None:
-                    self._db = _connect(self._path)
-                return work(self._db)
+                    files.prepare()
+                    self._db = _connect(files.path)
+                    files.connected()
+                files.check()
+                changes = self._db.total_changes
+                result = work(self._db)
+                if self._db.total_changes != changes:  # an effect may follow only a commit that others can see
+                    files.check()
+                return result
             except REJECTIONS as error:
-                raise RejectedError(f"SQLite file {self._path} rejected a request: {type(error).__name__}") from None
+                raise RejectedError(f"SQLite file {files.path} rejected a request: {type(error).__name__}") from None
             except (sqlite3.Error, OSError) as error:
                 self._disconnect()
-                raise StoreError(f"SQLite file {self._path}: {error}") from error
+                raise StoreError(f"SQLite file {files.path}: {error}") from error
 
         return await asyncio.get_running_loop().run_in_executor(self._thread, guarded)
 
+    def _release_soon(self) -> None:
+        with suppress(RuntimeError):  # it has been closed
+            self._thread.submit(self._disconnect)
+
     def _disconnect(self) -> None:
         db, self._db = self._db, None
-        if db is not None:
-            db.close()
+        if db is None:
+            return
+        with closing(db):
+            # While it is still connected, a log that is missing is one that was lost.
+            with suppress(StoreError, OSError):
+                self._files.check()
+            self._files.disconnecting()
+            # The commits in a lost log can still be saved, unless another process may have taken over.
+            with suppress(sqlite3.Error, OSError):
+                if self._files.lost is not None and not self._files.any_replaced():
+                    db.execute("PRAGMA wal_checkpoint(FULL)")
 
 
 def _connect(path: Path) -> sqlite3.Connection:
-    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-    # Only a new file is touched: closing a descriptor would drop this process's locks on an open one.
-    with suppress(FileExistsError):
-        path.touch(mode=0o600, exist_ok=False)
     db = sqlite3.connect(path, timeout=TIMEOUT, isolation_level=None)
     try:
         # On macOS, a plain fsync leaves a commit in the drive's cache. Other systems ignore this.

@@ -65,7 +65,9 @@ class MemoryDatabase(SQLiteConnection):
 
     def discard(self) -> None:
         with self.lock:
-            self._disconnect()
+            db, self._db = self._db, None
+            if db is not None:
+                db.close()
 
     async def _run(self, work: Callable[[sqlite3.Connection], T]) -> T:
         self.requests += 1
