@@ -42,10 +42,10 @@ class Cluster:
     With a `primary`, it is a standby of that. `files` go into its data folder, and `settings` on its command line.
     """
 
-    def __init__(self, durable=True, *, primary=None, files=None, **settings):
+    def __init__(self, durable=True, *, primary=None, files=None, port=None, **settings):
         self._primary = primary
         self._files = files or {}
-        self.port = free_port()
+        self.port = port or free_port()
         self._settings = {
             "port": self.port,
             "listen_addresses": "127.0.0.1",
