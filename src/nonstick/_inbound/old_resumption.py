@@ -44,6 +44,8 @@ def _id_field(cursor: _Cursor) -> bytes:
 
 def last_event(last_event_id: bytes) -> bytes | None:
     """The event that ends the stream which a client wants to resume. None if that id is not one of ours."""
+    if len(last_event_id) > _MAX_ID_BYTES:
+        return None
     try:
         cursor = msgspec.json.decode(base64.urlsafe_b64decode(last_event_id), type=_Cursor)
     except (ValueError, msgspec.DecodeError):

@@ -47,6 +47,12 @@ def check_choice(name: str, value: str | None, choices: Any) -> None:
         raise OperationError(f"There is no {name} {quoted(value)}. Use one of: {', '.join(choices)}.")
 
 
+def check_name(name: str, value: str | None) -> None:
+    """PostgreSQL would refuse it, and that would pass for an outage."""
+    if value is not None and any(each == "\0" or "\ud800" <= each <= "\udfff" for each in value):
+        raise OperationError(f"The {name} {quoted(value)} has a NUL character, or is not UTF-8 text. Correct it.")
+
+
 def check_limit(limit: int) -> None:
     if type(limit) is not int or not 0 < limit <= _MAX_PAGE:
         raise OperationError(f"The limit is {quoted(limit)}. Give a whole number from 1 to {_MAX_PAGE}.")

@@ -83,6 +83,8 @@ class Operations:
         """
         rules.check_choice("status", status, [each.value for each in Status])
         rules.check_choice("kind", kind, get_args(events.Kind))
+        rules.check_name("tool", tool)
+        rules.check_name("caller", caller)
         rules.check_limit(limit)
         async with self._runtime() as runtime:
             start = None

@@ -38,7 +38,8 @@ def split(docstring: str, parameters: Collection[str], opening: str) -> tuple[st
     cut: set[int] = set()
     for section in _sections(lines, opening):
         for entry in section.entries:
-            found = _read(section.style, textwrap.dedent("\n".join(lines[entry.start : entry.stop])))
+            text = "\n".join(line.rstrip() for line in lines[entry.start : entry.stop])
+            found = _read(section.style, textwrap.dedent(text))
             if found and all(name in parameters and name not in described for name in found):
                 described |= found
                 cut.update(entry)

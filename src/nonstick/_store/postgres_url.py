@@ -3,7 +3,6 @@
 No message here quotes a value, since a password that was not escaped can turn up in any part of a URL.
 """
 
-import configparser
 import os
 import re
 from dataclasses import dataclass
@@ -16,6 +15,7 @@ from .postgres_parameters import ALIASES, CHOICES, KNOWN, NUMBERS, VARIABLES, be
 
 _AUTHORITY = re.compile(r"[^/?]*")
 _HOST = re.compile(r"(?:\[(?P<ipv6>[^\]]+)\]|(?P<name>[^:\[\]]*))(?::(?P<port>[0-9]*))?")
+_SERVICE_LINE = re.compile(r"(\w+)\s*[=:]\s*(.*)")
 _ESCAPE = "A password's special characters must be percent-encoded."
 
 
@@ -61,6 +61,8 @@ def _parse(url: str) -> PostgresURL:
 
     parameters = _filled(given) | _filled({name: queried[name] for name in queried.keys() & KNOWN})
     parameters = _with_defaults(parameters)
+    if "\0" in "".join([*parameters.values(), *settings, *settings.values()]):
+        raise ValueError("it has a NUL character (%00), which would end a value early. Remove it.")
     _check(parameters)
     demands = beyond_asyncpg(parameters)
     if demands and find_spec("psycopg") is None:
@@ -150,19 +152,35 @@ def _service(name: str) -> dict[str, str]:
     if folder := os.environ.get("PGSYSCONFDIR"):
         paths.append(str(Path(folder, "pg_service.conf")))
     for path in paths:
-        services = configparser.ConfigParser(interpolation=None, strict=False)
-        try:
-            services.read(path, encoding="utf-8")
-        except (configparser.Error, UnicodeError):
-            raise ValueError(f"the service file {path} is malformed.") from None
-        if name in services:
-            parameters = dict(services[name])
+        if (parameters := _read_service(path, name)) is not None:
             if "database" in parameters:
                 parameters.setdefault("dbname", parameters.pop("database"))
             if unknown := parameters.keys() - KNOWN:
                 raise ValueError(f"{min(unknown)} in {path} is not a connection parameter.")
             return _filled(parameters)
     raise ValueError(f"its service (or PGSERVICE) is not in {' or '.join(paths)}. Name its file in PGSERVICEFILE.")
+
+
+def _read_service(path: str, name: str) -> dict[str, str] | None:
+    """As libpq reads it, which configparser does not: the first section and value count, and indents mean nothing."""
+    try:
+        lines = [line.strip() for line in Path(path).read_text("utf-8").split("\n")]
+    except OSError:
+        return None
+    except UnicodeError:
+        raise ValueError(f"the service file {path} is not UTF-8 text.") from None
+    start = next((number for number, line in enumerate(lines, 1) if line.startswith(f"[{name}]")), None)
+    if start is None:
+        return None
+    parameters: dict[str, str] = {}
+    for number, line in enumerate(lines[start:], start + 1):
+        if line.startswith("["):
+            break
+        if found := _SERVICE_LINE.fullmatch(line):
+            parameters.setdefault(found[1].lower(), found[2])
+        elif line and not line.startswith(("#", ";")):
+            raise ValueError(f"line {number} of the service file {path} is malformed. Write name=value.")
+    return parameters
 
 
 def _check(parameters: dict[str, str]) -> None:

@@ -4,9 +4,10 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 
-_JSON_TOKEN = re.compile(r'("(?:[^"\\\n]|\\.)*+")(\s*:)?|[{}\[\],]')
+_JSON_TOKEN = re.compile(r'("(?:[^"\\\n]|\\.)*+"?)(\s*:)?|[{}\[\],]')
 _TOML_KEY = r"""(?:[\w-]+|"[^"\n]*"|'[^'\n]*')"""
-_TOML_LINE = re.compile(rf"\s*(\[\[?)?\s*({_TOML_KEY}(?:\s*\.\s*{_TOML_KEY})*)\s*[\]=]")
+_TOML_LINE = re.compile(rf"\s*+(\[\[?)?\s*+({_TOML_KEY}(?:\s*\.\s*{_TOML_KEY})*)\s*[\]=]")
+_DEEPEST = 50  # no config is nested so, and each key's place is as long as its depth
 
 Place = tuple[str, int]  # a key as errors write it, such as "rateLimits[0].calls", and its line
 
@@ -21,7 +22,7 @@ def json_places(text: str) -> Iterator[Place]:
             path.append("")
         elif token[0] == "[":
             path.append(0)
-        elif not path:
+        elif not 0 < len(path) <= _DEEPEST:
             return
         elif token[0] in "}]":
             path.pop()

@@ -13,7 +13,7 @@ from .document import ConfigError, read_text
 _REFERENCE = re.compile(
     r"(?P<escape>\$\$(?=\{))|\$\{(?P<braced>[^{}]*)\}"
     r"|\$(?P<bare>[A-Za-z_][A-Za-z0-9_]*)"
-    r"|\{env:(?P<env>[^{}]+)\}|\{file:(?P<file>[^{}]+)\}"
+    r"|\{env:(?P<env>[^{}]+)\}|\{file:(?P<file>[^{}\0]+)\}"
 )
 _USER = "user:"
 
