@@ -60,3 +60,8 @@ def chunks(data, sizes):
         if data:
             yield data[:size]
             data = data[size:]
+
+
+def made_of(*pieces, most=12):
+    """Text that is mostly these pieces, in any order."""
+    return st.lists(st.sampled_from(pieces) | st.text(max_size=2), max_size=most).map("".join)
