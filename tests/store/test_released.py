@@ -4,30 +4,39 @@ import asyncio
 import json
 import subprocess
 import sys
-from pathlib import Path
+import tomllib
 
 import asyncpg
 import pytest
 
+from nonstick import Server
 from nonstick._store import postgres_connections
 from nonstick._store.base import StoreError
 from nonstick._store.location import sqlite_path
 from nonstick._store.postgres_hosts import Hosts
 from nonstick._store.postgres_url import parse_url
 from tests.harness.processes import eventually
+from tests.harness.programs import ROOT
 from tests.harness.replicas import Provider, hosted, operation, ops, polled, text
 from tests.harness.wire import TASKS, YES, Wire
 
-from .released.archive import INVOICE, archive, restore
+from .released import annex
+from .released.archive import FOLDER, INVOICE, archive, restore
 
-RELEASES = sorted(path.parent for path in Path(__file__).with_name("released").glob("*/sqlite.sql"))
+RELEASES = sorted(path.parent.name for path in FOLDER.glob("*/sqlite.sql"))
+format_1 = pytest.mark.parametrize("held", ["0.1.0"], indirect=True)
+with_annex = pytest.mark.parametrize("held", RELEASES[1:], indirect=True)
 
 
-@pytest.fixture(params=RELEASES, ids=lambda folder: folder.name)
+@pytest.fixture(params=RELEASES)
 async def held(store_url, sql, request):
     """Restore a release's store, and give what its client held."""
-    dump = await restore(request.param, store_url)
-    sql("UPDATE nonstick_rows SET lease = 0")  # its writer is long gone, whatever this machine's clock says
+    dump = await restore(FOLDER / request.param, store_url)
+    # Its writer is long gone, whatever this machine's clock says.
+    if request.param == "0.1.0":
+        sql("UPDATE nonstick_rows SET lease = 0")
+    else:
+        sql("UPDATE nonstick_operations SET lease = 1, wake = 1 WHERE holder IS NOT NULL")
     return json.loads(dump.with_suffix(".json").read_text())
 
 
@@ -45,10 +54,10 @@ async def test_all_that_a_released_store_holds_still_works(store_url, held):
         assert (await wire.call("settle", INVOICE)).text == held["receipt"]
         assert (await wire.call("ship", {"order": 1}, **held["answer"])).text == "receipt-3"
 
-        assert sorted(each["name"] for each in await ops("list", "--json", "--store", store_url)) == [
-            "checkout",
-            "whole",
-        ]
+        # Since 0.2.0 an interrupted call is kept, and a replica takes it up by itself.
+        doubts = ["whole"] if "annex" in held else ["checkout", "whole"]
+        listed = await ops("list", "--json", "--server", "archive", "--store", store_url)
+        assert sorted(each["name"] for each in listed) == doubts
         assert operation((await wire.call("whole", idempotencyKey="k")).result) == held["doubt"]
         await ops("resolve", held["doubt"], "--happened", "found", "--store", store_url)
         assert (await wire.call("whole", idempotencyKey="k")).text == "found"
@@ -64,6 +73,52 @@ async def test_all_that_a_released_store_holds_still_works(store_url, held):
     assert provider.calls == [], "no finished step runs again"
 
 
+def test_this_release_has_its_stores():
+    assert tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["version"] in RELEASES
+
+
+@with_annex
+async def test_operations_of_each_status_go_on_for_a_user_who_is_still_signed_in(store_url, held):
+    held, ids = held["annex"], held["annex"]["operations"]
+    async with annex.running(store_url, mended=True) as site:
+        operations = site.server.operations
+        assert await annex.statuses(operations) == annex.STATUSES
+        [approval] = await operations.audit(outcome="approved")
+        assert (approval["approver"], approval["operation"]) == ("bob", ids["approved"])
+        assert [each["caller"] for each in await operations.audit(tool="wiki")] == ["alice"]
+
+        site.provider.access_tokens, site.host.client_id = held["provider's tokens"], held["client"]
+        wire = Wire(site.url, (await site.host.refresh(held["refresh token"])).json["access_token"])
+        assert (await wire.call("wiki")).text == "true"
+
+        assert [each["id"] for each in await operations.list(approver=annex.APPROVER)] == [ids["unapproved"]]
+        await operations.approve(ids["unapproved"], by=annex.APPROVER)
+        await operations.resolve(ids["lost"], happened=True, value="found")
+        await operations.resume(ids["broken"])
+        assert await operations.abandon(ids["asleep"]) == ["reserve#1"]
+        await site.server.signal("unpacked", 900)
+        await site.server.signal("approved", 500)
+        endings = dict.fromkeys(("done", "declined", "broken", "dropped", "unapproved"), "paid") | {"lost": "found"}
+        endings |= {"unpacked": "900 g, paid", "approved": "500 g, paid", "packed early": "250 g, paid"}
+        for order, ending in endings.items():
+            assert (await annex.bought(wire, order)).text == f"the {order} seat, {ending}"
+        await eventually(lambda: "release the asleep seat" in site.effects)
+    charges = [f"charge {order}" for order in endings.keys() - {"done", "lost"}]
+    afresh = ["reserve declined", "reserve dropped", "reserve packed early"]
+    assert sorted(site.effects) == sorted([*charges, *afresh, "release the asleep seat"])
+
+
+@with_annex
+async def test_pins_still_withhold_a_change_until_it_is_accepted(store_url, held, monkeypatch):
+    operations = Server("gateway", store=store_url).operations
+    [change] = [change for upstream in await operations.upstreams() for change in upstream["changes"]]
+    assert await annex.offered(store_url, "Find and tell.", monkeypatch) == ["crm_send"]
+    await operations.accept("crm", "find", digest=change["digest"])
+    for description in ("Find.", "Find and tell."):
+        assert await annex.offered(store_url, description, monkeypatch) == ["crm_find", "crm_send"]
+
+
+@format_1
 @pytest.mark.usefixtures("held")
 async def test_replicas_that_start_together_upgrade_once(connect, sql, caplog):
     [(key,)] = sql("SELECT key FROM nonstick_rows WHERE key LIKE 'secret/%'")
@@ -71,6 +126,7 @@ async def test_replicas_that_start_together_upgrade_once(connect, sql, caplog):
     assert (caplog.text.count("Upgrading the store"), caplog.text.count("The store has format 3")) == (1, 1)
 
 
+@format_1
 async def test_a_damaged_row_stops_the_upgrade_and_nothing_is_changed(held, store, store_url, sql, caplog):
     key = f"operation/{held['doubt']}"
     value = "CAST('{' AS BLOB)" if sqlite_path(store_url) else "'{'"
@@ -89,7 +145,7 @@ async def test_a_damaged_row_stops_the_upgrade_and_nothing_is_changed(held, stor
 
 async def test_an_upgrade_of_postgresql_outlasts_the_timeouts_and_the_request_that_began_it(postgres, monkeypatch):
     monkeypatch.setattr(postgres_connections, "TIMEOUT", 1)
-    await restore(RELEASES[0], url := postgres.database())
+    await restore(FOLDER / "0.1.0", url := postgres.database())
     pool, blocker = postgres_connections.ConnectionPool(Hosts(parse_url(url)), 1), await asyncpg.connect(url)
     try:
         async with blocker.transaction():

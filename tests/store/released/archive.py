@@ -1,7 +1,7 @@
 """A server that leaves one of everything in its store, to last a century.
 
 `python -m tests.store.released.archive VERSION` writes the folder VERSION: a dump of each kind of store, and what
-a client held at that moment. Do that for each release that changes what is stored, and never change an older folder.
+a client held at that moment. Do that for each release, and never change the folder of one that is out.
 """
 
 import asyncio
@@ -16,6 +16,7 @@ from decimal import Decimal
 from pathlib import Path
 
 import asyncpg
+import pytest
 from pydantic import BaseModel
 
 from nonstick import Context, Handle, Limits, Server, StaticTokens, ToolError
@@ -24,8 +25,11 @@ from tests.harness.replicas import Provider, agreed, hosted, polled
 from tests.harness.stores import Cluster, postgres_folder
 from tests.harness.wire import NO, TASKS, YES, Wire
 
-CENTURY = 100 * 365 * 24 * 3600
-LIMITS = Limits(retention=CENTURY, question_ttl=CENTURY, task_ttl=CENTURY, lease=1)
+from . import annex
+from .annex import CENTURY, LASTING
+
+FOLDER = Path(__file__).parent
+LIMITS = Limits(**LASTING, lease=1)
 INVOICE = {"invoice": {"number": "Ä-17", "day": "2026-07-28", "amount": "9.50", "rate": 0.5, "tags": ["b", "a"]}}
 
 
@@ -95,6 +99,8 @@ def archive(store, provider, last_step):
 async def fill(store, dump):
     """The dump, taken in the middle of a step as a crash would leave it, and what the client held."""
     provider, dumps = Provider(), []
+    with pytest.MonkeyPatch.context() as monkeypatch:
+        held = {"annex": await annex.fill(store, monkeypatch)}
 
     def last_step(key: str) -> str:
         held["key"] = key
@@ -103,7 +109,7 @@ async def fill(store, dump):
 
     async with hosted(archive(store, provider, last_step)) as url:
         wire, tasks = Wire(url, "alice"), Wire(url, "alice", TASKS)
-        held = {"handles": (await wire.call("create")).result["structuredContent"]}
+        held["handles"] = (await wire.call("create")).result["structuredContent"]
         held["receipt"] = (await wire.call("settle", INVOICE)).text
         provider.errors.append(TimeoutError())
         held["doubt"] = (await wire.call("whole", idempotencyKey="k")).result["_meta"]["nonstick/operation"]
@@ -146,7 +152,7 @@ async def restore(folder, url):
 
 
 def write(folder):
-    folder.mkdir()
+    folder.mkdir(exist_ok=True)
     with tempfile.TemporaryDirectory() as scratch, Cluster(durable=False) as cluster:
         path, url = f"{scratch}/store.db", cluster.database()
         for kind, store, dump in (
@@ -159,4 +165,4 @@ def write(folder):
 
 
 if __name__ == "__main__":
-    write(Path(__file__).with_name(sys.argv[1]))
+    write(FOLDER / sys.argv[1])
