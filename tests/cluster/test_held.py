@@ -1,18 +1,20 @@
 """Objects that one replica holds, called from another over the relay."""
 
 import asyncio
+import gc
 import math
 import sys
+import weakref
 from contextlib import asynccontextmanager
 
 import pytest
 
-from nonstick._cluster.held import NotHeldError, TooManyHeldError
-from nonstick._cluster.relay import OutcomeLostError
+from nonstick._cluster.held import HeldObjects, NotHeldError, TooManyHeldError
+from nonstick._cluster.relay import OutcomeLostError, Relay
 from tests.harness.processes import PATIENCE, eventually
 
 from . import counters
-from .counters import SHORT_LEASE, Replica
+from .counters import SHORT_LEASE, KeyErrors, Replica, serve
 
 
 @asynccontextmanager
@@ -117,3 +119,14 @@ async def test_a_holder_whose_key_was_taken_closes_its_object_and_relays(start):
     assert (await a.call(create=True))["calls"] == 2
     await eventually(lambda: a.made[0].closes)
     assert (len(a.made), a.made[0].calls, b.made[0].calls) == (1, 1, 2)
+
+
+async def test_closed_objects_are_not_kept_by_the_relay(start):
+    runtime = start()
+    relay = Relay(runtime)
+    former, current = (HeldObjects(runtime, relay, kind, serve, KeyErrors(), idle_timeout=1) for kind in ("a", "b"))
+    await former.aclose()
+    kept = [weakref.ref(former), weakref.ref(current)]
+    del former, current
+    gc.collect()
+    assert [each() is not None for each in kept] == [False, True]

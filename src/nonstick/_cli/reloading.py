@@ -5,7 +5,6 @@ import multiprocessing
 import os
 import signal
 import sys
-import threading
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from multiprocessing.process import BaseProcess
@@ -17,6 +16,7 @@ from .._hosting.app import App
 from .._hosting.listening import listen
 from .._hosting.logs import announce
 from .._hosting.options import HttpOptions
+from .._hosting.workers import stop_with_parent
 from . import hosting
 from .main import CommandError
 
@@ -84,18 +84,10 @@ def _stop(child: BaseProcess) -> None:
 
 def _serve(load: Callable[[], App], options: HttpOptions) -> None:
     sys.dont_write_bytecode = True  # Python would take it for current after an edit of equal size in the same second
-    threading.Thread(target=_stop_with_parent, daemon=True).start()
+    stop_with_parent()  # an editor's stop button kills the parent alone
     try:
         sys.exit(hosting.host_on_http(load, options))
     except CommandError as error:
         sys.exit(hosting.report_failure(error))
     except KeyboardInterrupt:
         pass
-
-
-def _stop_with_parent() -> None:
-    """An editor's stop button kills the parent alone. This process would then keep the port, and serve old code."""
-    parent = multiprocessing.parent_process()
-    assert parent is not None
-    parent.join()
-    os.kill(os.getpid(), signal.SIGTERM)

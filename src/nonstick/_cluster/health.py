@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 
 import msgspec
@@ -10,7 +10,7 @@ import msgspec
 from .._protocol.messages import Json
 from .._runtime.runtime import Runtime
 from .._store.base import Store, StoreError
-from .._store.rows import ABSENT, Write
+from .._store.rows import NewValue
 from .._values.digest import random_id
 
 _TAG = "upstream health"
@@ -46,15 +46,25 @@ async def report_health(runtime: Runtime, health: Callable[[], dict[str, Json]])
             if (current := health()) == written and time.monotonic() < renew_at:
                 continue
             upstreams = msgspec.convert(current, dict[str, UpstreamHealth])
-            value = msgspec.json.encode(HealthReport(runtime.settings.name, replica, time.time(), upstreams))
             with suppress(StoreError):
-                row = await store.get(key)
-                if await store.write(Write(key, row.version if row else ABSENT, value, _KEPT_FOR, tag=_TAG)):
-                    written, renew_at = current, time.monotonic() + _RENEW_EVERY
+                await _write(store, key, HealthReport(runtime.settings.name, replica, time.time(), upstreams))
+                written, renew_at = current, time.monotonic() + _RENEW_EVERY
     finally:
         if written is not None:
             with suppress(StoreError):
                 await store.delete(key)
+
+
+async def _write(store: Store, key: str, report: HealthReport) -> None:
+    await store.update(key, lambda _: NewValue(msgspec.json.encode(report), _KEPT_FOR, _TAG))
+
+
+def common_status(statuses: Iterable[str]) -> str:
+    """What the processes that have tried an upstream agree on."""
+    tried = set(statuses) - {"untried"}
+    if len(tried) > 1:
+        return "degraded"
+    return next(iter(tried), "untried")
 
 
 async def all_health(store: Store) -> list[HealthReport]:

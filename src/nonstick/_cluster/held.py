@@ -1,23 +1,34 @@
 """Objects that cannot be stored, such as a child process. Each is held by one replica, and can be called from any.
 
-A row names the holder, and lapses unless the holder renews it. The other replicas relay their calls to the holder.
+A row names the holder, who renews a lease on it. The other replicas relay their calls to the holder.
+
+Every lease lapses while the store is away. So the row outlasts its lease, and goes on counting towards the limit, until
+a replica that has been reaching the store for long enough finds it still lapsed and deletes it.
 """
 
 import asyncio
+import logging
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Generic, Protocol, TypeVar
 
 import msgspec
 
 from .._protocol.messages import Json, Request
-from .._runtime.backoff import Backoff
+from .._runtime.backoff import OUTAGE_SECONDS, Backoff, retry_store
 from .._runtime.runtime import Runtime
 from .._store.base import StoreError, StoreFullError
-from .._store.rows import ABSENT, Write
+from .._store.rows import ABSENT, Row, Write
 from .._values.single_flight import SingleFlight
 from .lease import Lease
 from .relay import ErrorCodec, MovedError, Procedure, Relay
+
+_ROW_TTL = 24 * 3600  # from the last renewal
+_MOST_LAPSED = 1000  # rows that are looked at to make room for one more
+
+log = logging.getLogger("nonstick")
 
 
 class Holdable(Protocol):
@@ -76,6 +87,7 @@ class HeldObjects(Generic[T]):
         self._limit = limit
         self._held: dict[str, _Holding[T]] = {}
         self._unclosed: set[_Holding[T]] = set()  # also those that are being released
+        self._has_peers = False  # whether a call has been relayed, from here or to here
         self._lookups = SingleFlight[str]()
         self._procedure = Procedure(kind, self._serve_relayed, errors)
         relay.register(self._procedure)
@@ -98,8 +110,11 @@ class HeldObjects(Generic[T]):
         self._idle_timeout, self._limit = idle_timeout, limit
 
     async def exists(self, key: str) -> bool:
-        """Whether any replica holds the object."""
-        return key in self._held or await self._runtime.store.get(key) is not None
+        """Whether any replica holds the object. Just after an outage, one that does may not yet have said so."""
+        if key in self._held:
+            return True
+        row = await self._runtime.store.get(key)
+        return row is not None and row.lease > 0
 
     async def call(self, key: str, argument: Json, request: Request, *, make: Callable[[], T] | None = None) -> Json:
         """Run `serve` on the replica that holds the object. A call that may have begun is never sent again.
@@ -113,6 +128,7 @@ class HeldObjects(Generic[T]):
             try:
                 if holder == self._relay.id:
                     return await self._serve_here(key, argument, request)
+                self._has_peers = True
                 return await self._relay.call(holder, self._procedure, {"key": key, "argument": argument}, request)
             except MovedError:
                 if not await backoff.pause():
@@ -121,16 +137,14 @@ class HeldObjects(Generic[T]):
     async def claim(self, key: str, make: Callable[[], T]) -> bool:
         """Become the holder of what `make` gives. False if the key has a holder. Raises `TooManyHeldError`."""
         await self._relay.join()
-        holder, ttl = msgspec.json.encode(self._relay.id), self._runtime.limits.lease
-        insert = Write(key, ABSENT, holder, ttl, tag=self._kind, limit=self._limit)
-        lease = Lease(self._runtime, key, insert.version)
         try:
-            claimed = await self._runtime.store.write(insert) and await lease.write(holder, ttl, self._kind, hold=True)
+            lease = await self._insert_row(key)
         except StoreFullError:
             raise TooManyHeldError from None
-        if not claimed:
+        if lease is None:
             return False
-        if (holding := self._held.get(key)) is not None:  # its lease lapsed, and nobody else took it
+        lease.on_loss = lambda: self._runtime.spawn(self._regain(key), daemon=True)
+        if (holding := self._held.get(key)) is not None:  # its row was gone, and nobody else has made one
             holding.lease.drop()
             holding.lease = lease
             return True
@@ -159,28 +173,80 @@ class HeldObjects(Generic[T]):
 
     async def aclose(self) -> None:
         """Close the objects that are left. Call this after the runtime has closed, which frees their keys."""
+        self._relay.unregister(self._procedure)
         left, self._unclosed = self._unclosed, set()
         await asyncio.gather(*(holding.value.aclose() for holding in left))
+
+    async def _insert_row(self, key: str) -> Lease | None:
+        """None if there is one already. Raises `StoreFullError`."""
+        store, holder = self._runtime.store, msgspec.json.encode(self._relay.id)
+        # Until the lease is taken it has the short life of one, in case the reply to this write is lost.
+        seconds = self._runtime.limits.lease
+        insert = Write(key, ABSENT, holder, seconds, seconds, self._kind, self._limit)
+        try:
+            inserted = await store.write(insert)
+        except StoreFullError:
+            await asyncio.gather(*map(self._live_row, await store.scan(self._kind, _MOST_LAPSED)))
+            inserted = await store.write(insert)
+        lease = Lease(self._runtime, key, insert.version)
+        if inserted and await lease.write(holder, _ROW_TTL, self._kind, hold=True):
+            return lease
+        return None
+
+    async def _live_row(self, key: str) -> Row | None:
+        """Read an object's row, and delete it if its holder has stopped or has given it up."""
+        while True:
+            all_could_renew = self._relay.presence.steady_for > self._runtime.limits.lease
+            row = await self._runtime.store.get(key)
+            if row is None or row.lease > 0:
+                return row
+            if _holder(row) == self._relay.id:
+                abandoned = key not in self._held
+            else:
+                await self._relay.join()
+                abandoned = all_could_renew or await self._relay.presence.has_stopped(_holder(row))
+            if not abandoned:
+                return row
+            await self._runtime.store.write(Write(key, row.version, None))
 
     async def _find_holder(self, key: str, make: Callable[[], T] | None) -> str:
         ours = self._held.get(key)
         try:
-            while (row := await self._runtime.store.get(key)) is None and make is not None:
+            while (row := await self._live_row(key)) is None and make is not None:
                 if await self.claim(key, make):
                     return self._relay.id
         except StoreError:
-            if key in self._held:  # an outage need not stop the holder's own calls
+            # An outage need not stop the holder's own calls. But if calls also land elsewhere, the store may be away
+            # for this replica alone, and after a lease another may have made the object anew.
+            if key in self._held and (self._held[key].lease.is_live or not self._has_peers):
                 return self._relay.id
             raise
-        holder = None if row is None else msgspec.json.decode(row.value, type=str)
-        lost_the_lease = holder != self._relay.id and ours is not None and self._held.get(key) is ours
-        if lost_the_lease:
-            self.release(key)
-        if holder is None:
+        except TooManyHeldError:
+            self._give_up(key, ours)
+            raise
+        if row is None or _holder(row) != self._relay.id:
+            self._give_up(key, ours)
+        if row is None:
             raise NotHeldError
-        return holder
+        return _holder(row)
+
+    async def _regain(self, key: str) -> None:
+        """Its row is gone. Make it again, or close the object if its key or its place under the limit is taken."""
+
+        def gone() -> T:
+            raise NotHeldError
+
+        if key in self._held:
+            with suppress(NotHeldError, TooManyHeldError):
+                await retry_store(partial(self._find_holder, key, gone), OUTAGE_SECONDS)
+
+    def _give_up(self, key: str, holding: _Holding[T] | None) -> None:
+        if holding is not None and self._held.get(key) is holding:
+            log.warning("A child or session is ended: another replica took its place while this one was away.")
+            self.release(key)
 
     async def _serve_relayed(self, relayed: Json, request: Request) -> Json:
+        self._has_peers = True
         return await self._serve_here(relayed["key"], relayed["argument"], request)
 
     async def _serve_here(self, key: str, argument: Json, request: Request) -> Json:
@@ -202,3 +268,7 @@ class HeldObjects(Generic[T]):
         """Delete the row unless another replica has taken it."""
         last = await lease.final(b"null", None, None)
         await self._runtime.store.write(Write(last.key, last.expect, None))
+
+
+def _holder(row: Row) -> str:
+    return msgspec.json.decode(row.value, type=str)

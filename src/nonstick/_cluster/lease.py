@@ -1,6 +1,8 @@
 """Holding a row. Whoever writes it next takes it, and from then on every write of ours is refused."""
 
 import asyncio
+import math
+import time
 from collections.abc import Callable, Coroutine
 
 from msgspec.structs import replace
@@ -31,6 +33,7 @@ class Heartbeat:
 
 class Lease:
     def __init__(self, runtime: Runtime, key: str, version: int) -> None:
+        self.on_loss: Callable[[], object] | None = None  # for when a renewal is refused
         self._runtime = runtime
         self._key = key
         self._version = version
@@ -38,6 +41,12 @@ class Lease:
         self._unconfirmed: set[int] = set()
         self._heartbeat: Heartbeat | None = None
         self._ttl = KEEP
+        self._renewed = -math.inf
+
+    @property
+    def is_live(self) -> bool:
+        """Whether it is certain not to have lapsed. This needs no store."""
+        return time.monotonic() < self._renewed + self._runtime.limits.lease
 
     async def write(self, value: bytes, ttl: float | None, tag: str | None, *, hold: bool) -> bool:
         """Write the row, and hold it or let it go. False if that was refused."""
@@ -60,7 +69,7 @@ class Lease:
             self._heartbeat = None
 
     async def _swap(self, write: Write) -> bool:
-        store = self._runtime.store
+        store, began = self._runtime.store, time.monotonic()
         earlier = set(self._unconfirmed)
         self._unconfirmed.add(write.version)
         if not await store.write(write):
@@ -74,12 +83,18 @@ class Lease:
         self._unconfirmed.clear()
         self._version = write.version
         if write.lease:
+            self._renewed = began
             self._ttl = KEEP if write.ttl is None else write.ttl
             self._heartbeat = self._heartbeat or Heartbeat(self._runtime, self._renew)
         return True
 
     async def _renew(self) -> None:
         renewal = Renewal(self._key, self._version, self._runtime.limits.lease, self._ttl)
+        began = time.monotonic()
+        if await self._runtime.store.renew(renewal):
+            self._renewed = max(self._renewed, began)
         # While a write of ours is under way, the row may rightly have another version.
-        if not await self._runtime.store.renew(renewal) and renewal.token == self._version and not self._lock.locked():
+        elif renewal.token == self._version and not self._lock.locked():
             self.drop()
+            if self.on_loss is not None:
+                self.on_loss()

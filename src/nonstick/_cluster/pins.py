@@ -13,7 +13,7 @@ import msgspec
 from .._protocol.errors import quoted
 from .._protocol.messages import Json
 from .._store.base import Store
-from .._store.rows import ABSENT, Write
+from .._store.rows import NewValue, Row
 from .._values.digest import digest
 
 _TAG = "pins"
@@ -108,15 +108,18 @@ def pins_topic(upstream: str) -> str:
 
 async def update_pins(store: Store, server: str, upstream: str, change: Callable[[PinRecord], object]) -> PinRecord:
     """Have `change` edit the record, again if somebody else wrote first. An unedited record is not written."""
-    key = f"pins/{digest(server, upstream)}"
-    while True:
-        row = await store.get(key)
+    record = PinRecord(server, upstream)
+
+    def edit(row: Row | None) -> NewValue | None:
+        nonlocal record
         record = msgspec.json.decode(row.value, type=PinRecord) if row else PinRecord(server, upstream)
         before = msgspec.json.encode(record)
         change(record)
         after = msgspec.json.encode(record)
-        if after == before or await store.write(Write(key, row.version if row else ABSENT, after, tag=_TAG)):
-            return record
+        return None if after == before else NewValue(after, tag=_TAG)
+
+    await store.update(f"pins/{digest(server, upstream)}", edit)
+    return record
 
 
 async def all_pins(store: Store) -> list[PinRecord]:

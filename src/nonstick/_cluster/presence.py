@@ -61,5 +61,10 @@ class Presence:
                 return True
             await asyncio.sleep(self.check_every)
 
+    @property
+    def steady_for(self) -> float:
+        """For how many seconds this replica has been reaching the store."""
+        return 0 if self._is_away() else time.monotonic() - self._steady_since
+
     def _is_away(self) -> bool:
         return time.monotonic() - self._renewed > self._longest_gap

@@ -118,6 +118,11 @@ class Relay:
     def register(self, procedure: Procedure) -> None:
         self._procedures[procedure.name] = procedure
 
+    def unregister(self, procedure: Procedure) -> None:
+        """Another that has taken its name stays."""
+        if self._procedures.get(procedure.name) is procedure:
+            del self._procedures[procedure.name]
+
     async def join(self) -> None:
         """Become reachable. This comes before anything that names this replica is written or sent."""
         if self._joined:

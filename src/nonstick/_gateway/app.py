@@ -242,6 +242,7 @@ class Gateway:
             up, down = states.count(True), states.count(False)
             sessions = len(upstream.pool.sessions.held)
             lists_fail = bool(upstream.offerings.failing) or upstream.offerings.silent_for() > STUCK_AFTER
+            lists_fail |= upstream.pool.has_silent_child
             health[name] = {"status": _status(up, down, lists_fail), "up": up, "down": down, "sessions": sessions}
         return health
 

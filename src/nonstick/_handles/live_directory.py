@@ -12,7 +12,7 @@ from .._cluster.relay import Relay
 from .._protocol.messages import Caller
 from .._runtime.runtime import Runtime
 from .._store.base import StoreFullError
-from .._store.rows import ABSENT, KEEP, Row, Write
+from .._store.rows import ABSENT, KEEP, NewValue, Row, Write
 from .._values.owners import owner_of
 from .handles import Kind
 
@@ -65,14 +65,14 @@ class Directory:
 
     async def confirm(self, key: str) -> bool:
         """For a holder that was away: False if the object has been marked as lost. If not, no mark under way lands."""
-        while (row := await self._runtime.store.get(key)) is not None and row.value != _LOST:
-            if await self._runtime.store.write(Write(key, row.version, self._ours, KEEP, tag=_tag(key))):
-                return True
-        return row is None
+        row = await self._rewrite_unless_lost(key, NewValue(self._ours, KEEP, _tag(key)))
+        return row is None or row.value != _LOST
 
     async def mark_lost(self, key: str) -> None:
-        while (row := await self._runtime.store.get(key)) is not None and row.value != _LOST:
-            await self._runtime.store.write(Write(key, row.version, _LOST, KEEP))
+        await self._rewrite_unless_lost(key, NewValue(_LOST, KEEP))
+
+    async def _rewrite_unless_lost(self, key: str, new: NewValue) -> Row | None:
+        return await self._runtime.store.update(key, lambda row: new if row and row.value != _LOST else None)
 
 
 def _tag(key: str) -> str:

@@ -1,9 +1,11 @@
 """Running uvicorn's server in this process, or in several that share a socket."""
 
 import asyncio
+import multiprocessing
 import os
 import signal
 import socket
+import threading
 from collections.abc import Callable
 from contextlib import suppress
 
@@ -24,6 +26,8 @@ class WorkerConfig(uvicorn.Config):
     exits = True
 
     def get_loop_factory(self) -> Callable[[], asyncio.AbstractEventLoop] | None:
+        if self.workers > 1:
+            stop_with_parent()
         if not self.loaded:
             self.load()  # before the loop runs, since an author's code may start one of its own as it is loaded
         if self.exits:
@@ -56,6 +60,18 @@ class _ReloadingSupervisor(Multiprocess):
             if worker.wait_until_ready(self.config.timeout_worker_healthcheck, self.should_exit) and worker.pid:
                 with suppress(ProcessLookupError):
                     os.kill(worker.pid, signal.SIGHUP)
+
+
+def stop_with_parent() -> None:
+    """For a process that `multiprocessing` started. If its parent alone were killed, it would go on serving."""
+    parent = multiprocessing.parent_process()
+    assert parent is not None
+
+    def wait() -> None:
+        parent.join()
+        os.kill(os.getpid(), signal.SIGTERM)
+
+    threading.Thread(target=wait, daemon=True).start()
 
 
 def run_workers(config: WorkerConfig, listener: socket.socket, banner: str, *, reloads: bool) -> int:

@@ -4,7 +4,7 @@ import json
 
 import msgspec
 
-from .._cluster.health import HealthReport, all_health
+from .._cluster.health import HealthReport, all_health, common_status
 from .._cluster.pins import NotAcceptedError, PinRecord, ToolChange, all_pins, pins_topic, update_pins
 from .._protocol.errors import quoted
 from .._protocol.messages import Json
@@ -64,21 +64,12 @@ def _describe(server: str, upstream: str, reports: list[HealthReport], pins: Pin
     return {
         "server": server,
         "upstream": upstream,
-        "status": _overall({health.status for health in healths}),
+        "status": common_status(health.status for health in healths) if healths else "unknown",
         "pinned": pinned,
         "sessions": sum(health.sessions for health in healths),
         "replicas": replicas,
         "changes": changes,
     }
-
-
-def _overall(statuses: set[str]) -> str:
-    if not statuses:
-        return "unknown"
-    tried = statuses - {"untried"}
-    if len(tried) > 1:
-        return "degraded"
-    return next(iter(tried), "untried")
 
 
 def _describe_change(pins: PinRecord, change: ToolChange) -> Json:

@@ -16,6 +16,7 @@ from .._protocol.envelope import MAX_DEPTH, decode
 from .._protocol.errors import CANNOT_ASK, ERROR_KEY, INVALID_REQUEST, PARSE_ERROR, ProtocolError, quoted
 from .._protocol.messages import SUBSCRIPTION_KEY, Json, RequestId
 from .errors import ConnectError, ConnectionLost, InvalidReply, RemoteError, TransportError
+from .log_budget import LogBudget
 from .redaction import Redactor
 
 T = TypeVar("T")
@@ -56,6 +57,7 @@ class Link(ABC):
 
     # Whether the link has headers, and a stream for each request.
     http = False
+    limit_setting = "max_bytes"  # as whoever set `limit` wrote it
 
     def __init__(self, name: str, unrelated: Receive, limit: int, redactor: Redactor | None = None) -> None:
         self.name = name
@@ -69,6 +71,7 @@ class Link(ABC):
         self.old_revision: str | None = None
         self._tasks: set[asyncio.Task[Any]] = set()
         self._background: set[asyncio.Task[Any]] = set()
+        self._remarks = LogBudget(log, f"what {name} sent against the protocol", lines=20, size=MAX_BYTES)
 
     @abstractmethod
     async def request(self, message: Json, receive: Receive, headers: Extra, on_stream: OnStream | None = None) -> Json:
@@ -94,6 +97,12 @@ class Link(ABC):
         for task in tasks:
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
+        self._remarks.end_period()
+
+    def remark(self, level: int, what: str, size: int = 0) -> None:
+        """Log what the server did wrong, within a budget. `size` is that of what it sent, if that is known."""
+        if log.isEnabledFor(level) and self._remarks.take(size):
+            log.log(level, "%s %s", self.name, what)
 
     def spawn(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
         task = asyncio.create_task(work)
@@ -145,7 +154,8 @@ class Link(ABC):
         return InvalidReply(self.name, f"it sent no reply, only an error that names no request: {said}.")
 
     def too_large(self) -> InvalidReply:
-        return InvalidReply(self.name, f"the reply is over {self.limit} bytes. Ask for less, or raise max_bytes.")
+        advice = f"Ask for less, or raise {self.limit_setting}."
+        return InvalidReply(self.name, f"the reply is over {self.limit} bytes. {advice}")
 
     def unreadable(self) -> InvalidReply:
         return InvalidReply(self.name, f"the reply is not valid JSON, or is nested more than {MAX_DEPTH} levels deep.")
@@ -159,12 +169,32 @@ class Target(Protocol):
     async def link(self, unrelated: Receive, limit: int) -> Link: ...
 
 
+class _Unread:
+    """What has come for one request, until its owner reads it."""
+
+    def __init__(self) -> None:
+        self.size = 0
+        self._queue: asyncio.Queue[tuple[Json | TransportError, int]] = asyncio.Queue()
+
+    def __len__(self) -> int:
+        return self._queue.qsize()
+
+    def put(self, message: Json | TransportError, size: int = 0) -> None:
+        self.size += size
+        self._queue.put_nowait((message, size))
+
+    async def get(self) -> Json | TransportError:
+        message, size = await self._queue.get()
+        self.size -= size
+        return message
+
+
 class SharedLink(Link):
     """A link on which all replies arrive in one stream. Its reader never waits for a request's owner."""
 
     def __init__(self, name: str, unrelated: Receive, limit: int, redactor: Redactor | None = None) -> None:
         super().__init__(name, unrelated, limit, redactor)
-        self._pending: dict[RequestId, asyncio.Queue[Json | TransportError]] = {}
+        self._pending: dict[RequestId, _Unread] = {}
         self._asking: set[RequestId] = set()
         self._handshaking: set[RequestId] = set()
         # The ids of the latest request that was sent, and of the latest that was answered.
@@ -184,7 +214,7 @@ class SharedLink(Link):
         if self.ended.is_set():
             raise ConnectError(self.name, "the connection has ended.")
         id = self._last_sent = message["id"]
-        inbox = self._pending[id] = asyncio.Queue()
+        inbox = self._pending[id] = _Unread()
         if message["method"] in ASKING:
             self._asking.add(id)
         elif message["method"] in _HANDSHAKE:
@@ -210,25 +240,25 @@ class SharedLink(Link):
         """Route one message or batch from the server. Returns False if it is not JSON-RPC."""
         messages = parse_all(data)
         for message in messages:
-            await self._route(message)
+            await self._route(message, len(data) // len(messages))
         if not messages and (id := reply_id(data)) is not None:
             self.deliver(id, self.unreadable())
         return bool(messages)
 
-    async def _route(self, message: Json) -> None:
+    async def _route(self, message: Json, size: int) -> None:
         method, params = message.get("method"), message.get("params", {})
         if method is None and message.get("id") is None:
             self._route_orphan(message)
         elif method is None:
             self.deliver(message["id"], message)
         elif method == "notifications/progress":
-            self.deliver(params.get("progressToken"), message)
+            self.deliver(params.get("progressToken"), message, size)
         elif SUBSCRIPTION_KEY in (meta := member(params, "_meta")):
-            self.deliver(meta[SUBSCRIPTION_KEY], message)
+            self.deliver(meta[SUBSCRIPTION_KEY], message, size)
         elif method == "notifications/cancelled" and not self.old_revision:
             self.deliver(params.get("requestId"), ConnectionLost(self.name, "the server ended the subscription."))
         elif method == "notifications/message" and len(self._asking) == 1:
-            self.deliver(next(iter(self._asking)), message)
+            self.deliver(next(iter(self._asking)), message, size)
         else:
             await self.unrelated(message)
 
@@ -241,7 +271,7 @@ class SharedLink(Link):
         if not is_error(response) or not response.keys() & {"jsonrpc", "id"}:  # else it is a line of a JSON log
             return
         code = response["error"]["code"]
-        log.info("%s sent an error (%d) that names no request", self.name, code)
+        self.remark(logging.INFO, f"sent an error ({code}) that names no request")
         one_way_unsettled = self._last_one_way is not None and self._last_answered <= self._last_one_way
         if len(self._pending) != 1 or one_way_unsettled:
             return
@@ -250,17 +280,19 @@ class SharedLink(Link):
             outcome = response if self._last_one_way is None else self.unattributed(response)
             asyncio.get_running_loop().call_later(_ORPHAN_GRACE, self.deliver, id, outcome)
 
-    def deliver(self, echoed: object, message: Json | TransportError) -> None:
-        if (id := own_id(echoed)) is not None and (inbox := self._pending.get(id)):
-            if inbox.qsize() >= _BACKLOG:
-                del self._pending[id]
-                message = ConnectionLost(self.name, f"over {_BACKLOG} notifications came faster than they were read.")
-            inbox.put_nowait(message)
+    def deliver(self, echoed: object, message: Json | TransportError, size: int = 0) -> None:
+        if (id := own_id(echoed)) is None or (inbox := self._pending.get(id)) is None:
+            return
+        if len(inbox) >= _BACKLOG or inbox.size > MAX_BYTES:
+            del self._pending[id]
+            cause = f"over {_BACKLOG} notifications, or {MAX_BYTES} bytes of them, came faster than they were read."
+            message = ConnectionLost(self.name, cause)
+        inbox.put(message, size)
 
     def fail(self, error: Callable[[], TransportError]) -> None:
         self.ended.set()
         for inbox in self._pending.values():
-            inbox.put_nowait(error())
+            inbox.put(error())
 
     async def close(self) -> None:
         await super().close()

@@ -1,6 +1,7 @@
 """A server of 2025-11-25 or earlier, made to look like one of 2026-07-28."""
 
 import asyncio
+import logging
 from contextlib import suppress
 
 from .._protocol.errors import (
@@ -204,7 +205,7 @@ class OldSession(ServerSession):
 
     def _start_reply(self, id: RequestId, method: str, params: Json, request: Request | None) -> None:
         if id in self._questions or len(self._questions) >= _OPEN_QUESTIONS:
-            log.warning("%s has too many questions open, or reused an id; one was ignored", self.link.name)
+            self.link.remark(logging.WARNING, "has too many questions open, or reused an id; one was ignored")
             return
         task = self.link.spawn(self._reply(id, method, params, request))
         self._questions[id] = task, request

@@ -1,5 +1,6 @@
 """A session with a server that speaks 2026-07-28. `OldSession` extends it for earlier revisions."""
 
+import logging
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from functools import partial
@@ -112,7 +113,7 @@ class ServerSession:
     async def _handle(self, request: Request | None, message: Json) -> None:
         method, params = message["method"], message["params"]
         if "id" in message:
-            log.warning("%s sent a request, which revision %s does not allow", self.link.name, REVISION)
+            self.link.remark(logging.WARNING, f"sent a request, which revision {REVISION} does not allow")
         elif request is None:
             await self._tell_owner(method, params)
         elif method == "notifications/progress":

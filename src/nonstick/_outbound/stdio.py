@@ -10,30 +10,29 @@ import signal
 import subprocess
 import sys
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from .._protocol.envelope import encode
 from .._protocol.messages import Json
-from .._protocol.urls import without_secrets, without_secrets_but_for_sign_in
-from .environment import child_environment, without_proxy_passwords
+from .._protocol.urls import without_secrets
+from .environment import child_environment
 from .errors import ConnectError, ConnectionLost, TransportError
 from .link import Extra, Link, Receive, SharedLink, log, parse
+from .reaper import GRACE, reaper
 from .redaction import Redactor
+from .stderr import CHUNK, StderrLog
 
 if TYPE_CHECKING:
     from .home import PrivateHome
 
-_GRACE = 2
 _EXIT_POLL = 0.5
+_TURN = 0.001  # the seconds for which one child's output may hold the event loop
+# Every message has one of these. To look for it costs far less than to fail at parsing a line.
+_MESSAGE_KEY = re.compile(rb'"(?:result|error|method)"')
 # How a message begins, if a progress bar or a terminal's escape code stands before it on its line.
 _MESSAGE_START = re.compile(rb'\{\s*"(?:jsonrpc|id|result|error|method)"')
-# More is kept than shown, so that a URL is still whole when its secrets are taken out.
-_STDERR_KEPT_BYTES = 8000
-_STDERR_SHOWN = 1500
-
-_stderr = logging.getLogger("nonstick.client.stderr")
 
 
 class Command:
@@ -62,7 +61,7 @@ class Command:
         self._cwd = cwd
         self._private_home = private_home
         self._redactor = redactor
-        self._last: _ProcessLink | None = None
+        self._last: ProcessLink | None = None
         self._failed_starts = 0  # children in a row that exited before they sent a message
 
     async def link(self, unrelated: Receive, limit: int) -> Link:
@@ -71,12 +70,12 @@ class Command:
             await asyncio.sleep(self._last.started_at + 0.05 * 2**self._failed_starts - time.monotonic())
         home = await self._make_home()
         try:
-            process = await self._start(home.env if home else self._env, limit)
+            process = await self._start(home.env if home else self._env)
         except BaseException:
             if home is not None:
                 home.remove()
             raise
-        self._last = _ProcessLink(self.name, unrelated, limit, process, self._redactor, home)
+        self._last = ProcessLink(self.name, unrelated, limit, process, self._redactor, home)
         return self._last
 
     async def _make_home(self) -> "PrivateHome | None":
@@ -90,7 +89,7 @@ class Command:
         except OSError as error:
             raise ConnectError(self.name, f"cannot make its private home: {error}.") from error
 
-    async def _start(self, env: Mapping[str, str], limit: int) -> asyncio.subprocess.Process:
+    async def _start(self, env: Mapping[str, str]) -> asyncio.subprocess.Process:
         program = self._argv[0]
         pipe = asyncio.subprocess.PIPE
         try:
@@ -102,7 +101,6 @@ class Command:
                 stderr=pipe,
                 env=env,
                 cwd=self._cwd,
-                limit=limit,
                 start_new_session=True,
             )
         except OSError as error:
@@ -117,8 +115,8 @@ class Command:
         return shutil.which(program, path=self._env.get("PATH")) or program
 
 
-class _ProcessLink(SharedLink):
-    """A link to a child process, over its stdin and stdout. The end of its stderr is kept for error messages."""
+class ProcessLink(SharedLink):
+    """A link to a child process, over its stdin and stdout."""
 
     def __init__(
         self,
@@ -136,14 +134,27 @@ class _ProcessLink(SharedLink):
         self._process = process
         self._home = home
         self._stdin = process.stdin
-        self._stderr_tail = b""
+        self._stderr = StderrLog(name, self.redactor)
         self._stopping: asyncio.Task[None] | None = None
-        self._logging = self.spawn(self._log(process.stderr))
+        self._logging = self.spawn(self._stderr.follow(process.stderr))
         self.spawn(self._read(process.stdout))
         self.spawn(self._notice_exit())
+        if sys.platform != "win32":
+            try:
+                reaper.add(process.pid)
+            except OSError as error:
+                log.warning("%s would outlive this process if that were killed: %s", name, error)
+
+    @property
+    def is_stopped(self) -> bool:
+        """Whether a signal such as SIGSTOP has stopped the child. That is known only on Linux."""
+        if sys.platform == "linux" and self._process.returncode is None:
+            with suppress(ChildProcessError):
+                return os.waitid(os.P_PID, self._process.pid, os.WSTOPPED | os.WNOHANG | os.WNOWAIT) is not None
+        return False
 
     async def _write(self, message: Json, headers: Extra) -> None:
-        if self._stdin.is_closing():
+        if self._stdin.is_closing() or self._process.returncode is not None:
             await self._stop()
             raise self._exited(ConnectError)
         self._stdin.write(encode(message) + b"\n")
@@ -160,13 +171,18 @@ class _ProcessLink(SharedLink):
         await super().close()
 
     async def _read(self, stdout: asyncio.StreamReader) -> None:
+        turn_ends = 0.0
         try:
-            while line := await stdout.readline():
-                if await self.dispatch(line) or await self._dispatch_after_noise(line):
+            async for line in _lines(stdout, self.limit):
+                if _MESSAGE_KEY.search(line) and (await self.dispatch(line) or await self._dispatch_after_noise(line)):
                     self.has_sent_message = True
                 elif line.strip():
-                    log.info("%s wrote a line that is not JSON-RPC to its standard output", self.name)
-        except ValueError:
+                    self.remark(logging.INFO, "wrote a line that is not JSON-RPC to its standard output", len(line))
+                if time.monotonic() > turn_ends:  # a read does not suspend while there is more
+                    await asyncio.sleep(0)
+                    turn_ends = time.monotonic() + _TURN
+        except _LongLineError:
+            log.warning("%s wrote a line of over %d bytes, which is dropped, and is ended.", self.name, self.limit)
             self.fail(self.too_large)
             await self._signal(signal.SIGTERM)
             self.spawn(_discard(stdout))
@@ -188,28 +204,12 @@ class _ProcessLink(SharedLink):
         await self._stop()
         self.fail(lambda: self._exited(ConnectionLost))
 
-    async def _log(self, stderr: asyncio.StreamReader) -> None:
-        while chunk := await self._read_stderr(stderr):
-            self._stderr_tail = (self._stderr_tail + chunk)[-_STDERR_KEPT_BYTES:]
-            if _stderr.isEnabledFor(logging.INFO):
-                for line in _safe_to_show(chunk).splitlines():
-                    _stderr.info("%s: %s", self.name, line if line.isprintable() else repr(line))
-
-    async def _read_stderr(self, stderr: asyncio.StreamReader) -> bytes:
-        chunk = await stderr.read(2**16)
-        if not self.redactor.has_secrets:
-            return chunk
-        if not chunk.endswith(b"\n"):  # it may end in the middle of a secret
-            with suppress(ValueError):
-                chunk += await stderr.readline()
-        return self.redactor.text(chunk.decode(errors="replace")).encode()
-
     def _exited(self, kind: type[TransportError]) -> TransportError:
         status = self._process.returncode
         advice = " Does the command serve MCP on stdio?" if status == 0 and not self.has_sent_message else ""
         error = kind(self.name, f"the process exited with status {status} before it replied.{advice}")
         error._child_exited = True
-        error.stderr = _safe_to_show(self._stderr_tail)[-_STDERR_SHOWN:].strip()
+        error.stderr = self._stderr.tail
         return error
 
     async def _stop(self) -> None:
@@ -227,14 +227,17 @@ class _ProcessLink(SharedLink):
         finally:
             # Also ends whatever the child left running.
             await self._signal(getattr(signal, "SIGKILL", signal.SIGTERM))
+            reaper.discard(self._process.pid)
         await self._wait_for_exit()
         await asyncio.wait([self._logging], timeout=0.5)
         if self._home is not None:
             await asyncio.to_thread(self._home.remove)
 
     async def _wait_for_exit(self) -> bool:
-        with suppress(TimeoutError):
-            await asyncio.wait_for(self._process.wait(), _GRACE)
+        """Not by `wait`, which also waits for whatever else holds the pipes."""
+        deadline = time.monotonic() + GRACE
+        while self._process.returncode is None and time.monotonic() < deadline:
+            await asyncio.sleep(0.01)
         return self._process.returncode is not None
 
     async def _signal(self, number: int) -> None:
@@ -246,8 +249,25 @@ class _ProcessLink(SharedLink):
                 os.killpg(self._process.pid, number)
 
 
-def _safe_to_show(stderr: bytes) -> str:
-    return without_secrets_but_for_sign_in(without_proxy_passwords(stderr.decode(errors="replace")))
+class _LongLineError(Exception):
+    pass
+
+
+async def _lines(stream: asyncio.StreamReader, limit: int) -> AsyncIterator[bytes]:
+    """Unlike `readline` with such a limit, this lets the stream read only a little ahead, so a flood has to wait."""
+    begun = bytearray()
+    while chunk := await stream.read(CHUNK):
+        first, *others = chunk.split(b"\n")
+        begun += first
+        if len(begun) > limit:
+            raise _LongLineError
+        if others:
+            lines, begun = [bytes(begun), *others[:-1]], bytearray(others[-1])
+            for line in lines:
+                if len(line) > limit:
+                    raise _LongLineError
+                yield line
+    yield bytes(begun)
 
 
 async def _kill_windows_tree(process: asyncio.subprocess.Process) -> None:
@@ -262,5 +282,5 @@ async def _kill_windows_tree(process: asyncio.subprocess.Process) -> None:
 
 
 async def _discard(stream: asyncio.StreamReader) -> None:
-    while await stream.read(2**16):
+    while await stream.read(CHUNK):
         pass

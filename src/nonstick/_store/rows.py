@@ -52,6 +52,7 @@ class NewValue(NamedTuple):
 
     value: bytes | None
     ttl: float | None = None
+    tag: str | None = None
 
 
 class OperationRow(NamedTuple):

@@ -18,7 +18,7 @@ RELOADED = {
 POLICY_KEYS = {
     *("prefix", "allow", "deny", "read_only", "scopes", "tool_scopes", "once", "retry_errors", "cache"),
     *("confirm", "approve", "pin", "timeout", "list_timeout", "idle_timeout", "max_sessions"),
-    *("lists_per_caller", "report_loss"),
+    *("lists_per_caller", "report_loss", "hang_timeout"),
 }
 
 

@@ -4,6 +4,7 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct, field
 
+from ..._limits import RateLimit
 from . import user_secrets
 
 Seconds = Annotated[float, Meta(gt=0, le=1e9)]
@@ -81,13 +82,6 @@ class Route(Section):
     urls: dict[str, Words]
 
 
-class RateLimit(Section):
-    calls: Count
-    seconds: Seconds = 60
-    tools: Words = "*"
-    per: tuple[Literal["caller", "tool"], ...] = ("caller",)
-
-
 class Secrets(Section):
     arguments: Action = "allow"
     results: Action = "allow"
@@ -153,6 +147,7 @@ class UpstreamConfig(Section):
     list_timeout: Seconds | None = None
     max_result_bytes: Count = 64 * 1024 * 1024
     idle_timeout: Seconds = 600
+    hang_timeout: Seconds = 30
     max_sessions: Count = 100
 
     @property

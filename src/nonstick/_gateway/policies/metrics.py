@@ -2,6 +2,7 @@
 
 from collections.abc import Awaitable, Callable, Mapping
 
+from ..._cluster.health import common_status
 from ..._inbound.exchange import Emit, Receive, Scope
 from ..._inbound.http import HTTPApp
 from ..._monitoring.exposition import CONTENT_TYPE, as_text
@@ -103,13 +104,5 @@ async def _upstreams_page(runtime: Runtime) -> tuple[bytes, bytes]:
     for (name,) in totals[_UP]:
         seen = [status for status in _STATUSES if total(_WORKERS, name, status)]
         counts = {"up": total(_UP, name), "down": total(_DOWN, name), "sessions": total(_SESSIONS, name)}
-        page[name] = {"status": _common_status(seen), **counts}
+        page[name] = {"status": common_status(seen), **counts}
     return b"application/json", encode(page)
-
-
-def _common_status(seen: list[str]) -> str:
-    """What the workers that have tried an upstream agree on."""
-    tried = [status for status in seen if status != "untried"]
-    if len(tried) > 1:
-        return "degraded"
-    return tried[0] if tried else "untried"

@@ -33,10 +33,12 @@ from ..._runtime.runtime import Runtime
 from ..._store.base import StoreError
 from ..._values.digest import canonical, random_id
 from ..config import schema
-from ..routed import LISTEN, identity
+from ..routed import DISCOVER, LISTEN, identity
 from .errors import CredentialsRefused, HandshakeRefused, UpstreamErrorCodec
+from .watchdog import Watchdog
 
 _STATE_PREFIX = "parked."
+_UNWATCHED = (LISTEN, DISCOVER)  # one never ends, and the other may be answered without the child
 _RESULT_KEPT_FOR = 60  # how long a result waits for a client that lost it
 _CLIENT_CAPABILITIES: Json = {"elicitation": {"form": {}, "url": {}}, "sampling": {"tools": {}}, "roots": {}}
 _GONE = (
@@ -211,8 +213,10 @@ class Bridge:
             answer=self._asked,
             revision=revision,
             max_bytes=spec.max_result_bytes,
+            max_bytes_setting="maxResultBytes",
             connect_timeout=spec.timeout,
         )
+        self.watchdog = Watchdog(target.name, spec) if spec.command else None
         self._parked = parked
         self._calls: dict[Request, _BridgedCall] = {}
         self._ready: ServerSession | None = None
@@ -242,8 +246,11 @@ class Bridge:
         session = self._ready
         if session is None or session.link.ended.is_set():
             session = await self._connect(headers)
-            if session.revision != REVISION:
-                # What a server asks as it starts belongs to no call. Some would take a caller's roots as their sandbox.
+            # Either sends a ping first. What a server asks as it starts belongs to no call, and some would take a
+            # caller's roots as their sandbox.
+            if self.watchdog is not None:
+                await self.watchdog.watch(session)
+            elif session.revision != REVISION:
                 with suppress(*FAILURES, TimeoutError):
                     await asyncio.wait_for(session.ask("ping", {}, headers), 5)
             self._ready = session
@@ -272,8 +279,12 @@ class Bridge:
         self._requests += 1
         self._listeners += request.method == LISTEN
         try:
-            if (await self.open(headers)).revision == REVISION or request.method not in ASKING:
-                return await self.connection(request, headers, check)
+            session = await self.open(headers)
+            if self.watchdog is not None and request.method not in _UNWATCHED:
+                await self.watchdog.wait_for_turn(identity(request.caller))
+                session = await self.open(headers)  # the child may have ended meanwhile
+            if session.revision == REVISION or request.method not in ASKING:
+                return await self._send(request, headers, check)
             if request.params.get("requestState"):  # an old server would ignore it, and start the call again
                 raise foreign_state()
             call = _BridgedCall(request, headers)
@@ -290,9 +301,15 @@ class Bridge:
             self._listeners -= request.method == LISTEN
             self._used = time.monotonic()
 
+    async def _send(self, request: Request, headers: Extra, check: Check | None) -> Json:
+        if self.watchdog is None or request.method in _UNWATCHED:
+            return await self.connection(request, headers, check)
+        with self.watchdog.working():
+            return await self.connection(request, headers, check)
+
     async def _run(self, call: _BridgedCall, request: Request, check: Check | None) -> None:
         try:
-            call.outcome = await self.connection(request, call.headers, check)
+            call.outcome = await self._send(request, call.headers, check)
         except Exception as error:
             call.outcome = error
         finally:
@@ -305,7 +322,10 @@ class Bridge:
         needed = required_capability(method, params)
         if not declares(call.round.capabilities, *needed):
             raise ProtocolError(METHOD_NOT_FOUND, f"The client does not have the capability {'.'.join(needed)!r}.")
-        return await call.ask(method, params)
+        answer = await call.ask(method, params)
+        if self.watchdog is not None:
+            self.watchdog.note_work()
+        return answer
 
     def _guess_asking_call(self) -> _BridgedCall | None:
         """On stdio, nothing says which call asks. A wrong guess is harmless only among one caller's calls."""

@@ -27,6 +27,10 @@ class HandshakeRefused(ConnectError):
     """The upstream is there, and answered the handshake with an error."""
 
 
+class ChildBusy(ConnectError):
+    """The child does not answer, and may be at work on an earlier request. This one was not sent."""
+
+
 class SessionLost(TransportError):
     """The caller's child or session is a new one. The call was not sent, so that they can be told."""
 
@@ -87,7 +91,7 @@ class UpstreamErrorCodec:
         if isinstance(error, SessionLost):
             return {"cause": error.cause, "lost": True}
         if isinstance(error, TransportError):
-            return {"cause": error.cause, "sent": error.sent, "refused": False}
+            return {"cause": error.cause, "sent": error.sent, "refused": False, "busy": isinstance(error, ChildBusy)}
         return None
 
     def decode(self, encoded: Json) -> Exception:
@@ -102,6 +106,8 @@ class UpstreamErrorCodec:
         if encoded["refused"]:
             status, challenge = encoded.get("status"), encoded.get("challenge", "")
             return CredentialsRefused(self._upstream, encoded["cause"], status, challenge)
+        if encoded.get("busy"):
+            return ChildBusy(self._upstream, encoded["cause"])
         if encoded["sent"]:
             return ConnectionLost(self._upstream, encoded["cause"])
         return ConnectError(self._upstream, encoded["cause"])

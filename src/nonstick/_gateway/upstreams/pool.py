@@ -31,10 +31,11 @@ from ..shared import Shared
 from . import verbatim
 from .askers import Askers
 from .bridge import Bridge, ParkedCalls
-from .errors import CredentialsRefused, HandshakeRefused, SessionLost
+from .errors import ChildBusy, CredentialsRefused, HandshakeRefused, SessionLost
 from .listing import BORROWED
 from .sessions import LOST_IN_CALL, Sessions
 from .user_sessions import UserSessions
+from .watchdog import Watchdog
 
 if TYPE_CHECKING:
     from ..apps.hosted import HostedApp
@@ -162,6 +163,15 @@ class ReplicaPool:
         return bool(self._spec.url) and all(replica.up is False for replica in self.groups[None])
 
     @property
+    def has_silent_child(self) -> bool:
+        """Whether a child on this replica is busy or has hung, so that requests for it are refused."""
+        return any(watchdog.silent for watchdog in self._watchdogs())
+
+    def _watchdogs(self) -> list[Watchdog]:
+        bridges = [*(replica.bridge for replica in self._replicas), *self.sessions.held.local().values()]
+        return [bridge.watchdog for bridge in bridges if bridge.watchdog is not None]
+
+    @property
     def _uses_sessions(self) -> bool:
         if self._always_per_caller:
             return True
@@ -183,6 +193,8 @@ class ReplicaPool:
         """Go on under a reloaded config, in which the upstream is reached in the same way."""
         self._spec = spec
         self.sessions.adopt(spec)
+        for watchdog in self._watchdogs():
+            watchdog.spec = spec
         if self._users:
             self._users.adopt(spec)
 
@@ -265,7 +277,7 @@ class ReplicaPool:
             if self._exchange:
                 self._exchange.forget(_token(request))
             raise
-        except SessionLost:
+        except (SessionLost, ChildBusy):
             raise
         except TransportError as error:
             if self._accounts is not None:  # the cause may be this user's credentials, or their own child

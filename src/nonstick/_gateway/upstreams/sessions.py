@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -45,6 +46,7 @@ class Sessions:
         )
         self._catalogue = ChildCatalogue(name, shared.runtime, self._fingerprint)
         self._continuities = WeakKeyDictionary[Bridge, Continuity]()
+        self._owners = WeakKeyDictionary[Bridge, str]()
         self._used = WeakSet[Bridge]()  # those that have been asked for more than lists
         self.held = HeldObjects[Bridge](
             shared.runtime,
@@ -123,14 +125,44 @@ class Sessions:
                 "failure_is_read": not request.tool.repeatable and request.tool.once is None,
             }
         try:
-            return await self.held.call(key, argument, request, make=make)
+            return await self._call_held(key, argument, request, make)
         except TooManyHeldError:
-            message = f"{self._name} has as many callers as its maxSessions allows. Try again when one has gone idle."
-            raise unavailable("overloaded", message) from None
+            problem = f"{self._name} has {self._spec.max_sessions} sessions, as many as its maxSessions allows."
+            raise unavailable("overloaded", f"{problem} Try again when one has gone idle.") from None
         except MovedError as error:
             raise ConnectError(self._name, str(error)) from None
         except OutcomeLostError as error:
             raise ConnectionLost(self._name, str(error)) from error
+
+    async def _call_held(self, key: str, argument: Json, request: Routed, make: Callable[[], Bridge]) -> Json:
+        caller = identity(request.caller)
+
+        def make_for_caller() -> Bridge:
+            bridge = make()
+            self._owners[bridge] = caller
+            return bridge
+
+        while True:
+            try:
+                return await self.held.call(key, argument, request, make=make_for_caller)
+            except TooManyHeldError:
+                if (spare := self._spare_session(caller)) is None:
+                    raise
+            await asyncio.shield(self.held.release(spare))
+
+    def _spare_session(self, caller: str) -> str | None:
+        """The key of a session that is to make room: the idlest of whoever has most here, and two more than `caller`.
+
+        A caller has several with an app, where each of their old clients and tokens has its own.
+        """
+        bridges = self.held.local()
+        counts = Counter(self._owners[bridge] for bridge in bridges.values())
+        spare = [
+            (counts[self._owners[bridge]], bridge.idle, key)
+            for key, bridge in bridges.items()
+            if counts[self._owners[bridge]] > counts[caller] + 1 and not bridge.busy
+        ]
+        return max(spare)[-1] if spare else None
 
     # On the replica that holds the session
 
