@@ -1,6 +1,6 @@
 """What programs may rely on is listed in public.txt. A line that has been released is never removed or changed.
 
-`python -m tests.test_public` prints the present list.
+`python -m tests.test_public > tests/public.txt` writes the present list.
 """
 
 import argparse
@@ -14,12 +14,14 @@ import typing
 from pathlib import Path
 
 import msgspec
+import pytest
 
 import nonstick
 from nonstick._check.workflow.schema import Workflow
 from nonstick._cli.main import _COMMANDS
 from nonstick._gateway.config.schema import AppConfig, GatewayConfig
 from nonstick.check import CHECKS
+from tests.store.released.source import MISSING, released_files
 
 
 def parameters(label, function):
@@ -184,6 +186,11 @@ def test_gaps_in_documentation_are_found():
 
 def test_nothing_public_is_gone():
     assert sorted(pinned() - surface()) == []
+
+
+def test_writing_the_list_anew_has_dropped_nothing_of_the_first_release():
+    [released] = released_files("tests/public.txt").values() or pytest.skip(MISSING)
+    assert sorted(set(released.decode().splitlines()) - pinned()) == []
 
 
 def test_nothing_becomes_public_by_accident():
