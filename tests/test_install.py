@@ -1,14 +1,16 @@
-"""Installed outside the checkout, the command runs the example."""
+"""Installed outside the checkout, the command runs the example and shows the console."""
 
+import re
 import shutil
 import subprocess
 import sys
 
 import pytest
 
-from tests.harness.processes import Process
+from tests.harness.processes import Process, eventually
 from tests.harness.programs import ROOT, program
 from tests.harness.wire import Wire
+from tests.signin.deployment import Agent
 
 
 def run(*command, cwd=None):
@@ -56,5 +58,12 @@ async def test_install(source, env, tmp_path):
         templates = f"nonstick/{pages}/templates/*"
         installed = {each.name for each in env.glob(f"lib/*/site-packages/{templates}")}
         assert installed == {each.name for each in (ROOT / "src").glob(templates)} >= {"style.css"}
-    with Process(env / "bin/nonstick", "serve", "examples/shop.py", "--port", "{port}", cwd=copy) as shop:
+    command, options = env / "bin/nonstick", {"cwd": copy, "env": {"NONSTICK_STORE": f"sqlite:///{tmp_path}/store.db"}}
+    with Process(command, "serve", "examples/shop.py", "--port", "{port}", **options) as shop:
         assert (await Wire(shop.url, "dev-token").call("create_basket")).text.startswith("basket_")
+    with Process(command, "console", "--port", "{port}", **options) as console:
+        printed = await eventually(lambda: re.search(r"(http://\S+)/console\?token=\S+", console.log()))
+        await (browser := Agent(printed[1])).get(printed[0])
+        for path in ("", "/operations", "/audit", "/upstreams"):
+            page = await browser.get(f"/console{path}")
+            assert page.status == 200 and ".diff .added" in page.text

@@ -13,7 +13,7 @@ from tests.console.desk import confirm, link, words
 from tests.harness.processes import eventually, nonstick
 from tests.harness.stores import Cluster
 from tests.signin.deployment import Agent
-from tests.store.released.archive import restore
+from tests.store.released.archive import FOLDER, restore
 from tests.store.test_released import RELEASES
 
 
@@ -45,9 +45,9 @@ async def test_the_token_is_exchanged_for_a_cookie(desk):
 
 
 @pytest.mark.processes
-@pytest.mark.parametrize("release", RELEASES, ids=lambda folder: folder.name)
+@pytest.mark.parametrize("release", RELEASES)
 async def test_every_page_of_a_released_store_opens(release, tmp_path):
-    await restore(release, store := f"sqlite:///{tmp_path}/released.db")
+    await restore(FOLDER / release, store := f"sqlite:///{tmp_path}/released.db")
     await Server("archive", store=store).operations.list()  # which upgrades it
     async with console(store) as (agent, printed):
         await agent.get(printed)
