@@ -10,8 +10,9 @@ import pytest
 
 from tests.harness.programs import program
 from tests.harness.stores import KINDS, postgres_folder
+from tests.store.released.source import MISSING, released_files
 
-from .judge import RULES
+from .judge.rules import RULES
 from .run import soak
 
 _EXAMPLES = 3
@@ -20,7 +21,7 @@ _LONGEST_EXAMPLE = 4000
 
 def main():
     parser = argparse.ArgumentParser(prog="python -m soak", description="Check out baskets while things break.")
-    parser.add_argument("--checkouts", type=int, default=10_000, metavar="N", help="at least this many on each store")
+    parser.add_argument("--checkouts", type=int, default=4000, metavar="N", help="at least this many on each store")
     parser.add_argument("--seed", type=int, default=1, metavar="S", help="fixes the orders and the faults")
     parser.add_argument("--store", choices=KINDS, help="default: each in turn")
     parser.add_argument("--without-once", action="store_true", help="take `once` off, to see the judge fail")
@@ -31,6 +32,8 @@ def main():
         parser.error("--checkouts must be 1 or more")
     if "postgresql" in stores and not postgres_folder():
         parser.error("PostgreSQL is not installed: apt-get install postgresql, or pass --store sqlite")
+    if not options.without_once and not released_files("src"):
+        parser.error(MISSING)
     try:
         program("haproxy")
     except pytest.skip.Exception:

@@ -4,10 +4,10 @@ import asyncio
 import time
 
 from . import judge
-from .orders import LEAVES, REFUSED
+from .orders import LEAVES
 from .shoppers import PATIENCE
 
-_NOT_ENDED = ("running", "waiting", "stalled", "in_doubt", "abandoned")
+NOT_ENDED = ("running", "waiting", "stalled", "in_doubt", "abandoned")
 _LOOKS = 2  # a listing is one query for each status, and an operation may slip between them
 
 
@@ -16,28 +16,31 @@ async def unfinished(operations):
     deadline, calm = time.monotonic() + PATIENCE, 0
     while calm < _LOOKS and time.monotonic() < deadline:
         await asyncio.sleep(0.5)
-        listed = [each for status in _NOT_ENDED for each in await operations.list(status=status, limit=10_000)]
+        listed = [each for status in NOT_ENDED for each in await operations.list(status=status, limit=10_000)]
         calm = 0 if any(each["status"] == "running" or each["waiting_for"] for each in listed) else calm + 1
     return judge.unfinished(listed)
 
 
 async def settle_by_hand(operations, ledger):
-    """Look up each charge that is in doubt in the ledger, as an operator would."""
+    """Look up each charge that is in doubt in the ledger, as an operator would. Gives their number."""
+    settled = 0
     for operation in await unfinished(operations):
         for step in operation["steps"]:
             if step["status"] == "in doubt" and step["step"] == "charge#1":
                 receipt = f"charge-{step['key']}"
-                happened = receipt in ledger.read_text()
+                happened = receipt in ledger.path.read_text()
                 value = receipt if happened else None
                 await operations.resolve(operation["id"], happened=happened, value=value, resume=True)
+                settled += 1
+    return settled
 
 
 async def ask_again(shoppers, crowd):
-    """Read every basket, and ask for every receipt again. A refused order would start afresh, so it is left alone."""
+    """Read every basket, and ask for every receipt again. A doomed order would start afresh, so it is left alone."""
 
     async def check(order):
         await shoppers.look(order)
-        if order.habit != LEAVES and order.delivery != REFUSED:
+        if order.habit != LEAVES and not order.doomed:
             await shoppers.pay(order)
 
     async def work(queue):

@@ -5,6 +5,7 @@ import json
 import random
 from collections import Counter
 from contextlib import AsyncExitStack, suppress
+from functools import partial
 
 import aiohttp
 
@@ -12,16 +13,53 @@ from nonstick import Client, OutcomeUnknown
 from nonstick.client import RemoteError, ToolFailed, TransportError
 from tests.harness.wire import YES, Wire
 
-from .orders import HANGS_UP, LEAVES, NEW, PACKED, PLAIN, REFUSAL, REFUSED, SPIED_ON, TWICE, Order
-from .site import USERS
+from .orders import (
+    APPROVED,
+    EXPRESS,
+    HANGS_UP,
+    LEAVES,
+    NEW,
+    PACKED,
+    PLAIN,
+    REFUSAL,
+    REFUSED,
+    REJECTED,
+    REJECTION,
+    SPIED_ON,
+    TWICE,
+    USERS,
+    Order,
+)
+from .wallets import Wallet
 
 REVISIONS = (NEW, NEW, "2025-11-25", "2025-06-18")
-TOOLS = ("checkout",) * 8 + ("checkout_task",) * 2
-HABITS = (PLAIN,) * 5 + (TWICE, TWICE, HANGS_UP, LEAVES, SPIED_ON)
-DELIVERIES = (PLAIN,) * 8 + (REFUSED, PACKED)
 PATIENCE = 120
+FAILURES = (ToolFailed, RemoteError, TransportError, OutcomeUnknown)
 
-_FAILURES = (ToolFailed, RemoteError, TransportError, OutcomeUnknown)
+_CHOICES = {
+    "user": USERS,
+    "revision": REVISIONS,
+    "gateway": (False, False, True),
+    "tool": ("checkout",) * 8 + ("checkout_task",) * 2,
+    "habit": (PLAIN,) * 5 + (TWICE, TWICE, HANGS_UP, LEAVES, SPIED_ON),
+    "delivery": (PLAIN,) * 8 + (REFUSED, PACKED),
+    "verdict": (None,) * 17 + (APPROVED, APPROVED, REJECTED),
+    "wallet": (False, False, False, True),
+}
+_EXPRESS_SHARE = 0.15
+_EXPRESS_CHOICES = _CHOICES | {
+    "tool": (EXPRESS,),
+    "habit": (PLAIN, PLAIN, TWICE, HANGS_UP, LEAVES),
+    "delivery": (PLAIN,) * 9 + (REFUSED,),
+    "verdict": (None,),
+    "wallet": (False,),
+}
+# Only a call of its own can ask a customer to connect again, so one who never returns pays without a wallet.
+_LEAVING = {"revision": NEW, "wallet": False}
+
+
+def other_user(user):
+    return USERS[1 - USERS.index(user)]
 
 
 class Shoppers(AsyncExitStack):
@@ -35,30 +73,52 @@ class Shoppers(AsyncExitStack):
         self._seed = seed
         self._plain_edits = plain_edits  # a tool without `once` has to report an unknown outcome at times
         self._clients = {}
+        self._wallets = {user: Wallet(site, user) for user in USERS}
 
     async def open(self):
         for user in USERS:
             for revision in set(REVISIONS):
                 for gateway in (False, True):
-                    url, agree = self._site.url(gateway and user), self._agreeing(user)
-                    client = Client(url, auth=user, revision=revision, on_question=agree, timeout=PATIENCE)
+                    url, answer = self._site.url(gateway and user), partial(self._answer, user)
+                    client = Client(url, auth=user, revision=revision, on_question=answer, timeout=PATIENCE)
                     self._clients[user, revision, gateway] = await self.enter_async_context(client)
                     await client.list_tools()
 
-    def _agreeing(self, user):
-        async def agree(question):
-            self.questions[user].append(json.loads(question.message))
-            return True
+    async def connect_wallets(self):
+        async with asyncio.timeout(PATIENCE):
+            await asyncio.gather(*(wallet.connect() for wallet in self._wallets.values()))
 
-        return agree
+    def client(self, user, revision=NEW, gateway=False):
+        return self._clients[user, revision, gateway]
+
+    def wire(self, order):
+        """A bare client, which repeats nothing and cancels nothing."""
+        return Wire(self._site.url(order.gateway and order.user), order.user)
+
+    def agree(self, user, result):
+        """Note the yes that a bare client is going to give."""
+        for question in result["inputRequests"].values():
+            self.questions[user].append(json.loads(question["params"]["message"]))
+
+    async def _answer(self, user, question):
+        if question.url:
+            await self._wallets[user].connect()
+        else:
+            self.questions[user].append(json.loads(question.message))
+        return True
+
+    def new_order(self, user, **choices):
+        self.orders.append(order := Order(len(self.orders), user, **choices))
+        return order
 
     async def shop(self, done):
         while not done():
             chance = random.Random(f"order {self._seed} {len(self.orders)}")
-            choices = (USERS, REVISIONS, (False, False, True), TOOLS, HABITS, DELIVERIES)
-            self.orders.append(order := Order(len(self.orders), *map(chance.choice, choices)))
-            if order.habit == LEAVES:
-                order.revision, order.tool = NEW, "checkout"
+            options = _EXPRESS_CHOICES if chance.random() < _EXPRESS_SHARE else _CHOICES
+            choices = {name: chance.choice(each) for name, each in options.items()}
+            if choices["habit"] == LEAVES:
+                choices |= _LEAVING | {"tool": options["tool"][0]}  # a bare client has no tasks
+            order = self.new_order(**choices)
             await self.bounded(order, self._buy(order, chance))
 
     async def bounded(self, order, work):
@@ -68,12 +128,17 @@ class Shoppers(AsyncExitStack):
         except TimeoutError:
             order.stuck = self.stuck = True
 
-    async def _buy(self, order, chance):
-        client = self._clients[order.user, order.revision, order.gateway]
-        other = self._clients[order.user, chance.choice(REVISIONS), not order.gateway]
+    async def fill(self, order):
+        """Make its basket, and add two items at once."""
+        client = self.client(order.user, order.revision, order.gateway)
         order.basket = (await self._insist(order, client, "create_basket", {})).text
         first = self._add(order, client) if self._plain_edits else self._add_once(order, client, "first")
         await asyncio.gather(first, self._add_once(order, client, "second"))
+
+    async def _buy(self, order, chance):
+        client = self.client(order.user, order.revision, order.gateway)
+        other = self.client(order.user, chance.choice(REVISIONS), not order.gateway)
+        await self.fill(order)
         if order.habit == LEAVES:
             await self._pay_and_leave(order, chance.uniform(0, 0.5))
             return
@@ -102,40 +167,43 @@ class Shoppers(AsyncExitStack):
             await asyncio.sleep(0.2)
 
     async def pay(self, order, client=None):
-        """Call until there is a receipt or the carrier's refusal, or the shop says that the outcome is unknown."""
-        client = client or self._clients[order.user, NEW, False]
-        while not _in_doubt(reply := await self._call(order, client, order.tool, _checkout(order))):
+        """Call until there is a receipt or a refusal, or the shop says that the outcome is unknown."""
+        client = client or self.client(order.user)
+        while not _in_doubt(reply := await self._call(order, client, order.tool, order.arguments)):
             if receipt := _result(reply):
                 order.receipts.add(receipt)
                 return
-            if REFUSAL in str(reply):
-                order.refused = True
+            if refusals := _refusals(reply):
+                order.refusals |= refusals
                 return
+            if _reason(reply) == "not_connected":
+                await self._wallets[order.user].connect()
             await asyncio.sleep(0.2)
 
     async def _pay_and_leave(self, order, after):
-        """With a bare client, which repeats nothing and cancels nothing."""
-        wire = Wire(self._site.url(order.gateway and order.user), order.user)
+        wire = self.wire(order)
         self.calls["by owners"] += 1
         with suppress(aiohttp.ClientError, TimeoutError, ValueError):
-            asked = await wire.call(order.tool, _checkout(order))
+            if order.tool == EXPRESS:
+                await asyncio.wait_for(wire.call(order.tool, order.arguments), after)
+                return
+            asked = await wire.call(order.tool, order.arguments)
             if asked.status != 200 or not asked.messages or "inputRequests" not in asked.messages[-1].get("result", {}):
                 return
-            for question in asked.result["inputRequests"].values():
-                self.questions[order.user].append(json.loads(question["params"]["message"]))
-            await asyncio.wait_for(wire.call(order.tool, _checkout(order), **asked.answered(YES)), after)
+            self.agree(order.user, asked.result)
+            await asyncio.wait_for(wire.call(order.tool, order.arguments, **asked.answered(YES)), after)
 
     async def look(self, order):
-        client = self._clients[order.user, NEW, False]
+        client = self.client(order.user)
         order.items = (await self._insist(order, client, "show_basket", {"basket": order.basket})).data["items"]
 
     async def _spy(self, order):
-        spy = self._clients[USERS[1 - USERS.index(order.user)], order.revision, order.gateway]
-        for tool, arguments in (("show_basket", {"basket": order.basket}), (order.tool, _checkout(order))):
+        spy = self.client(other_user(order.user), order.revision, order.gateway)
+        for tool, arguments in (("show_basket", {"basket": order.basket}), (order.tool, order.arguments)):
             self.calls["by the wrong user"] += 1
             try:
                 order.leaks.append((await spy.call(tool, arguments)).text)
-            except _FAILURES as error:
+            except FAILURES as error:
                 if "charge-" in str(error) or "add_item" in str(error):
                     order.leaks.append(str(error))
 
@@ -148,7 +216,7 @@ class Shoppers(AsyncExitStack):
         self.calls["by owners"] += 1
         try:
             return await client.call(tool, arguments, key=key)
-        except _FAILURES as error:
+        except FAILURES as error:
             if _in_doubt(error):
                 order.doubts.append(f"{tool}: {error}")
             if not _is_an_answer(order, error):
@@ -156,14 +224,18 @@ class Shoppers(AsyncExitStack):
             return error
 
 
-def _checkout(order):
-    return {"basket": order.basket, "delivery": order.delivery}
+def _refusals(error):
+    return {refusal for refusal in (REFUSAL, REJECTION) if refusal in str(error)}
+
+
+def _reason(error):
+    return _meta(error).get("nonstick/error")
 
 
 def _is_an_answer(order, error):
     """Whether an error is what the shop should say, even with no fault."""
     cancelled = order.habit == HANGS_UP and "The task was cancelled." in str(error)
-    return cancelled or REFUSAL in str(error) or _meta(error).get("nonstick/error") == "pending"
+    return cancelled or _refusals(error) or _reason(error) == "pending"
 
 
 def _in_doubt(reply):

@@ -4,23 +4,24 @@ import csv
 import json
 import signal
 import socket
-import sqlite3
+import subprocess
 import sys
 import time
-from contextlib import ExitStack, closing, contextmanager
-from pathlib import Path
-
-from sqlalchemy import NullPool, create_engine
+from contextlib import ExitStack, contextmanager
 
 from tests.harness.processes import PATIENCE, Process, free_port
-from tests.harness.programs import program
-from tests.harness.stores import Cluster
+from tests.harness.programs import ROOT, program
+from tests.store.released.source import extract
 
-USERS = ("alice", "bob")
+from .databases import DATABASES
+from .ledger import ledgers
+from .orders import FIRST, RELEASED, SECOND, USERS, Stop
+
 REPLICAS = ("replicas/a", "replicas/b", "replicas/c")
 GATEWAYS = ("gateways/a", "gateways/b")
 LEASE = 3
 
+_PROGRAMS = {RELEASED: "released.py", FIRST: "first.py", SECOND: "second.py"}
 _BALANCER = """
 global
   maxconn 2000
@@ -36,6 +37,7 @@ defaults
   retry-on conn-failure
   option redispatch 1
   option httpchk GET /readyz
+  http-send-name-header X-Replica
   default-server check inter 200ms fall 2 rise 1
 """
 
@@ -45,59 +47,42 @@ class Site(ExitStack):
 
     def __init__(self, folder, store, provider_seconds, *, once, check):
         super().__init__()
-        self.ledger = folder / "ledger.jsonl"
+        self.ledgers = ledgers(folder)
+        self.databases = self.enter_context(DATABASES[store]())
+        self.edition = None  # of the members that start from now on
         self.logs = []
-        self.once_paused = set()  # ids of processes
+        self.stops = []
         self.keys = [_key(0), _key(1)]
         self.rotations = 0
+        self.ports = {name: free_port() for name in ("admin", "issuer", "replicas", "gateways", *REPLICAS, *GATEWAYS)}
         self._folder = folder
-        self._kind = store
         self._env = {
-            "SOAK_LEDGER": self.ledger,
+            "SOAK_FOLDER": folder,
+            "SOAK_ISSUER": f"http://127.0.0.1:{self.ports['issuer']}",
             "SOAK_ONCE": "yes" if once else "",
             "SOAK_CHECK": "yes" if check else "",
             "SOAK_LEASE": LEASE,
             "SOAK_PROVIDER_SECONDS": provider_seconds,
         }
-        self._ports = {name: free_port() for name in ("admin", "replicas", "gateways", *REPLICAS, *GATEWAYS)}
         self._members = {}
         self._keys_of = {}
 
-    def open(self):
-        self._cluster = self.enter_context(Cluster()) if self._kind == "postgresql" else None
-        self.store = self._cluster.database() if self._cluster else f"sqlite:///{self._folder / 'store.db'}"
-        self._make_database()
+    def open(self, edition):
+        if edition == RELEASED:
+            extract(self._folder / "release", "src")
+        self.databases.open(self._folder)
+        self._env |= {"NONSTICK_STORE": self.databases.store, "SOAK_DATABASE": self.databases.shop}
         self.callback(lambda: [self._remove(name) for name in list(self._members)])
         self._configure()
         command = [program("haproxy"), "-db", "-f", self._folder / "haproxy.cfg"]
-        self.enter_context(Process(*command, port=self._ports["admin"]))
-        for group in (REPLICAS, GATEWAYS):
-            for name in group:
-                self._launch(name)
-            for name in group:
-                self._await(name)
-
-    def _make_database(self):
-        """The shop's own, of the store's kind. On PostgreSQL it is in the same cluster, so both crash together."""
-        if self._cluster:
-            url = self._cluster.database().replace("postgresql", "postgresql+psycopg", 1)
-        else:
-            url = f"sqlite:///{self._folder / 'orders.db'}?timeout={PATIENCE}"
-        self._env["SOAK_DATABASE"], self._database = url, create_engine(url, poolclass=NullPool)
-        with self._database.begin() as connection:
-            if not self._cluster:
-                connection.exec_driver_sql("PRAGMA journal_mode = WAL")
-            connection.exec_driver_sql("CREATE TABLE orders (id TEXT PRIMARY KEY, basket TEXT, cancelled INTEGER)")
-
-    def rows(self):
-        with self._database.connect() as connection:
-            return connection.exec_driver_sql("SELECT basket, cancelled FROM orders").all()
+        self.enter_context(Process(*command, port=self.ports["admin"]))
+        self.start(edition)
 
     def _configure(self):
-        text = _BALANCER.format(admin=self._ports["admin"])
+        text = _BALANCER.format(admin=self.ports["admin"])
         for group, names in (("replicas", REPLICAS), ("gateways", GATEWAYS)):
-            text += f"listen {group}\n  bind 127.0.0.1:{self._ports[group]}\n"
-            text += "".join(f"  server {name[-1]} 127.0.0.1:{self._ports[name]}\n" for name in names)
+            text += f"listen {group}\n  bind 127.0.0.1:{self.ports[group]}\n"
+            text += "".join(f"  server {name[-1]} 127.0.0.1:{self.ports[name]}\n" for name in names)
         (self._folder / "haproxy.cfg").write_text(text)
         gateway = {
             "auth": {"tokens": {user: {"subject": user, "scopes": user} for user in USERS}},
@@ -111,42 +96,55 @@ class Site(ExitStack):
     def url(self, gateway_for=None):
         """The gateway has an upstream for each user, which holds that user's token."""
         if gateway_for:
-            return f"http://127.0.0.1:{self._ports['gateways']}/mcp/{gateway_for}"
-        return f"http://127.0.0.1:{self._ports['replicas']}/mcp"
+            return f"http://127.0.0.1:{self.ports['gateways']}/mcp/{gateway_for}"
+        return f"http://127.0.0.1:{self.ports['replicas']}/mcp"
+
+    def name_of(self, pid):
+        return next((name for name, member in self._members.items() if member.popen.pid == pid), None)
+
+    def start(self, edition):
+        self.edition = edition
+        for group in (REPLICAS, GATEWAYS):
+            for name in group:
+                self._launch(name)
+            for name in group:
+                self._await(name)
+
+    def stop(self, killing):
+        """End every member: those with these ids by SIGKILL, and the others by SIGTERM."""
+        for pid in killing:
+            self._signal(self.name_of(pid), signal.SIGKILL, "killed")
+        others = [name for name, member in self._members.items() if member.popen.pid not in killing]
+        self._shut_down(*others)
+        for name in list(self._members):
+            self._remove(name)
+
+    def ops(self, *arguments):
+        """What `nonstick ops` prints."""
+        command = [sys.executable, "-m", "nonstick", "ops", *arguments, "--json", "--store", self.databases.store]
+        done = subprocess.run(command, capture_output=True, text=True, timeout=PATIENCE)
+        assert done.returncode == 0, done.stderr
+        return json.loads(done.stdout)
 
     def cut(self, name):
         self._admin(f"shutdown sessions server {name}")
 
     def kill(self, name):
-        self._remove(name)
-        self._launch(name)
-        self._await(name)
+        self._signal(name, signal.SIGKILL, "killed")
+        self._replace(name)
 
     def restart(self, name):
-        self._members[name].signal(signal.SIGTERM)
-        status = self._members[name].popen.wait(PATIENCE)
-        assert status == 0, f"{name} ended with {status}:\n{self._members[name].log()}"
-        self.kill(name)
+        self._shut_down(name)
+        self._replace(name)
 
     @contextmanager
     def paused(self, name):
-        self.once_paused.add(self._members[name].popen.pid)
-        self._members[name].signal(signal.SIGSTOP)
+        stop = self._signal(name, signal.SIGSTOP, "paused")
         try:
             yield
         finally:
             self._members[name].signal(signal.SIGCONT)
-
-    @contextmanager
-    def store_down(self):
-        """PostgreSQL crashes and recovers. SQLite has no server, so its write lock is held instead."""
-        if self._cluster:
-            with self._cluster.stopped():
-                yield
-        else:
-            with closing(sqlite3.connect(self._folder / "store.db", timeout=PATIENCE)) as connection:
-                connection.execute("BEGIN IMMEDIATE")
-                yield
+            stop.ended = time.monotonic()
 
     def rotate(self):
         """Once every replica has the current keys, take the next step: seal with the newer key, or add one."""
@@ -154,22 +152,33 @@ class Site(ExitStack):
             self.rotations += 1
             self.keys = self.keys[::-1] if self.rotations % 2 else [self.keys[0], _key(self.rotations)]
 
+    def _signal(self, name, number, how):
+        self.stops.append(stop := Stop(self._members[name].popen.pid, how, time.monotonic()))
+        self._members[name].signal(number)
+        return stop
+
+    def _shut_down(self, *names):
+        for name in names:
+            self._signal(name, signal.SIGTERM, "shut down")
+        for name in names:
+            status = self._members[name].popen.wait(PATIENCE)
+            assert status == 0, f"{name} ended with {status}:\n{self._members[name].log()}"
+
+    def _replace(self, name):
+        self._remove(name)
+        self._launch(name)
+        self._await(name)
+
     def _launch(self, name):
-        shop, config = Path(__file__).with_name("shop.py"), self._folder / "gateway.json"
+        shop, config = ROOT / "soak" / "shop" / _PROGRAMS[self.edition], self._folder / "gateway.json"
         command = ["serve", shop] if name in REPLICAS else ["gateway", config]
         keys = self._keys_of[name] = self.keys if name in REPLICAS else [_key("gateway")]
-        env = self._env | {"NONSTICK_STORE": self.store, "NONSTICK_KEYS": ",".join(keys)}
+        env = self._env | {"NONSTICK_KEYS": ",".join(keys), "SOAK_NAME": name[-1]}
+        if self.edition == RELEASED:
+            env["PYTHONPATH"] = self._folder / "release" / "src"
+        flags = ["--port", "{port}", "--drain", 1]
         self._members[name] = Process(
-            sys.executable,
-            "-m",
-            "nonstick",
-            *command,
-            "--port",
-            "{port}",
-            "--drain",
-            1,
-            port=self._ports[name],
-            env=env,
+            sys.executable, "-m", "nonstick", *command, *flags, port=self.ports[name], env=env, cwd=ROOT
         )
 
     def _await(self, name):
@@ -189,7 +198,7 @@ class Site(ExitStack):
         member.__exit__()
 
     def _admin(self, command):
-        with socket.create_connection(("127.0.0.1", self._ports["admin"]), PATIENCE) as link:
+        with socket.create_connection(("127.0.0.1", self.ports["admin"]), PATIENCE) as link:
             link.sendall(f"{command}\n".encode())
             return link.makefile().read()
 

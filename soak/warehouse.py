@@ -15,17 +15,17 @@ async def pack(ledger, server, seed):
     """Until it is cancelled."""
     chance, packed, unread = random.Random(f"warehouse {seed}"), set(), ""
     async with asyncio.TaskGroup() as sending:
-        with ledger.open() as file:
+        with ledger.path.open() as file:
             while True:
                 *lines, unread = (unread + file.read()).split("\n")
                 for entry in map(json.loads, lines):
                     if entry.get("delivery") == PACKED and entry["id"] not in packed:
                         packed.add(entry["id"])
-                        sending.create_task(_signal(server, entry["id"], chance.uniform(0, _LONGEST_PACKING)))
+                        sending.create_task(signal(server, entry["id"], chance.uniform(0, _LONGEST_PACKING)))
                 await asyncio.sleep(0.02)
 
 
-async def _signal(server, receipt, after):
+async def signal(server, receipt, after=0):
     await asyncio.sleep(after)
     while True:
         try:
