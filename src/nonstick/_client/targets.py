@@ -29,7 +29,7 @@ def resolve(
     revision: str | None,
 ) -> Target:
     if isinstance(target, str) and is_url(target):
-        # aiohttp is slow to import, and a child or a server in memory has no use for it.
+        # A child or a server in memory has no use for HTTP, and should not wait for its imports.
         from .._outbound.http import Endpoint
 
         _refuse_options("a URL", env=env, cwd=cwd)

@@ -4,15 +4,16 @@ import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, MutableMapping
 from contextlib import asynccontextmanager, suppress
 from functools import partial
-from typing import Any, cast
+from typing import Any
 
-from aiohttp import ClientResponse
 from multidict import CIMultiDict
 from yarl import URL
 
 from .errors import ConnectError, StatusError
 from .http import HttpLink
-from .http_client import Address, Body, HttpClient
+from .http_client import Address, HttpClient
+from .http_connection import Body
+from .http_response import HttpResponse
 from .link import Extra, Link, Receive, log
 
 Scope = MutableMapping[str, Any]
@@ -55,25 +56,17 @@ async def lifespan(app: App) -> AsyncIterator[State]:
         running.cancel()
 
 
-class AsgiResponse:
-    """One request to an app. It has as much of aiohttp's `ClientResponse`, and of its `content`, as a link uses."""
-
-    content_length = None
+class AsgiResponse(HttpResponse):
+    """One request to an app."""
 
     def __init__(self, method: str, url: URL, headers: Mapping[str, str], body: bytes) -> None:
-        self.url = url
+        super().__init__(url)
         self.scope = _scope(method, url, headers, len(body))  # the app's middleware may add to it
         self.status = 500
-        self.headers = CIMultiDict[str]()
-        self.content = self
         self.begun = asyncio.Event()
         self._body: bytes | None = body
         self._chunks: asyncio.Queue[bytes] = asyncio.Queue()
         self._closed = asyncio.Event()
-
-    @property
-    def content_type(self) -> str:
-        return self.headers.get("Content-Type", "").partition(";")[0].strip().lower()
 
     async def serve(self, app: App, state: State) -> None:
         self.scope["state"] = dict(state)
@@ -84,7 +77,7 @@ class AsgiResponse:
         finally:
             self.release()
 
-    async def readany(self) -> bytes:
+    async def read_some(self) -> bytes:
         if self._closed.is_set() and self._chunks.empty():
             return b""
         return await self._chunks.get()
@@ -92,6 +85,9 @@ class AsgiResponse:
     def is_eof(self) -> bool:
         """Always: there is no connection to keep for another request, so the rest need not be read."""
         return True
+
+    def on_eof(self, callback: Callable[[], None]) -> None:
+        callback()
 
     def release(self) -> None:
         """End the response for its reader, and tell the app that its client has gone."""
@@ -206,8 +202,8 @@ class _AppClient(HttpClient):
         self._is_closed = True
         await self._requests.close(self._patience)
 
-    async def _send(self, method: str, url: URL, headers: CIMultiDict[str], body: Body) -> ClientResponse:
+    async def _send(self, method: str, url: URL, headers: CIMultiDict[str], body: Body) -> HttpResponse:
         assert isinstance(body, bytes | None)
         if self._is_closed:
             raise ConnectError(self._name, "the connection has been closed.")
-        return cast(ClientResponse, await self._requests.send(method, url, headers, body or b""))
+        return await self._requests.send(method, url, headers, body or b"")

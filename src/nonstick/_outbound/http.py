@@ -6,14 +6,13 @@ import time
 from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing, suppress
 
-from aiohttp import ClientResponse
-
 from .._protocol.envelope import encode
 from .._protocol.errors import CONNECTION_LOST, ERROR_KEY, INVALID_REQUEST, METHOD_NOT_FOUND, quoted
 from .._protocol.messages import Json
 from .._protocol.sse import Parser
 from .errors import ConnectionLost, Forgotten, InvalidReply, StatusError, TransportError
 from .http_client import EVENTS, JSON_OR_EVENTS, Address, HttpClient
+from .http_response import HttpResponse
 from .http_sse import SseLink
 from .link import (
     FAILURES,
@@ -97,7 +96,7 @@ class HttpLink(Link):
             self._awaited.pop(id, None)
         return self.outcome(self._reply_in(response, await self.http_client.read(response), id))
 
-    def _reply_in(self, response: ClientResponse, body: bytes, id: int) -> Json:
+    def _reply_in(self, response: HttpResponse, body: bytes, id: int) -> Json:
         messages = parse_all(body)
         for message in messages:
             if _is_reply(message, id) or (len(messages) == 1 and _is_orphan(message)):
@@ -144,14 +143,14 @@ class HttpLink(Link):
             headers["Mcp-Session-Id"] = self.session
         return headers
 
-    async def _post(self, message: Json, headers: Extra) -> ClientResponse:
+    async def _post(self, message: Json, headers: Extra) -> HttpResponse:
         sent = self._headers(JSON_OR_EVENTS, headers)
         response = await self.http_client.open("POST", self.address.url, sent, encode(message))
         if response.status >= 400:
             raise await self._failure(response, message.get("id"))
         return response
 
-    async def _initialize(self, message: Json, headers: Extra) -> ClientResponse:
+    async def _initialize(self, message: Json, headers: Extra) -> HttpResponse:
         self.session = None
         response = await self.http_client.open_session("POST", self._headers(JSON_OR_EVENTS, headers), encode(message))
         if response.status >= 400:
@@ -159,7 +158,7 @@ class HttpLink(Link):
         self.session = response.headers.get("Mcp-Session-Id")
         return response
 
-    async def _failure(self, response: ClientResponse, id: object) -> Exception:
+    async def _failure(self, response: HttpResponse, id: object) -> Exception:
         """The exception for a response with an error status."""
         body = await self.http_client.read(response)
         status = response.status
@@ -187,7 +186,7 @@ class HttpLink(Link):
             return False
         return any(words in body.lower() for words in (b"session", b"protocol version"))
 
-    async def _follow(self, response: ClientResponse, id: object, receive: Receive, headers: Extra) -> Json:
+    async def _follow(self, response: HttpResponse, id: object, receive: Receive, headers: Extra) -> Json:
         """Read an event stream up to the reply, and resume it if it ends early."""
         parser = Parser(self.limit)
         reply = await self._read(response, parser, id, receive)
@@ -198,7 +197,7 @@ class HttpLink(Link):
                 raise ConnectionLost(self.name, "the stream ended before the reply.")
         return reply
 
-    async def _read(self, response: ClientResponse, parser: Parser, id: object, receive: Receive) -> Json | None:
+    async def _read(self, response: HttpResponse, parser: Parser, id: object, receive: Receive) -> Json | None:
         """Read one stream. An error without the request's id counts only if no reply follows, and none can."""
         reply = orphan = cut = None
         try:
@@ -213,17 +212,17 @@ class HttpLink(Link):
                         return reply
                     elif _is_orphan(message):
                         orphan, cut = message, asyncio.get_running_loop().call_later(_ORPHAN_SILENCE, response.release)
-            closed_for_polling = self.old_revision and parser.last_id and response.content.is_eof()
+            closed_for_polling = self.old_revision and parser.last_id and response.is_eof()
             if orphan and not closed_for_polling:
                 raise self.unattributed(orphan)
             return None
         finally:
-            if reply is None or response.content.is_eof():
+            if reply is None or response.is_eof():
                 response.release()
             else:
                 self.release_soon(response)
 
-    async def _messages(self, response: ClientResponse, parser: Parser, id: object) -> AsyncGenerator[Json, None]:
+    async def _messages(self, response: HttpResponse, parser: Parser, id: object) -> AsyncGenerator[Json, None]:
         async with aclosing(self.http_client.events(response, parser)) as events:
             async for event in events:
                 if event.name != "message":
@@ -234,14 +233,14 @@ class HttpLink(Link):
                 for message in messages:
                     yield message
 
-    def release_soon(self, response: ClientResponse) -> None:
+    def release_soon(self, response: HttpResponse) -> None:
         """Release the response at its end, or in a second.
 
         A stream's last bytes trail the reply, and a connection that is released before them cannot be used again.
         """
-        response.content.on_eof(asyncio.get_running_loop().call_later(1, response.release).cancel)
+        response.on_eof(asyncio.get_running_loop().call_later(1, response.release).cancel)
 
-    async def _resume(self, parser: Parser, headers: Extra) -> ClientResponse:
+    async def _resume(self, parser: Parser, headers: Extra) -> HttpResponse:
         resumable = self.old_revision and parser.last_id
         for _ in range(_RESUMPTIONS if resumable else 0):
             await asyncio.sleep(_retry_delay(parser))
@@ -253,7 +252,7 @@ class HttpLink(Link):
                     break
         raise ConnectionLost(self.name, "the stream ended before the reply.")
 
-    async def _get(self, parser: Parser, headers: Extra) -> ClientResponse:
+    async def _get(self, parser: Parser, headers: Extra) -> HttpResponse:
         resume = {"Last-Event-ID": parser.last_id} if parser.last_id and parser.last_id.isprintable() else {}
         response = await self.http_client.open("GET", self.address.url, self._headers(EVENTS | resume, headers))
         if response.status == 200 and response.content_type == "text/event-stream":
@@ -291,7 +290,7 @@ class HttpLink(Link):
             parser = Parser(self.limit, parser.last_id, parser.retry)
             await asyncio.sleep(min(_retry_delay(parser) * 2**failures, LONGEST_PAUSE))
 
-    async def _read_standing(self, response: ClientResponse, parser: Parser) -> bool:
+    async def _read_standing(self, response: HttpResponse, parser: Parser) -> bool:
         """Read the standing stream to its end. False if it ended at once, with nothing on it."""
         began, carried = time.monotonic(), False
         try:

@@ -1,15 +1,12 @@
-"""The HTTP client: credentials, redirects, bounded bodies, and which failures mean that nothing was sent."""
+"""The HTTP client: credentials, redirects, bounded bodies, and errors that quote no secret."""
 
-import os
 import re
 import time
 import weakref
-from collections.abc import AsyncGenerator, AsyncIterator
+from collections.abc import AsyncGenerator
 from email.utils import parsedate_to_datetime
 from urllib.parse import quote, urlsplit
 
-import aiohttp
-from aiohttp import ClientResponse
 from multidict import CIMultiDict, MultiMapping
 from yarl import URL
 
@@ -21,25 +18,23 @@ from .._protocol.proxies import proxy_for
 from .._protocol.sse import EventTooLarge, Parser, SseEvent
 from .._protocol.urls import without_secrets
 from .cookies import SessionCookies
-from .errors import ConnectError, ConnectionLost, InvalidReply, RemoteError, StatusError, Unauthorized
+from .errors import ConnectError, RemoteError, StatusError, Unauthorized
+from .http_connection import Body
+from .http_pool import HttpPool, connection_lost, proxy_refused
+from .http_response import HttpResponse
 from .link import Extra, Link, member, parse, parse_all
 from .redaction import Redactor
-
-Body = bytes | AsyncIterator[bytes] | None
 
 JSON_OR_EVENTS = {"Content-Type": "application/json", "Accept": "application/json, text/event-stream"}
 EVENTS = {"Accept": "text/event-stream"}
 
 _CHALLENGES = 3
 _REDIRECTS = 3
-# Under the five seconds of uvicorn and Node.js: a call written just as the server hangs up has an unknown outcome.
-_KEEP_ALIVE = 4
 # A shorter value in a header or a query is no secret, and would match ordinary words.
 _SHORTEST_SECRET = 8
 _SECRET_HEADER = re.compile("auth|key|token|secret|password|cookie", re.IGNORECASE)
 _KEY_IN_PATH = re.compile("[^/]{24,}")  # some hosted servers take their key as a segment of the path
 _URL_PUNCTUATION = "%/:?[]@!$&'()*+,;="
-_BROKEN = (aiohttp.ClientError, OSError)
 
 
 class Address:
@@ -98,29 +93,20 @@ class HttpClient:
         self._link = link
         self._name = address.name
         self._moved: dict[URL, URL] = {}
-        self._streams = weakref.WeakSet[ClientResponse]()
-        self._sent_headers = weakref.WeakKeyDictionary[ClientResponse, CIMultiDict[str]]()  # of failed requests
+        self._sent_headers = weakref.WeakKeyDictionary[HttpResponse, CIMultiDict[str]]()  # of failed requests
         self._cookies = SessionCookies()
         self._prepare_sockets()
 
     def _prepare_sockets(self) -> None:
         try:
-            self._proxy = proxy_for(str(self._address.url))
+            self._pool = HttpPool(self._name, self._address.url, proxy_for(str(self._address.url)))
         except ValueError as error:
             raise ConnectError(self._name, f"cannot connect: {error}.") from None
-        self._session = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=_KEEP_ALIVE),
-            cookie_jar=aiohttp.DummyCookieJar(),
-            timeout=aiohttp.ClientTimeout(total=None, sock_connect=10),
-            proxy=self._proxy.url,
-        )
 
     async def close(self) -> None:
-        for response in list(self._streams):
-            response.release()
-        await self._session.close()
+        await self._pool.close()
 
-    async def open_session(self, method: str, headers: Extra, body: Body = None) -> ClientResponse:
+    async def open_session(self, method: str, headers: Extra, body: Body = None) -> HttpResponse:
         """Send the request that opens an old server's session. The cookies that it gets go back with later ones."""
         self._cookies.begin()
         try:
@@ -128,7 +114,7 @@ class HttpClient:
         finally:
             self._cookies.opening = False
 
-    async def open(self, method: str, url: URL, headers: Extra, body: Body = None) -> ClientResponse:
+    async def open(self, method: str, url: URL, headers: Extra, body: Body = None) -> HttpResponse:
         """A response, which the caller must release. `url` is always of the address's own origin."""
         address = self._address
         challenges = redirects = 0
@@ -146,7 +132,7 @@ class HttpClient:
             self._sent_headers[response] = merged
             if status == 407:
                 response.release()
-                raise self._proxy_refused(status)
+                raise proxy_refused(self._name, url, status)
             challenge = challenges_in(response.headers)
             if status == 401 or (status == 403 and challenge):
                 said = self._explanation(response, await self.read(response))
@@ -163,27 +149,27 @@ class HttpClient:
             else:
                 return response
 
-    async def read(self, response: ClientResponse) -> bytes:
+    async def read(self, response: HttpResponse) -> bytes:
         """The whole body. The response is released."""
         try:
-            if (response.content_length or 0) > self._link.limit:
+            length = response.headers.get("Content-Length", "")
+            if length.isdecimal() and float(length) > self._link.limit:
                 raise self._link.too_large()
             chunks, size = [], 0
-            while chunk := await response.content.readany():
+            while chunk := await response.read_some():
                 chunks.append(chunk)
                 if (size := size + len(chunk)) > self._link.limit:
                     raise self._link.too_large()
             return b"".join(chunks)
-        except _BROKEN as error:
-            raise self._lost(error) from None
+        except OSError as error:
+            raise connection_lost(self._name, error) from None
         finally:
             response.release()
 
-    async def events(self, response: ClientResponse, parser: Parser) -> AsyncGenerator[SseEvent, None]:
+    async def events(self, response: HttpResponse, parser: Parser) -> AsyncGenerator[SseEvent, None]:
         """Events until the stream ends, whether cleanly or not."""
-        self._streams.add(response)
         try:
-            while chunk := await response.content.readany():
+            while chunk := await response.read_some():
                 for event in parser.feed(chunk):
                     yield event
             # Some servers end the stream without the blank line after their last event. A cut-off event is not JSON.
@@ -195,15 +181,15 @@ class HttpClient:
                 parser.last_id = last_id
         except EventTooLarge:
             raise self._link.too_large() from None
-        except _BROKEN:
+        except OSError:
             return
 
-    def refusal(self, response: ClientResponse, body: bytes, kind: type[StatusError] = StatusError) -> StatusError:
+    def refusal(self, response: HttpResponse, body: bytes, kind: type[StatusError] = StatusError) -> StatusError:
         advice = " Check the path; MCP is often served at /mcp." if response.status in (404, 405) else ""
         cause = f"it answered HTTP {response.status}.{self._explanation(response, body) or advice}"
         return kind(self._name, cause, response.status, _retry_after(response))
 
-    def remote_error(self, response: ClientResponse, reply: Json) -> RemoteError:
+    def remote_error(self, response: HttpResponse, reply: Json) -> RemoteError:
         status = response.status
         said = self._link.redacted_error(reply)
         said["message"] = self._redacted(response, str(said.get("message", "")))
@@ -214,47 +200,17 @@ class HttpClient:
             error._in_doubt = True
         return error
 
-    async def _send(self, method: str, url: URL, headers: CIMultiDict[str], body: Body) -> ClientResponse:
-        if self._session.closed:
-            raise ConnectError(self._name, "the connection has been closed.")
-        headers.update(self._proxy.request_headers)
-        try:
-            return await self._session.request(
-                method,
-                url,
-                headers=headers,
-                data=body,
-                allow_redirects=False,
-                proxy_headers=self._proxy.connect_headers or None,
-            )
-        except aiohttp.ClientSSLError as error:
-            raise ConnectError(self._name, f"TLS failed: {error.__cause__}.") from error
-        except aiohttp.ClientConnectorError as error:
-            number = error.errno or 0
-            reason = os.strerror(number) if number > 0 else (error.strerror or "no address answered")
-            where = f" to the proxy {self._proxy.url}" if self._proxy.url else ""
-            raise ConnectError(self._name, f"cannot connect{where}: {reason}. Is it running there?") from error
-        except aiohttp.ConnectionTimeoutError:
-            raise ConnectError(self._name, "cannot connect: nothing answered in time.") from None
-        except aiohttp.ClientHttpProxyError as error:
-            raise self._proxy_refused(error.status) from None
-        except aiohttp.ClientResponseError:
-            raise InvalidReply(self._name, "the reply is not HTTP. Check the scheme and the port.") from None
-        except _BROKEN as error:
-            raise self._lost(error) from None  # aiohttp's text may have the whole URL
+    async def _send(self, method: str, url: URL, headers: CIMultiDict[str], body: Body) -> HttpResponse:
+        return await self._pool.send(method, url, headers, body)
 
-    def _proxy_refused(self, status: int) -> ConnectError:
-        advice = f" Check the user and password in {self._address.url.scheme.upper()}_PROXY." if status == 407 else ""
-        return ConnectError(self._name, f"cannot connect: the proxy answered HTTP {status}.{advice}")
-
-    def _explanation(self, response: ClientResponse, body: bytes) -> str:
+    def _explanation(self, response: HttpResponse, body: bytes) -> str:
         """What an error's body says, if it is brief enough to quote."""
         text = str(member(parse(body) or {}, "error").get("message") or "")
         if not text and len(body) < 200 and not body.lstrip().startswith(b"<"):
             text = body.decode(errors="replace").strip()
         return f" It said: {without_secrets(self._redacted(response, text))[:300]!r}" if text else ""
 
-    def _redacted(self, response: ClientResponse, text: str) -> str:
+    def _redacted(self, response: HttpResponse, text: str) -> str:
         """An error's text without the credentials of its request, which servers like to repeat."""
         text = self._link.redactor.text(text)
         url, sent = self._address.url, self._sent_headers.get(response, self._address.headers)
@@ -264,10 +220,7 @@ class HttpClient:
                 text = text.replace(secret, "...")
         return text
 
-    def _lost(self, error: Exception) -> ConnectionLost:
-        return ConnectionLost(self._name, f"the connection was lost before the reply ({type(error).__name__}).")
-
-    def _redirect(self, response: ClientResponse, count: int) -> URL:
+    def _redirect(self, response: HttpResponse, count: int) -> URL:
         location = response.headers.get("Location", "")
         moved = same_origin(response.url, location)
         if moved and response.status in (301, 307, 308) and count <= _REDIRECTS:
@@ -290,7 +243,7 @@ def challenges_in(headers: MultiMapping[str]) -> str:
     return ", ".join(headers.getall("WWW-Authenticate", ()))
 
 
-def _retry_after(response: ClientResponse) -> float | None:
+def _retry_after(response: HttpResponse) -> float | None:
     value = response.headers.get("Retry-After", "")
     try:
         return float(value) if value.isdigit() else max(0, parsedate_to_datetime(value).timestamp() - time.time())

@@ -49,7 +49,7 @@ async def probe(requests: AsgiRequests, url: URL, headers: Extra) -> ProbeReply:
     response = await requests.send("POST", url, {**headers, **_HEADERS}, _BODY)
     body = b""
     try:
-        while len(body) < _MOST_BYTES and (chunk := await response.readany()):
+        while len(body) < _MOST_BYTES and (chunk := await response.read_some()):
             body += chunk
     finally:
         response.release()

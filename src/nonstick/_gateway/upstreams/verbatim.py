@@ -9,13 +9,13 @@ from contextlib import aclosing
 from typing import Any, Literal
 
 import msgspec
-from aiohttp import ClientResponse
 from msgspec import UNSET, UnsetType
 
 from ..._oauth.credentials import AuthError
 from ..._outbound.errors import ConnectError, ConnectionLost, InvalidReply
 from ..._outbound.http import HttpLink
 from ..._outbound.http_client import JSON_OR_EVENTS
+from ..._outbound.http_response import HttpResponse
 from ..._outbound.link import is_error, parse, reply_id
 from ..._outbound.session import ServerSession
 from ..._protocol.errors import INVALID_REQUEST, ProtocolError
@@ -132,7 +132,7 @@ async def forward(session: ServerSession, request: Routed, credentials: dict[str
     return _conclude(link, response, request, call, body, _skimmed(body))
 
 
-async def _follow(link: HttpLink, response: ClientResponse, request: Routed, call: Verbatim) -> Json:
+async def _follow(link: HttpLink, response: HttpResponse, request: Routed, call: Verbatim) -> Json:
     orphan = None
     try:
         async with aclosing(link.http_client.events(response, Parser(link.limit))) as events:
@@ -188,7 +188,7 @@ def _lacks_content(result: _Result) -> bool:
 
 
 def _conclude(
-    link: HttpLink, response: ClientResponse, request: Routed, call: Verbatim, body: bytes, reply: _RawReply
+    link: HttpLink, response: HttpResponse, request: Routed, call: Verbatim, body: bytes, reply: _RawReply
 ) -> Json:
     if call.spent and type(reply.id) in (int, str):
         request.id = reply.id
