@@ -51,9 +51,8 @@ def run(bench):
         ("rate", lambda a, b: calls[a].rate / calls[b].rate),
         ("processor time", lambda a, b: calls[b].cpu / calls[a].cpu),
     ]:
-        report.target(
-            f"Gateway, unprefixed, against a bare proxy, by {measure}", 100 * ratio(HEADERS, BARE), "%", at_least=70
-        )
+        for name in (PREFIXED, HEADERS):
+            report.target(f"{name}, against a bare proxy, by {measure}", 100 * ratio(name, BARE), "%", at_least=100)
     report.target(
         "Gateway, prefixed, against FastMCP's proxy", calls[PREFIXED].rate / calls[PEER].rate, "x", at_least=5
     )

@@ -43,6 +43,7 @@ from .last_known import LastKnown
 from .offerings import Offerings
 from .pool import ReplicaPool, Targets, only_reads, repeatable
 from .results import repair
+from .timeouts import SharedTimeout
 
 if TYPE_CHECKING:
     from .accounts import Accounts
@@ -75,6 +76,7 @@ class Upstream:
             name, shared.runtime, shared.cached, self.offerings.capabilities, lambda: pool.personal
         )
         self._shared = shared
+        self._timeout = SharedTimeout(spec.timeout)
         self._rules = ToolRules(shared.top_level, name, spec)
         self._policies = policies_for(name, spec, shared, self.cache, self.accounts, self.offerings)
         self._chain = chain(self._policies, self._send)
@@ -165,13 +167,12 @@ class Upstream:
         if request.method.startswith("tasks/") and len(self.pool.groups[request.group]) > 1:
             request.replica = await self._maker_of_task(request)
         tracing = nullcontext() if request.verbatim else span(request.method, request.params, request.meta)
-        timeout = None if request.method == LISTEN else self.spec.timeout
         try:
-            with tracing:
-                async with asyncio.timeout(timeout):
-                    result = await self.pool(request)
+            with tracing, self._timeout.start() if request.method != LISTEN else nullcontext():
+                result = await self.pool(request)
         except TimeoutError:
-            raise TimedOut(self.name, f"it did not answer within {self.spec.timeout:g} s.") from None
+            limit = f"{self.spec.timeout:g} s, set by its entry's timeout"
+            raise TimedOut(self.name, f"it did not answer within {limit}.") from None
         except SessionLost:
             raise SessionLostNotice(self.name) from None
         except RemoteError as error:
