@@ -4,11 +4,10 @@ import re
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from .._values.masks import spellings
+from .._values.masks import map_strings, pattern_for, spellings
 
 REDACTED = "[REDACTED]"
 
-_SHORT = 8  # a secret with fewer characters counts only as a whole word, since it may be part of any other
 _MOST_SECRETS = 64  # a long session goes through many tokens, and the oldest have expired
 
 
@@ -36,7 +35,7 @@ class Redactor:
         earlier = [secret for secret in self._secrets if secret not in given]
         self._secrets = given + earlier[:_MOST_SECRETS]
         written = {spelling for secret in self._secrets for spelling in spellings(secret)}
-        self._pattern = re.compile("|".join(map(_pattern_for, sorted(written, key=len, reverse=True))))
+        self._pattern = re.compile("|".join(map(pattern_for, sorted(written, key=len, reverse=True))))
 
     def text(self, text: str) -> str:
         if self._pattern is None or not self._pattern.search(text):
@@ -46,16 +45,4 @@ class Redactor:
     def json(self, value: Any) -> Any:
         if self._pattern is None:
             return value
-        if type(value) is str:
-            return self.text(value)
-        if type(value) is list:
-            return [self.json(item) for item in value]
-        if type(value) is dict:
-            return {self.text(name): self.json(item) for name, item in value.items()}
-        return value
-
-
-def _pattern_for(spelling: str) -> str:
-    if len(spelling) < _SHORT:
-        return rf"(?<!\w){re.escape(spelling)}(?!\w)"
-    return re.escape(spelling)
+        return map_strings(self.text, value)

@@ -7,7 +7,7 @@ import math
 import re
 import threading
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, TypeVar
 from urllib.parse import quote, quote_plus
@@ -49,6 +49,24 @@ def _within_base64(secret: bytes) -> Iterator[str]:
         decided = encoded[math.ceil(before * 4 / 3) : (before + len(secret)) * 4 // 3]
         if len(decided) >= _SHORT:
             yield decided
+
+
+def pattern_for(spelling: str) -> str:
+    """The regular expression that finds one of a secret's spellings."""
+    if len(spelling) < _SHORT:
+        return rf"(?<!\w){re.escape(spelling)}(?!\w)"
+    return re.escape(spelling)
+
+
+def map_strings(change: Callable[[str], str], value: Any) -> Any:
+    """A copy in which every string is changed, also in dicts, lists and tuples."""
+    if type(value) is str:
+        return change(value)
+    if type(value) in (list, tuple):
+        return type(value)([map_strings(change, item) for item in value])
+    if type(value) is dict:
+        return {map_strings(change, name): map_strings(change, item) for name, item in value.items()}
+    return value
 
 
 class Masks:
@@ -106,20 +124,14 @@ class Masks:
             raise
 
     def _data(self, value: Any) -> Any:
-        if type(value) is str:
-            return self.text(value)
-        if type(value) in (list, tuple):
-            return type(value)(map(self._data, value))
-        if type(value) is dict:
-            return {self._data(name): self._data(item) for name, item in value.items()}
-        return value
+        return map_strings(self.text, value)
 
     def _plain(self, text: str) -> str:
         for spelling, mask in self._masks.items():
             if len(spelling) >= _SHORT:
                 text = text.replace(spelling, mask)
             elif spelling in text:
-                text = re.sub(rf"(?<!\w){re.escape(spelling)}(?!\w)", mask, text)
+                text = re.sub(pattern_for(spelling), mask, text)
         return text
 
     def _basic(self, match: re.Match[str]) -> str:

@@ -9,6 +9,7 @@ from ..._protocol.errors import ERROR_KEY, INVALID_PARAMS, ProtocolError, error_
 from ..._protocol.headers import header_text
 from ..._protocol.messages import Json, Needs
 from ..._protocol.mirroring import mirrored
+from ..._values.masks import map_strings
 from ..config import schema
 from ..config.document import ConfigError
 from ..routed import Forward, Routed
@@ -43,13 +44,7 @@ class Scanner:
         self._kingfisher = _kingfisher() if settings.kingfisher else None
 
     def redact(self, value: Any) -> Any:
-        if type(value) is str:
-            return self.redact_text(value)
-        if type(value) is list:
-            return [self.redact(item) for item in value]
-        if type(value) is dict:
-            return {self.redact_text(name): self.redact(item) for name, item in value.items()}
-        return value
+        return map_strings(self.redact_text, value)
 
     def redact_text(self, text: str) -> str:
         if len(text) < _SHORTEST:
