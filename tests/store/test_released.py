@@ -123,7 +123,7 @@ async def test_pins_still_withhold_a_change_until_it_is_accepted(store_url, held
 async def test_replicas_that_start_together_upgrade_once(connect, sql, caplog):
     [(key,)] = sql("SELECT key FROM nonstick_rows WHERE key LIKE 'secret/%'")
     assert all(await asyncio.gather(*(connect().get(key) for _ in range(4))))
-    assert (caplog.text.count("Upgrading the store"), caplog.text.count("The store has format 3")) == (1, 1)
+    assert (caplog.text.count("Upgrading the store"), caplog.text.count("The store has format 4")) == (1, 1)
 
 
 @format_1
@@ -140,7 +140,7 @@ async def test_a_damaged_row_stops_the_upgrade_and_nothing_is_changed(held, stor
 
     sql(f"DELETE FROM nonstick_rows WHERE key = '{key}'")
     assert await store.get("a") is None
-    assert sql("SELECT max(version) FROM nonstick_format") == [(3,)]
+    assert sql("SELECT max(version) FROM nonstick_format") == [(4,)]
 
 
 async def test_an_upgrade_of_postgresql_outlasts_the_timeouts_and_the_request_that_began_it(postgres, monkeypatch):
@@ -156,7 +156,7 @@ async def test_an_upgrade_of_postgresql_outlasts_the_timeouts_and_the_request_th
                 await pool.fetch("SELECT 1")
             assert not first.done()
             first.cancel()
-        await eventually(lambda: blocker.fetchval("SELECT count(*) FROM nonstick_format WHERE version = 3"))
+        await eventually(lambda: blocker.fetchval("SELECT count(*) FROM nonstick_format WHERE version = 4"))
         assert await pool.fetch("SELECT 1 FROM nonstick_operations")
     finally:
         pool.close()

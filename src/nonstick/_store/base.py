@@ -29,7 +29,7 @@ from .rows import (
     Write,
 )
 
-FORMAT = 3
+FORMAT = 4
 EVENT_TTL = 60
 TIMEOUT = 3
 INLINE_BYTES = 2048

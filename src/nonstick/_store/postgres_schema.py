@@ -69,13 +69,19 @@ async def migrate(connection: PostgresConnection) -> None:
                 from .upgrade.log import logged
 
                 until_committed.enter_context(logged(found))
-            if found == 2:
-                from .upgrade.format_2 import convert_postgres
+            if found == 3:
+                from .upgrade import format_3
 
-                await convert_postgres(connection)
+                await format_3.convert_postgres(connection)
+            elif found == 2:
+                from .upgrade import format_2
+
+                await format_2.convert_postgres(connection)
             else:
                 await connection.execute(_TABLES)
-            await connection.execute(";".join([_NEW_IN_FORMAT_3, *AUDIT_INDEXES, AUDIT_FUNCTIONS, FUNCTIONS]))
+            if found < 3:
+                await connection.execute(";".join([_NEW_IN_FORMAT_3, *AUDIT_INDEXES]))
+            await connection.execute(";".join([AUDIT_FUNCTIONS, FUNCTIONS]))
             if found == 1:
                 from .upgrade.postgres import convert_format_1
 

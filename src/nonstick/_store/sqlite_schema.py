@@ -73,11 +73,12 @@ def migrate(db: sqlite3.Connection) -> None:
             from .upgrade.format_2 import convert_sqlite
 
             convert_sqlite(db)
-        else:
+        elif found < 2:
             for statement in _TABLES:
                 db.execute(statement)
-        for statement in _NEW_IN_FORMAT_3:
-            db.execute(statement)
+        if found < 3:
+            for statement in _NEW_IN_FORMAT_3:
+                db.execute(statement)
         if found == 1:
             from .upgrade.sqlite import convert_format_1
 

@@ -8,6 +8,7 @@ import msgspec
 
 from ..postgres_driver import PostgresConnection
 from ..rows import Approvals
+from .format_3 import drop_functions
 
 # An operation that is running gets the column with its next write.
 _ENTRIES = """
@@ -31,7 +32,7 @@ async def convert_postgres(connection: PostgresConnection) -> None:
     """Call this in a transaction, and then add what is new in format 3, and all functions."""
     await connection.execute("SET LOCAL idle_in_transaction_session_timeout = '60s'")
     await connection.execute("ALTER TABLE nonstick_operations ADD COLUMN approvals jsonb")
-    await connection.execute(f"DROP FUNCTION {_listed(_FUNCTIONS)}; DROP TYPE {_listed(_TYPES)}")
+    await drop_functions(connection, _FUNCTIONS, _TYPES)
     found = _approvals(await connection.fetch(_ENTRIES))
     await connection.fetch(
         """UPDATE nonstick_operations SET approvals = found.approvals::jsonb
@@ -39,10 +40,6 @@ async def convert_postgres(connection: PostgresConnection) -> None:
         list(found),
         list(found.values()),
     )
-
-
-def _listed(names: str) -> str:
-    return ", ".join(f"nonstick_{name}" for name in names.split())
 
 
 def _approvals(entries: Iterable[tuple[str, str, str]]) -> dict[str, str]:

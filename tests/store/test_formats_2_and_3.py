@@ -1,4 +1,4 @@
-"""A store of format 2, as a commit with that format wrote it, is upgraded in place."""
+"""A store of format 2 or 3, as a commit with that format wrote it, is upgraded in place."""
 
 import os
 import subprocess
@@ -7,13 +7,14 @@ import sys
 import pytest
 
 from nonstick import Caller, Client, Context, Server
+from nonstick._store.base import FORMAT
 from tests.harness.stores import query
 
 from .released.source import extract
 
 pytestmark = pytest.mark.processes
 
-COMMIT = "84a51e0537f260f29517e4c9a56a7b5203f600ca"
+COMMITS = {2: "84a51e0537f260f29517e4c9a56a7b5203f600ca", 3: "fdddcdcbc8b175e5a319a70f3a16804b6e37fee7"}
 BOB = Caller("bob", scopes=frozenset({"admin"}))
 EARLIER = """
 import asyncio, sys
@@ -42,11 +43,12 @@ asyncio.run(main())
 """
 
 
-async def test_results_and_approvals_carry_over(store_url, tmp_path, request):
-    extract(tmp_path, "src", commit=COMMIT)
+@pytest.mark.parametrize("earlier", COMMITS)
+async def test_results_and_approvals_carry_over(store_url, tmp_path, request, earlier):
+    extract(tmp_path, "src", commit=COMMITS[earlier])
     environment = os.environ | {"PYTHONPATH": str(tmp_path / "src")}
     subprocess.run([sys.executable, "-c", EARLIER, store_url], env=environment, check=True, timeout=120)
-    assert query(store_url, request, "SELECT version FROM nonstick_format") == [(2,)]
+    assert query(store_url, request, "SELECT version FROM nonstick_format") == [(earlier,)]
     server = Server("shop", store=store_url, audit=True)
 
     @server.tool(once="order")
@@ -63,4 +65,4 @@ async def test_results_and_approvals_carry_over(store_url, tmp_path, request):
         results = [(await client.call("buy", {"order": order})).text for order in ("done", "waiting", "new")]
     assert results == ["done, before", "waiting, after", "new, after"]
     assert [each["caller"] for each in await server.operations.audit(outcome="approved")] == ["bob"]
-    assert query(store_url, request, "SELECT max(version) FROM nonstick_format") == [(3,)]
+    assert query(store_url, request, "SELECT max(version) FROM nonstick_format") == [(FORMAT,)]
