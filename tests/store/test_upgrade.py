@@ -84,7 +84,7 @@ async def _try_old_replicas(site, connected, fresh, gateway):
 
 
 def test_old_replicas_fail_as_in_an_outage_whether_connected_or_started_afresh(site):
-    assert site.formats == [(1,), (3,)]
+    assert site.formats == [(1,), (4,)]
     for reply in site.shut_out.replies:
         assert reply.error["data"] == {"nonstick/error": "store_unavailable", "retryable": True}
     assert "upgrade Nonstick" in site.shut_out.fresh.log()

@@ -6,6 +6,6 @@ running one round         engine, admission, round, halting, timeouts, interpret
 inside a handler          steps, answers, links, waits, signals, identity, tool_errors
 carrying out a step       declarations, performing, uncommitted, undoing; after it: cleanup
 checking a replay         replay, fingerprints, sites; after a No: declines, activity
-without the client        worker, kept_calls, tasks
+without the client        worker, due, scheduling, kept_calls, tasks, queueing
 operators                 operators, descriptions; what the webhook is told: notices
 """

@@ -15,7 +15,7 @@ from .machine import Status
 _PAGE = 64
 _BACKLOG_PAGES = 4
 # The pause after a read of the backlog, as a multiple of the time that it took, and at most in seconds.
-_BACKLOG_PAUSE = 20
+_BACKLOG_PAUSE = 10
 _LONGEST_PAUSE = 2
 _SET_ASIDE = 2
 # How long the work of a tool that this replica lacks is left to the others, as during a rolling deploy.
