@@ -10,11 +10,13 @@ import os
 import random
 import statistics
 import time
+import urllib.request
 from pathlib import Path
 
 from nonstick import Client, Server
 from nonstick.extensions import CodeMode, ToolSearch
 
+from ._harness import nonstick
 from ._load import BenchError
 
 LARGE = 10_000
@@ -22,6 +24,27 @@ LARGE = 10_000
 
 def run(bench):
     asyncio.run(_run(bench.report))
+    with bench.start(nonstick("serve", "bench/servers/large.py")) as process:
+        seconds, probes = asyncio.run(_probe_during_first_search(process.url))
+    columns = [f"The first search over {LARGE:,} typed tools", "Seconds", "Health checks", "p50 ms", "Slowest ms"]
+    bench.report.table(columns, [["Over HTTP", seconds, len(probes), statistics.median(probes), max(probes)]])
+    bench.report.target(f"The slowest health check during a first search of {LARGE:,}", max(probes), " ms", under=100)
+
+
+async def _probe_during_first_search(url):
+    async with Client(url) as client:
+        searching, probes = asyncio.create_task(_search(client, "weather in a city")), []
+        while not searching.done():
+            probes.append(await asyncio.to_thread(_probe, url.removesuffix("/mcp") + "/healthz"))
+            await asyncio.sleep(0.01)
+        return searching.result()[1] / 1000, probes
+
+
+def _probe(url):
+    """On a new connection, as an orchestrator's is."""
+    began = time.perf_counter()
+    urllib.request.urlopen(url, timeout=60).close()
+    return (time.perf_counter() - began) * 1000
 
 
 async def _run(report):

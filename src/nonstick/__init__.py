@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from ._auth.verifier import Auth, StaticTokens
     from ._gateway.app import Gateway
     from ._handles.handles import Handle
-    from ._limits import Limits
+    from ._limits import Limits, RateLimit
     from ._operations.declarations import step
     from ._operations.operators import OperationError, Operations
     from ._protocol.errors import ProtocolError, ToolError
@@ -42,6 +42,7 @@ __all__ = [
     "Operations",
     "OutcomeUnknown",
     "ProtocolError",
+    "RateLimit",
     "Request",
     "Server",
     "SignIn",
@@ -56,7 +57,7 @@ _MODULES = {
     "._auth.jwt": ["JWTAuth"],
     "._auth.verifier": ["Auth", "StaticTokens"],
     "._gateway.app": ["Gateway"],
-    "._limits": ["Limits"],
+    "._limits": ["Limits", "RateLimit"],
     "._operations.declarations": ["step"],
     "._operations.operators": ["OperationError", "Operations"],
     "._protocol.errors": ["ProtocolError", "ToolError"],

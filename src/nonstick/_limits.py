@@ -2,13 +2,17 @@
 
 from dataclasses import dataclass, fields
 from datetime import timedelta
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Limits:
     """Bounds on one server, for `Server(limits=)`. Times are in seconds, and every value must be above zero.
 
-    Counts are for one process, unless they say otherwise. docs/limits.md says what happens past each bound.
+    Counts are for one process, unless they say otherwise. docs/limits.md says what happens past each bound. Past
+    `calls`, `buffered_bytes`, `threads`, `streams` and `replica_objects`, a quarter more is kept for light callers.
 
     Attributes:
         body_bytes: The size of one request, or of one line on stdio.
@@ -45,8 +49,8 @@ class Limits:
         streams: Open subscription streams.
         stream_keep_alive: The silence on such a stream after which a keep-alive is sent.
         stream_buffer: Events that wait for one stream.
-        running_tasks: Tasks, and calls without their client, that run at once.
-        queued_tasks: Tasks that run or wait for a worker, on all replicas.
+        running_tasks: Tasks, and calls without their client, that run at once. Light callers get a quarter more.
+        queued_tasks: Tasks that run or wait for a worker, on all replicas. Light callers get a quarter more.
         task_attempts: How many times a task, or a call without its client, may lose its replica before it is stopped.
         task_ttl: How long a task is kept, from its creation or the end of its last wait.
         webhook_attempts: How many times a notice is posted to the webhook before it is dropped.
@@ -102,6 +106,40 @@ class Limits:
             if not isinstance(value, kinds) or not 0 < value < float("inf"):
                 kind = "whole number" if field.type is int else "number of seconds"
                 raise ValueError(f"Limits({field.name}={value!r}): give a {kind} above zero.")
+
+
+class ConfiguredLimits(Limits):
+    """Those of a gateway, which its config sets."""
+
+    __slots__ = ()
+
+
+def setting_name(limits: Limits, field: str) -> str:
+    """A limit's setting as its reader would write it, for a refusal to name."""
+    if isinstance(limits, ConfiguredLimits):
+        return f"limits.{camel_case(field)}"
+    return f"Limits({field}=)"
+
+
+def camel_case(field: str) -> str:
+    first, *rest = field.split("_")
+    return first + "".join(map(str.title, rest))
+
+
+class RateLimit(Struct, kw_only=True, forbid_unknown_fields=True):
+    """A bound on tool calls in a window of time, for `Server(rate_limits=)`. It holds across replicas, by their store.
+
+    Attributes:
+        calls: How many calls a window takes. One more gets a 429, with the time at which to try again.
+        seconds: The length of a window, which begins with its first call.
+        tools: The tools that count: names, or patterns such as "files_*" and "tag:costly".
+        per: What has a count of its own: each "caller", each "tool", or each pair. With neither, there is one count.
+    """
+
+    calls: Annotated[int, Meta(gt=0)]
+    seconds: Annotated[float, Meta(gt=0, le=1e9)] = 60
+    tools: str | list[str] = "*"
+    per: tuple[Literal["caller", "tool"], ...] = ("caller",)
 
 
 def seconds(duration: float | timedelta) -> float:

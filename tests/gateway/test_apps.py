@@ -338,3 +338,8 @@ async def test_a_second_endpoint_that_once_does_not_reach_is_named(caplog):
         assert await paid(wire) == "receipt 1"
     assert "also serves MCP at /old/sse" in caplog.text
     assert "at /new/mcp" not in caplog.text
+
+
+async def test_rate_limits_hold_for_an_app():
+    async with hosted(gateway(shop(), {"rateLimits": [{"calls": 2, "seconds": 600}]}, once={})) as wire:
+        assert [(await wire.call("pay", ORDER)).status for _ in range(3)] == [200, 200, 429]

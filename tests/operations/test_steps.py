@@ -269,14 +269,12 @@ async def test_a_question_waits_for_the_steps_beside_it(pair, provider):
     assert (await pair.b.call("buy", **first.answered(YES))).text == "receipt-1"
 
 
-@pytest.mark.parametrize("limits", [{"steps": 3}])
 @pytest.mark.parametrize(
     ("misuse", "lesson"),
     [
         (lambda ctx: ctx.step("outer", lambda: ctx.confirm("Sure?")), "A step cannot ask a question"),
         (lambda ctx: ctx.step("outer", lambda: ctx.step("inner", int)), "A step cannot run another step"),
         (lambda ctx: ctx.step("charge", "receipt"), "the function itself"),
-        (lambda ctx: asyncio.gather(*[asyncio.ensure_future(ctx.step("s", int)) for _ in range(4)]), "Limits(steps"),
     ],
 )
 async def test_misuse_of_a_step_is_explained_in_the_log(pair, caplog, misuse, lesson):

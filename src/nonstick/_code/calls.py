@@ -9,6 +9,7 @@ from typing import Any, NoReturn
 
 from .._client.retries import Safety, safety_of
 from .._inbound import refusals
+from .._limits import setting_name
 from .._operations import endings
 from .._operations.answers import InputRequest
 from .._operations.errors import Refusal
@@ -59,7 +60,7 @@ class Calls:
         self.steps = round.steps
         self.refusal: ProtocolError | None = None
         self.late = False  # a call outlasted the script's wall time
-        self.body_bytes = round.runtime.limits.body_bytes  # a tool gets no more from a script than from a client
+        self.limits = round.runtime.limits
         self._round = round
         self._call_next = call_next
         self._bounds = bounds
@@ -227,8 +228,9 @@ class Calls:
         if "structuredContent" in result and not result.get("isError"):
             result = result | {"content": []}  # it says the same again, and would be stored for nothing
         if read_only(tool):  # the server holds and stores each result, even one that the script drops
-            if (size := len(encode(result))) > self._round.runtime.limits.step_bytes:
-                return error_result("This result is larger than the server's Limits(step_bytes=). Ask for less.")
+            if (size := len(encode(result))) > self.limits.step_bytes:
+                limit = f"{self.limits.step_bytes} bytes, set by {setting_name(self.limits, 'step_bytes')}"
+                return error_result(f"This result is larger than the limit of {limit}. Ask for less.")
             if (total := self._read_bytes + size) > self._bounds.memory_bytes:
                 return error_result("With this result, the script's reads pass its memory limit. Ask for less.")
             self._read_bytes = total

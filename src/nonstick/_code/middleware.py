@@ -1,17 +1,19 @@
 """Search, and one tool that runs a script of calls."""
 
-import asyncio
 import importlib.util
 import os
 import textwrap
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import Annotated, NamedTuple
 from weakref import WeakKeyDictionary
 
 from pydantic import Field
 
+from .._limits import ConfiguredLimits
 from .._protocol.messages import RETRY_SAFE_KEY, Handler, Json, Needs, Request
 from .._runtime.runtime import Runtime
+from .._runtime.shares import Shares, work_for
 from .._search.facade import DEFAULT_MODEL, OwnTool, SearchFacade, search_tool
 from .._search.view import View
 from .bounds import Bounds
@@ -60,6 +62,7 @@ class CodeMode(SearchFacade):
         calls: How many calls and sleeps a script may make. Keep it below `Limits.steps`.
         output_bytes: The size of the result and the printed text together.
         scripts: How many scripts run at once in one process. Others wait for `Limits.wait` seconds, then get a 503.
+            While others fill these, callers who run few get a quarter more.
 
     Attributes:
         needs: What this middleware needs of a call: see `Needs`.
@@ -109,10 +112,11 @@ class CodeMode(SearchFacade):
     ) -> Json:
         from .running import Runner, sandbox
 
-        slots = runtime.local((self, "slots"), lambda: asyncio.Semaphore(self._bounds.scripts))
-        async with sandbox(runtime, slots, self._bounds) as opened:
+        slots = runtime.local((self, "slots"), lambda: Shares(self._bounds.scripts))
+        bounds = replace(self._bounds, configured=isinstance(runtime.limits, ConfiguredLimits))
+        async with sandbox(runtime, slots, work_for(request.caller), bounds) as opened:
             names = self._named(view)
-            runner = Runner(opened, self._bounds, _unwrapped(arguments["code"]), names.tools, names.offered)
+            runner = Runner(opened, bounds, _unwrapped(arguments["code"]), names.tools, names.offered)
             return await runner.run(runtime, request, call_next)
 
 

@@ -3,7 +3,7 @@
 import asyncio
 import re
 import secrets
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Hashable, Mapping, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import replace
 from typing import NoReturn
@@ -17,6 +17,7 @@ from .._protocol.envelope import encode
 from .._protocol.errors import ToolError, error_result, unavailable
 from .._protocol.messages import Handler, Json, Request, structured_result, text_result
 from .._runtime.runtime import Runtime
+from .._runtime.shares import Shares
 from .._search.view import read_only
 from .._server.tools import failure
 from .bounds import Bounds, ScriptError
@@ -31,24 +32,26 @@ _UNAWAITED = "<coroutine external_future("
 
 
 @asynccontextmanager
-async def sandbox(runtime: Runtime, slots: asyncio.Semaphore, bounds: Bounds) -> AsyncIterator[Sandbox]:
+async def sandbox(runtime: Runtime, slots: Shares, holder: Hashable, bounds: Bounds) -> AsyncIterator[Sandbox]:
     """A sandbox, once one of the `slots` is free. The slot is released only when its process has exited."""
     try:
-        await asyncio.wait_for(slots.acquire(), runtime.limits.wait)
+        async with asyncio.timeout(runtime.limits.wait):
+            await slots.acquire(holder)
     except TimeoutError:
-        raise unavailable("overloaded", "This replica is running as many scripts as it may. Try again.") from None
+        limit = f"{bounds.scripts} scripts, set by {bounds.setting('scripts')}"
+        raise unavailable("overloaded", f"This replica is at its limit of {limit}. Try again shortly.") from None
     opened = Sandbox(bounds)
     try:
         yield opened
     finally:
-        runtime.spawn(_release(opened.close(), slots))
+        runtime.spawn(_release(opened.close(), slots, holder))
 
 
-async def _release(closed: asyncio.Future[None], slots: asyncio.Semaphore) -> None:
+async def _release(closed: asyncio.Future[None], slots: Shares, holder: Hashable) -> None:
     try:
         await closed
     finally:
-        slots.release()
+        slots.release(holder)
 
 
 class Runner:

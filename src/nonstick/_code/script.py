@@ -17,6 +17,7 @@ from typing import Any
 
 import pydantic_monty as monty
 
+from .._limits import setting_name
 from .._protocol.envelope import encode
 from .._protocol.errors import quoted
 from .._protocol.messages import Json
@@ -108,10 +109,12 @@ class Script:
     def _keywords(self, stop: monty.FunctionSnapshot) -> Json:
         if stop.args:
             raise TypeError("tools take keyword arguments")
-        before, limit = self._exporter.least_bytes, self._calls.body_bytes
+        # A tool gets no more from a script than from a client.
+        before, limit = self._exporter.least_bytes, self._calls.limits.body_bytes
         keywords = dict(self._exporter.plain(stop.kwargs))
         if self._exporter.least_bytes - before > limit or (size := len(encode(keywords))) > limit:
-            raise ScriptError(f"The script gave {stop.function_name} more than {limit} bytes. Send less in one call.")
+            size_limit = f"{limit} bytes, the limit set by {setting_name(self._calls.limits, 'body_bytes')}"
+            raise ScriptError(f"The script gave {stop.function_name} more than {size_limit}. Send less in one call.")
         self._sent_bytes += size
         if self._sent_bytes > self._bounds.memory_bytes:
             raise self._bounds.out_of_memory()

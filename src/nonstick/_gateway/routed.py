@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import TYPE_CHECKING
 
+from .._limits import RateLimit
 from .._protocol.headers import Mirror
 from .._protocol.messages import Caller, Json, Request
-from .config.schema import RateLimit
 
 if TYPE_CHECKING:
     from .._inbound.exchange import HttpExchange

@@ -282,8 +282,8 @@ class Handles:
                 if not await self.changes.commit(write, point, event):
                     await round.halter.halt(endings.Superseded())
             except StoreFullError:
-                message = f"You have {most} live {kind.name} handles, the limit. Close one, or wait until one expires."
-                raise OwnError(message) from None
+                cause = f"You have {most} live {kind.name} handles, the limit that Limits(handles=) sets."
+                raise OwnError(f"{cause} Close one, or wait until one expires.") from None
         handle._value, handle._handles = value, self
         return handle
 
@@ -412,7 +412,9 @@ class Handles:
         text, value = kind.codec.dump(value)
         most = _SEALED_BYTES if kind.sealed else self._runtime.limits.handle_bytes
         if len(text) > most:
-            raise OwnError(f"The {kind.name} would be larger than its limit of {most} bytes, so it was not saved.")
+            setting = "fixed for sealed handles" if kind.sealed else "set by Limits(handle_bytes=)"
+            limit = f"its limit of {most} bytes, {setting}"
+            raise OwnError(f"The {kind.name} would be larger than {limit}, so it was not saved.")
         return text, value
 
     async def _acquire(self, kind: Kind, key: str) -> tuple[Row, Lease]:

@@ -26,6 +26,7 @@ from .._protocol.errors import ToolError, unavailable
 from .._protocol.messages import Caller, Handler, Json
 from .._runtime.backoff import OUTAGE_SECONDS, retry_store
 from .._runtime.runtime import Runtime
+from .._runtime.shares import Shares, current_holder
 from .._store.base import StoreError
 from .handles import Handle, Handles, Kind
 from .live_call import HeldElsewhere, LiveCall, made_in
@@ -49,6 +50,7 @@ class LiveObjects:
         self.directory = Directory(runtime, relay)
         self._runtime = runtime
         self._calls = CallRelay(runtime, relay, route)
+        self._shares = Shares(runtime.limits.replica_objects)
         self._held: dict[str, LiveObject] = {}  # until each has been closed
         self._chores: set[asyncio.Task[Any]] = set()
         self._warned: set[str] = set()
@@ -153,7 +155,8 @@ class LiveObjects:
         most = self._runtime.limits.replica_objects
         if self._runtime.draining.is_set():
             raise OwnError(f"This replica is stopping, so it takes no new {new.kind.name}.", "Try again.")
-        if len(self._held) >= most:
+        new.holder = current_holder.get()
+        if not self._shares.take(new.holder):
             cause = f"This replica holds {most} live objects, as many as Limits(replica_objects=) allows."
             raise OwnError(cause, "Try again, which may reach another replica, or close one first.")
         self._held[new.key] = new
@@ -195,7 +198,8 @@ class LiveObjects:
         try:
             await held.close()
         finally:
-            self._held.pop(held.key, None)
+            if self._held.pop(held.key, None) is not None:
+                self._shares.release(held.holder)
 
     def chore(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
         """Start work that neither a request nor the closing of the runtime cancels."""

@@ -23,7 +23,7 @@ class OwnThread(Threads):
 
     @property
     def in_use(self) -> bool:
-        return self.all_busy or self._lendable.locked()
+        return self.all_busy or self._lent.total > 0
 
     async def wait_until_unused(self) -> None:
         (await self.reserve()).release()
@@ -35,6 +35,7 @@ class LiveObject:
         self.kind = kind
         self.key = key
         self.value = value
+        self.holder: object = None  # whose share of the replica's objects it counts toward
         self.turn = asyncio.Lock()
         self.threads = OwnThread()
         self.made_on_thread = False

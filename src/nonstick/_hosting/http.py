@@ -9,10 +9,13 @@ from functools import partial
 
 from .._inbound.capacity import ConnectionLimiter
 from .._inbound.connection import HttpConnection
+from .._limits import setting_name
 from .app import App, HostingError, Reloadable, prepared, reloader
 from .listening import is_loopback, listen, raise_file_limit
 from .options import HttpOptions
 from .workers import WorkerConfig, run_workers
+
+_YOUNG_OBJECTS = 10_000
 
 
 def serve_http(load: Callable[[], App], options: HttpOptions) -> int:
@@ -25,7 +28,8 @@ def serve_http(load: Callable[[], App], options: HttpOptions) -> int:
     listener = options.listener or listen(options.host, options.port)
     workers = _worker_count(options.workers)
     limits = app._settings.limits
-    limiter = ConnectionLimiter(raise_file_limit(2 * (limits.calls + limits.streams)), limits.buffered_bytes)
+    connections = raise_file_limit(2 * (limits.calls + limits.streams))
+    limiter = ConnectionLimiter(connections, limits.buffered_bytes, setting_name(limits, "buffered_bytes"))
     inherit = app._for_workers() if workers > 1 and isinstance(app, Reloadable) else None
     config = WorkerConfig(
         partial(_worker, prepare if workers > 1 else lambda: app, inherit),
@@ -88,4 +92,6 @@ def _worker(load: Callable[[], App], inherit: Callable[[], None] | None) -> App:
         logging.getLogger("nonstick").exception("A worker could not start.")
         sys.exit(1)
     gc.freeze()  # what has been imported lives as long as the process, so collections need not visit it
+    # What the requests in progress hold goes when they end. By default, every few of them would start a collection.
+    gc.set_threshold(max(gc.get_threshold()[0], _YOUNG_OBJECTS))
     return app

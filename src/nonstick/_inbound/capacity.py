@@ -17,12 +17,13 @@ log = logging.getLogger("nonstick")
 class ConnectionLimiter:
     """Counts connections and their buffered bytes, and aborts connections to stay within the limits."""
 
-    def __init__(self, max_connections: int, max_bytes: int) -> None:
+    def __init__(self, max_connections: int, max_bytes: int, bytes_setting: str = "Limits(buffered_bytes=)") -> None:
         self.idle: OrderedDict[asyncio.Transport, float] = OrderedDict()  # since when, longest first
         self._connections: set[asyncio.Transport] = set()
         self._buffering: OrderedDict[asyncio.Transport, int] = OrderedDict()  # how much, longest first
         self._max_connections = max_connections
         self._max_bytes = max_bytes
+        self._bytes_setting = bytes_setting
         self._bytes = 0
         self._quiet_until = 0.0
 
@@ -48,7 +49,7 @@ class ConnectionLimiter:
         if not size:
             del self._buffering[transport]
         while self._bytes > self._max_bytes and len(self._buffering) > 1:
-            self._warn("Slow clients were cut off, as they held more than Limits(buffered_bytes=...).")
+            self._warn(f"Slow clients were cut off, as they held over {self._max_bytes} bytes: {self._bytes_setting}.")
             self._abort(next(iter(self._buffering)))
 
     def leave(self, transport: asyncio.Transport) -> None:

@@ -28,7 +28,7 @@ async def answer(service: Service, peer: Peer, message: Any) -> Reply:
         if type(message) is list:
             return await _batch(service, peer, message)
         id = envelope.message_id(message)
-        if envelope.is_response(message) and service.old_clients:
+        if "method" not in message and envelope.is_response(message) and service.old_clients:
             await old_calls.take_response(service, peer, message)
             return b"", None
         method, params, meta = envelope.parts(message)

@@ -1,15 +1,16 @@
 """One HTTP request and its response: JSON, until there is a reason to stream."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Iterable, MutableMapping
+from collections.abc import Awaitable, Callable, Hashable, Iterable, MutableMapping
 from typing import Any
 
-from .._limits import Limits
+from .._limits import Limits, setting_name
 from .._protocol.envelope import check_breadth, too_large
 from .._protocol.errors import INVALID_REQUEST, UNAUTHORIZED, ProtocolError
 from .._protocol.messages import ANONYMOUS, REVISION, Headers
 from .._protocol.request_extensions import Cancellation
 from .._protocol.sse import data_event
+from .._runtime.shares import Shares
 from .guard import Pairs
 from .old_resumption import id_field
 from .service import Peer, Service, overloaded
@@ -22,7 +23,7 @@ Emit = Callable[[Event], Awaitable[None]]
 _TICK = 0.025
 _UPLOAD_SECONDS_WHEN_OVERLOADED = 1
 _VALUE_BYTES = 64  # about what Python needs for one small value
-_SMALL_BODY = 1024
+_SMALL_BODY = 1024  # is not counted, since the number of calls bounds the sum of those
 _JSON = (b"content-type", b"application/json")
 _STREAM = [
     (b"content-type", b"text/event-stream"),
@@ -37,7 +38,7 @@ def head_size(headers: Iterable[tuple[bytes, bytes]]) -> int:
 
 
 class RequestLimiter:
-    """Limits the number and the memory of the requests in progress on one event loop.
+    """Limits the number and the memory of the requests in progress on one event loop, and shares them among callers.
 
     One timer finds the slow requests, so that a quick one costs no task or timer.
 
@@ -49,59 +50,112 @@ class RequestLimiter:
         self.limits = limits
         self.calls: set[HttpExchange] = set()
         self.streams: set[HttpExchange] = set()
-        self.overloaded_recently = False  # a call was refused since the last tick
-        self._buffered = self._in_streams = 0
         self._max_per_call = limits.buffered_bytes * 3 // 4
+        self._places = Shares(limits.calls)
+        self._bytes = Shares(limits.buffered_bytes)
+        self._stream_bytes = Shares(limits.buffered_bytes - self._max_per_call)
+        self._refused: dict[Shares, Hashable] = {}  # the lightest holder whom each has refused since the last tick
+        self._uncounted: set[HttpExchange] = set()  # calls that are not yet in `_places` or `_unwatched`
         self._unwatched: set[HttpExchange] = set()
         self._ticking = False
-        self._loop = asyncio.get_running_loop()
+        self.loop = asyncio.get_running_loop()
 
-    def enter(self, exchange: "HttpExchange") -> None:
-        if len(self.calls) >= self.limits.calls:
-            raise self._shed()
+    def enter(self, exchange: "HttpExchange", holder: Hashable, *, may_answer: bool = False) -> None:
+        """Give a request a place. Its holder is its address at first; enter it again once its caller is known.
+
+        An old client answers a question with a new request, which ends a call. So if its holder has no room, one that
+        `may_answer` still gets a place, in a share of its own, and is marked `only_answers`.
+        """
+        if exchange in self.calls:
+            self._vacate(exchange)
+            exchange.only_answers = False
+        exchange.holder = holder
+        if len(self.calls) < self.limits.calls:
+            self._uncounted.add(exchange)
+        else:
+            self._take_place_in_reserve(exchange, may_answer=may_answer)
         self.calls.add(exchange)
-        self._unwatched.add(exchange)
         if not self._ticking:
             self._ticking = True
-            self._loop.call_later(_TICK, self._tick)
+            self.loop.call_later(_TICK, self._tick)
+
+    def _take_place_in_reserve(self, exchange: "HttpExchange", *, may_answer: bool) -> None:
+        self._count_new_calls()
+        if not self._places.take(exchange.holder):
+            answers = (exchange.holder, "answers")
+            if not (may_answer and b"mcp-session-id" in exchange.headers and self._places.take(answers)):
+                raise self._refuse(self._places, exchange.holder)
+            exchange.holder, exchange.only_answers = answers, True
+        self._unwatched.add(exchange)
+
+    def _count_new_calls(self) -> None:
+        """Each came when there was room for anybody. Most calls end before this, and so cost no accounting."""
+        for exchange in self._uncounted:
+            self._places.take(exchange.holder)
+        self._unwatched |= self._uncounted
+        self._uncounted.clear()
+
+    def _vacate(self, exchange: "HttpExchange") -> None:
+        """Free its place among the calls, if it has one."""
+        if exchange in self._uncounted:
+            self._uncounted.remove(exchange)
+        elif exchange in self.calls:
+            self._places.release(exchange.holder)
+        self.calls.discard(exchange)
 
     def leave(self, exchange: "HttpExchange") -> None:
-        self.calls.discard(exchange)
+        self._vacate(exchange)
         self._unwatched.discard(exchange)
-        self._buffered -= exchange.buffered
-        if exchange.subscribed:
-            self.streams.discard(exchange)
-            self._in_streams -= exchange.buffered
-        exchange.buffered = 0
+        if exchange.buffered:
+            self._bytes.release(exchange.holder, exchange.buffered)
+            if exchange in self.streams:
+                self.streams.remove(exchange)
+                self._stream_bytes.release(exchange.holder, exchange.buffered)
+            exchange.buffered = 0
+
+    def stream_opened(self, exchange: "HttpExchange") -> None:
+        """It is a call no longer, as streams have a limit of their own. It is still to be watched."""
+        self._count_new_calls()
+        self._vacate(exchange)
 
     def hold(self, exchange: "HttpExchange", size: int) -> None:
-        """Set how much memory an exchange's request takes."""
-        if size > self._max_per_call:
-            size = self._max_per_call
-        self._buffered += size - exchange.buffered
-        exchange.buffered = size
-        if self._buffered > self.limits.buffered_bytes:
-            raise self._shed()
+        """Raise the count of the memory that an exchange's request takes."""
+        if (more := min(size, self._max_per_call) - exchange.buffered) > 0:
+            if not self._bytes.take(exchange.holder, more):
+                raise self._refuse(self._bytes, exchange.holder)
+            exchange.buffered += more
 
     def hold_for_stream(self, exchange: "HttpExchange") -> None:
         """Count a stream's request against the streams' share, since it is held for as long as the client likes."""
         self.hold(exchange, exchange.buffered + head_size(exchange.headers.items()))
-        if self._in_streams + exchange.buffered > self.limits.buffered_bytes - self._max_per_call:
-            raise overloaded()
-        self._in_streams += exchange.buffered
+        if not self._stream_bytes.take(exchange.holder, exchange.buffered):
+            raise self.refusal(self._bytes)
         self.streams.add(exchange)
 
-    def _shed(self) -> ProtocolError:
-        self.overloaded_recently = True
-        return overloaded()
+    def refusal(self, full: Shares | None = None) -> ProtocolError:
+        if full is self._bytes:
+            return overloaded(self.limits, "buffered_bytes", "bytes of requests")
+        return overloaded(self.limits, "calls", "calls")
+
+    def _refuse(self, full: Shares, holder: Hashable) -> ProtocolError:
+        self._refused[full] = min(holder, self._refused.get(full, holder), key=full.held_by)
+        return self.refusal(full)
+
+    def displacement(self, exchange: "HttpExchange") -> ProtocolError | None:
+        """Why a slow upload is to give way: somebody who holds no more than its own holder has just been refused."""
+        for full, refused in self._refused.items():
+            if full.held_by(refused) <= full.held_by(exchange.holder):
+                return self.refusal(full)
+        return None
 
     def _tick(self) -> None:
-        now = self._loop.time()
+        now = self.loop.time()
+        self._count_new_calls()
         self._unwatched = {exchange for exchange in self._unwatched if not exchange.tick(now)}
-        self.overloaded_recently = False
+        self._refused.clear()
         self._ticking = bool(self._unwatched)
         if self._ticking:
-            self._loop.call_later(_TICK, self._tick)
+            self.loop.call_later(_TICK, self._tick)
 
 
 class HttpExchange(Peer):
@@ -109,11 +163,13 @@ class HttpExchange(Peer):
 
     headers: Headers
     checked_by: Service | None = None  # the endpoint whose verifier was shown its token
+    holder: Hashable = None  # whose share it counts toward
+    only_answers = False  # it is refused unless it turns out to be an old client's answer
     takes_json = True
     buffered = 0
     reading = True  # the request's body is still arriving
     streaming = False
-    displaced = False  # its body was still arriving when other calls needed the room
+    displaced: ProtocolError | None = None  # its body was still arriving when other calls needed the room
     _first_seen: float | None = None
     _watcher: asyncio.Task[None] | None = None
     _writing: asyncio.Lock | None = None
@@ -127,12 +183,12 @@ class HttpExchange(Peer):
         self.emit = emit
         self._limiter = limiter
 
-    async def read(self, limit: int | None = None) -> bytes:
-        limit = limit or self._limiter.limits.body_bytes
+    async def read(self, fixed_limit: int | None = None) -> bytes:
+        limit = fixed_limit or self._limiter.limits.body_bytes
         length = self.headers.get(b"content-length", b"")
         # Short lengths skip the conversion. The loop below enforces the limit in any case.
         if len(length) > 2 and length.isdigit() and float(length) > limit:
-            raise too_large(limit)
+            raise self._too_large(fixed_limit)
         chunks = []
         size = 0
         while self.reading:
@@ -142,21 +198,30 @@ class HttpExchange(Peer):
             chunks.append(chunk := event.get("body", b""))
             self.reading = event.get("more_body", False)
             if (size := size + len(chunk)) > limit:
-                raise too_large(limit)
-            self._limiter.hold(self, size)
+                raise self._too_large(fixed_limit)
+            if size > _SMALL_BODY:
+                self._limiter.hold(self, size)
         body = b"".join(chunks)
         if size > _SMALL_BODY and self.takes_json:
             width = 1 if body.isascii() and b"\\u" not in body else 4  # one wide character widens its whole string
             self._limiter.hold(self, size * width + _VALUE_BYTES * (check_breadth(body) + body.count(b",")))
         return body
 
+    def _too_large(self, fixed_limit: int | None) -> ProtocolError:
+        if fixed_limit:
+            return too_large(fixed_limit, None)
+        limits = self._limiter.limits
+        return too_large(limits.body_bytes, setting_name(limits, "body_bytes"))
+
     def upload_error(self) -> ProtocolError:
         """Why it was abandoned while its body was still arriving."""
         if self.displaced:
-            return overloaded()
+            return self.displaced
         if self.revoked:
             return ProtocolError(UNAUTHORIZED, "The access token is no longer accepted.")
-        return ProtocolError(INVALID_REQUEST, "The request's body came too slowly.", status=408)
+        limits = self._limiter.limits
+        limit = f"The limit is {limits.upload:g} s, set by {setting_name(limits, 'upload')}."
+        return ProtocolError(INVALID_REQUEST, f"The request's body came too slowly. {limit}", status=408)
 
     def subscribe(self) -> None:
         self._limiter.hold_for_stream(self)
@@ -169,7 +234,8 @@ class HttpExchange(Peer):
             return False
         age = now - self._first_seen
         if self.reading:
-            self.displaced = self._limiter.overloaded_recently and age > _UPLOAD_SECONDS_WHEN_OVERLOADED
+            if age > _UPLOAD_SECONDS_WHEN_OVERLOADED:
+                self.displaced = self._limiter.displacement(self)
             if self.displaced or age > self._limiter.limits.upload:
                 self.cancellation.abandon()
             return self.cancellation.abandoned
@@ -221,8 +287,8 @@ class HttpExchange(Peer):
             async with asyncio.timeout(self._limiter.limits.wait), self._writing:
                 if not self.streaming:
                     self.streaming = True
-                    if self.subscribed:  # streams have a limit of their own
-                        self._limiter.calls.discard(self)
+                    if self.subscribed:
+                        self._limiter.stream_opened(self)
                     if self.resumable is not None and (id := id_field(self.resumable, ended=False)):
                         chunk = id + data_event(b"") + chunk
                     await self.emit({"type": "http.response.start", "status": 200, "headers": _STREAM + self.extra})

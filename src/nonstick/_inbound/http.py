@@ -10,9 +10,13 @@ from urllib.parse import urlsplit
 from .._auth import resource
 from .._auth.verifier import Auth
 from .._pages.sections import IssuingAuth, PageSection
-from .._protocol.envelope import decode, encode, encode_error
+from .._protocol.envelope import decode, encode, encode_error, is_notification, is_response
 from .._protocol.errors import INVALID_REQUEST, ProtocolError, unavailable
+from .._protocol.messages import ANONYMOUS
+from .._runtime.runtime import store_lost
+from .._runtime.shares import current_holder, work_for
 from . import mounting, old_resumption, old_stream, refusals
+from .addresses import client_address
 from .endpoint import Reply, answer, public_error, refuse_unreadable
 from .exchange import Emit, Event, HttpExchange, Receive, RequestLimiter, Scope
 from .guard import Guard, preflight
@@ -112,7 +116,7 @@ class HTTPApp:
         exchange = HttpExchange(limiter, headers if len(headers) == len(pairs) else _joined(pairs), receive, emit)
         try:
             try:
-                reply = await exchange.cancellation.serve(self._route(service, limiter, scope, exchange))
+                reply = await exchange.cancellation.serve(self._route(service, limiter, scope, exchange), limiter.loop)
             except Exception as failure:
                 reply = _error_reply(public_error(service, failure))
             if reply is None and exchange.reading:  # it was abandoned while its body was still arriving
@@ -195,7 +199,8 @@ class HTTPApp:
         exchange.can_stream = False
         try:
             self._guard.check_host(exchange.headers.get(b"host"))
-            limiter.enter(exchange)
+            current_holder.set(address := client_address(scope, exchange.headers))
+            limiter.enter(exchange, address)
             if (body := await exchange.cancellation.serve(exchange.read(_FORM_BYTES))) is None:
                 raise exchange.upload_error()
 
@@ -240,15 +245,20 @@ class HTTPApp:
                 return self._other_path(service, scope, exchange, path)
             service = service.beside[path]
 
-        limiter.enter(exchange)
+        current_holder.set(address := client_address(scope, headers))
+        limiter.enter(exchange, address, may_answer=True)
         if self._auth is not None:
             assert service.verifier is not None
             exchange.checked_by = service
             exchange.caller = await service.verifier._authenticate(resource.bearer_token(headers.get(b"authorization")))
         if service.admit is not None and (refusal := await service.admit(scope, exchange)) is not None:
             return refusal
+        if exchange.caller is not ANONYMOUS:
+            limiter.enter(exchange, work_for(exchange.caller), may_answer=True)
         exchange.can_stream = b"text/event-stream" in headers.get(b"accept", b"")
         session = exchange.session = headers.get(b"mcp-session-id", b"").decode("latin-1")
+        if exchange.only_answers:
+            return await _only_an_answer(service, limiter, exchange)
         if method != "POST":
             return await _other_method(service, exchange, method)
         if service.shortcut is not None and (early := await service.shortcut(exchange)) is not None:
@@ -329,6 +339,20 @@ async def _check_again(exchange: HttpExchange) -> None:
 def _check_ready(service: Service, probe: str) -> None:
     if probe == "/readyz" and service.runtime.draining.is_set():
         raise unavailable("draining", "This replica is shutting down.")
+    if probe == "/readyz" and service.runtime.store_is_lost:
+        raise store_lost()
+
+
+async def _only_an_answer(service: Service, limiter: RequestLimiter, exchange: HttpExchange) -> Reply:
+    """Of an old client that is at its limit, serve only what ends its calls: an answer, or a cancellation."""
+    body = await exchange.read()
+    try:
+        message = decode(body)
+    except ProtocolError:
+        message = None
+    if type(message) is not dict or not (is_response(message) or is_notification(message)):
+        raise limiter.refusal()
+    return await answer(service, exchange, message)
 
 
 async def _other_method(service: Service, exchange: HttpExchange, method: str) -> Reply:

@@ -4,6 +4,7 @@ import logging
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
 
+from .._limits import Limits, setting_name
 from .._protocol import eras
 from .._protocol.envelope import log_level, mapping, string
 from .._protocol.errors import (
@@ -127,11 +128,15 @@ async def _ask(runtime: Runtime, peer: Peer, question: Json, revision: str) -> J
     grace = runtime.limits.shutdown / 2 if over_http else 0
     if (response := await old_sessions.ask(runtime, peer.caller, put, grace=grace)) is None:
         await peer.send({"jsonrpc": "2.0", "method": "notifications/cancelled", "params": withdrawal})
-        why = "the server is restarting" if runtime.draining.is_set() else "its time ran out"
+        why = "the server is restarting" if runtime.draining.is_set() else _time_ran_out(runtime.limits)
         raise _UnansweredError(f"A question was not answered, because {why}. Call again to be asked again.")
     if not isinstance(response.get("result"), dict):
         raise _UnansweredError(f"The client refused {question['method']}: {quoted(response.get('error'))}")
     return dict(response["result"])
+
+
+def _time_ran_out(limits: Limits) -> str:
+    return f"its time ran out ({limits.question_ttl:g} s, set by {setting_name(limits, 'question_ttl')})"
 
 
 async def take_response(service: Service, peer: Peer, message: Json) -> None:

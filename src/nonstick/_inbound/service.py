@@ -7,12 +7,14 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from .._auth.verifier import Auth
+from .._limits import Limits, setting_name
 from .._protocol.envelope import encode
 from .._protocol.errors import INVALID_PARAMS, UNAUTHORIZED, ProtocolError, unavailable
 from .._protocol.headers import Mirror
 from .._protocol.messages import OLD_REVISIONS, REVISION, Caller, Handler, Headers, Json, Request, ignore
 from .._protocol.request_extensions import Cancellation
 from .._runtime.runtime import Runtime, Settings
+from .._runtime.shares import Shares, work_for
 
 # Those of the server for which an author's code is running. It is set where that code may belong to several.
 answering: ContextVar[Settings] = ContextVar("nonstick.answering")
@@ -22,8 +24,9 @@ def revisions(old_clients: bool) -> tuple[str, ...]:
     return (REVISION, *OLD_REVISIONS) if old_clients else (REVISION,)
 
 
-def overloaded() -> ProtocolError:
-    return unavailable("overloaded", "This replica is at capacity, and did nothing. Try again shortly.")
+def overloaded(limits: Limits, field: str, unit: str) -> ProtocolError:
+    limit = f"{getattr(limits, field)} {unit}, set by {setting_name(limits, field)}"
+    return unavailable("overloaded", f"This replica is at its limit of {limit}, and did nothing. Try again shortly.")
 
 
 async def check_followable(call: Handler, request: Request, uri: str) -> None:
@@ -50,7 +53,6 @@ class Service:
     runtime: Runtime
     old_clients: bool
     reloads: bool = False  # it follows a config file, and offers to announce changes of its lists for that reason
-    streams: int = 0
     verifier: Auth | None = None  # of its tokens, once `HTTPApp.verifier` has made it
     # What `notifications/cancelled` can reach, by session, issuer, subject and request id.
     cancellable: dict[tuple[object, ...], Cancellation] = field(default_factory=dict)
@@ -63,18 +65,21 @@ class Service:
     @contextmanager
     def stream(self, peer: "Peer") -> Iterator[None]:
         """Count a stream that stays open until its client leaves."""
-        if self.streams >= self.runtime.limits.streams or self.runtime.draining.is_set():
+        runtime, holder = self.runtime, work_for(peer.caller)
+        if runtime.draining.is_set():
             raise unavailable("overloaded", "This replica takes no more streams. Try again shortly.")
         if peer.revoked:
             raise ProtocolError(UNAUTHORIZED, "The access token is no longer accepted.")
-        peer.subscribe()
-        self.streams += 1
-        self.runtime.open_streams[peer.cancellation] = peer.caller
+        streams = runtime.local("streams", lambda: Shares(runtime.limits.streams))
+        if not streams.take(holder):
+            raise overloaded(runtime.limits, "streams", "streams")
         try:
+            peer.subscribe()
+            runtime.open_streams[peer.cancellation] = peer.caller
             yield
         finally:
-            self.streams -= 1
-            self.runtime.open_streams.pop(peer.cancellation, None)
+            streams.release(holder)
+            runtime.open_streams.pop(peer.cancellation, None)
 
 
 class Peer:

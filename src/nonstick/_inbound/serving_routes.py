@@ -13,6 +13,8 @@ from starlette.routing import Router
 
 from .._auth.resource import bearer_token
 from .._protocol.errors import INVALID_REQUEST, ProtocolError, ScopeError
+from .._runtime.shares import current_holder, work_for
+from .addresses import client_address
 from .exchange import Event, HttpExchange, RequestLimiter, Scope
 from .guard import Guard, preflight
 from .paths import PROBES, mount_point
@@ -56,8 +58,9 @@ class RouteCall:
         if match.route.path in PROBES and method in ("GET", "HEAD") and not match.route.guarded:
             self._body = b""  # it takes no place among the calls, or a replica would be restarted for being busy
         else:
-            limiter.enter(exchange)
-            self._body = await exchange.cancellation.serve(self._admit(match.route))
+            current_holder.set(address := client_address(self._scope, exchange.headers))
+            limiter.enter(exchange, address)
+            self._body = await exchange.cancellation.serve(self._admit(match.route, limiter))
         if self._body is None:
             raise exchange.upload_error()
         self._scope |= {"endpoint": match.route.endpoint, "path_params": match.parameters}
@@ -78,7 +81,7 @@ class RouteCall:
         exchange.extra += [(b"allow", allowed.encode()), *preflight(exchange.headers, allowed.encode())]
         await exchange.finish(204, b"")
 
-    async def _admit(self, route: AuthorRoute) -> bytes:
+    async def _admit(self, route: AuthorRoute, limiter: RequestLimiter) -> bytes:
         """Check the token, and only then read the body."""
         exchange = self._exchange
         if route.guarded:
@@ -87,6 +90,7 @@ class RouteCall:
             self._scope["user"] = exchange.caller = await self._service.verifier._authenticate(token)
             if not route.scopes <= exchange.caller.scopes:
                 raise ScopeError(route.scopes)
+            limiter.enter(exchange, work_for(exchange.caller))
         return await exchange.read()
 
     async def _respond(self, route: AuthorRoute) -> None:

@@ -10,6 +10,7 @@ from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any, BinaryIO
 
+from .._limits import setting_name
 from .._protocol.envelope import check_breadth, decode, encode_error, is_notification, is_response, too_large
 from .._protocol.errors import ProtocolError
 from .._protocol.messages import Caller
@@ -91,7 +92,7 @@ class StdioConnection:
     async def _accept(self, line: bytes, fits: bool) -> None:
         try:
             if not fits:
-                raise too_large(self._runtime.limits.body_bytes)
+                raise too_large(self._runtime.limits.body_bytes, setting_name(self._runtime.limits, "body_bytes"))
             check_breadth(line)
             message = decode(line)
         except ProtocolError as error:

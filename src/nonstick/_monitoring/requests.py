@@ -35,6 +35,7 @@ def counted(runtime: Runtime, call: Handler, state_reason: Callable[[], str | No
 
     async def count(request: Request) -> Json:
         outcome, began = "error", time.perf_counter()
+        tags = request.extensions[SpanTags]
         try:
             result = await call(request)
             outcome = "tool_error" if result.get("isError") else "ok"
@@ -47,7 +48,7 @@ def counted(runtime: Runtime, call: Handler, state_reason: Callable[[], str | No
             raise
         finally:
             method = method_label(request.method)
-            tool = request.extensions[SpanTags].get("gen_ai.tool.name", "")  # it is set once the tool has been found
+            tool = tags.get("gen_ai.tool.name", "")  # it is set once the tool has been found
             metrics.add(_REQUESTS, (method, tool, outcome))
             if method != _LISTEN:
                 metrics.observe(_SECONDS, (method, tool), time.perf_counter() - began)

@@ -10,6 +10,7 @@ from datetime import timedelta
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from .._auth.verifier import scope_set
+from .._limits import setting_name
 from .._protocol.errors import quoted
 from .._values.codec import codec_for
 from .._values.digest import digest, preview
@@ -105,8 +106,9 @@ class Waits:
     def _next_slot(self, name: str) -> str:
         round = self._round
         round.outside_steps("wait")
-        if self._counts.total() >= round.runtime.limits.steps:
-            raise RuntimeError(f"A call may wait {round.runtime.limits.steps} times. Raise Limits(steps=...).")
+        if self._counts.total() >= (most := round.runtime.limits.steps):
+            setting = setting_name(round.runtime.limits, "steps")
+            raise OwnError(f"The call has reached its limit of {most} waits, set by {setting}.")
         self._counts[name] += 1
         return f"{name}#{self._counts[name]}"
 

@@ -40,12 +40,13 @@ class ServerConnection:
         info: Json | None = None,
         revision: str | None = None,
         max_bytes: int = MAX_BYTES,
+        max_bytes_setting: str = "max_bytes",
         connect_timeout: float | None = None,
         relays: bool = True,
     ) -> None:
         self.name = target.name
         owner = Owner(info or _own_info(), capabilities or {}, answer, notified, relays)
-        self._handshake = Handshake(target, owner, max_bytes, revision)
+        self._handshake = Handshake(target, owner, max_bytes, max_bytes_setting, revision)
         self._connect_timeout = connect_timeout
         self._session: ServerSession | None = None
         self._opening = asyncio.Lock()

@@ -18,18 +18,20 @@ _GIVE_UP_AFTER = 10
 class Handshake:
     """Opens sessions with one server, and remembers its era from one to the next."""
 
-    def __init__(self, target: Target, owner: Owner, limit: int, revision: str | None) -> None:
+    def __init__(self, target: Target, owner: Owner, limit: int, limit_setting: str, revision: str | None) -> None:
         if revision not in (None, REVISION, *OLD_REVISIONS):
             raise ValueError(f"Unknown revision {revision!r}. Use one of: {', '.join((REVISION, *OLD_REVISIONS))}.")
         self._target = target
         self._owner = owner
         self._limit = limit
+        self._limit_setting = limit_setting
         self._pinned = self._known = revision
         self._link: Link
 
     async def open(self, headers: Extra) -> ServerSession:
         known, self._known = self._known, self._pinned
         self._link = await self._target.link(ignore, self._limit)
+        self._link.limit_setting = self._limit_setting
         try:
             session = await self._negotiate(known, headers)
         except BaseException:
@@ -142,6 +144,7 @@ class Handshake:
         return session
 
     async def _replace(self, link: Link) -> None:
+        link.limit_setting = self._limit_setting
         former, self._link = self._link, link
         await former.close()
 

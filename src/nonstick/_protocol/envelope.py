@@ -63,8 +63,9 @@ def check_breadth(data: bytes, most: int = _MOST_CONTAINERS) -> int:
     return brackets
 
 
-def too_large(limit: int) -> ProtocolError:
-    message = f"The message is over {limit} bytes. Send less, or raise the server's Limits(body_bytes=...)."
+def too_large(limit: int, setting: str | None) -> ProtocolError:
+    advice = f"Send less, or raise the server's {setting}." if setting else "Send less."
+    message = f"The message is over {limit} bytes. {advice}"
     return ProtocolError(INVALID_REQUEST, message, status=413)
 
 

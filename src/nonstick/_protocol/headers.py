@@ -86,6 +86,8 @@ def check_route(headers: Headers, method: str, params: Json, *, required: bool) 
         raise _mismatch("Mcp-Method", sent and sent.decode("latin-1"), method)
     if method in NAMED_BY and type(name := params.get(NAMED_BY[method])) is str:
         sent = headers.get(b"mcp-name")
+        if name.isidentifier() and name.isascii() and sent == name.encode():  # as most are, and needs no decoding
+            return
         text = None if sent is None else header_text("Mcp-Name", sent)
         if text != name and (required or sent is not None):
             raise _mismatch("Mcp-Name", text, name)

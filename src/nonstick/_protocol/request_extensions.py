@@ -25,7 +25,9 @@ class Extensions:
     __slots__ = ("_values",)
 
     def __init__(self, *values: object) -> None:
-        self._values: dict[type, Any] = {type(value): value for value in values}
+        self._values: dict[type, Any] = {}
+        for value in values:  # before Python 3.12, a comprehension would cost every request a call
+            self._values[type(value)] = value
 
     def __getitem__(self, kind: type[T]) -> T:
         """The value of this type. If there is none yet, `kind()` makes it."""
@@ -90,9 +92,12 @@ class Cancellation(NotInherited):
     repeatable = False  # the same call, made again, would get this one's outcome
     _task: asyncio.Task[Any] | None = None
 
-    async def serve(self, work: Coroutine[Any, Any, T]) -> T | None:
-        """Await `work` in the current task. None means that the client left and the work was cancelled."""
-        task = self._task = asyncio.current_task()
+    async def serve(self, work: Coroutine[Any, Any, T], loop: asyncio.AbstractEventLoop | None = None) -> T | None:
+        """Await `work` in the current task. None means that the client left and the work was cancelled.
+
+        Giving the running `loop` spares the system call by which Python 3.11 finds it.
+        """
+        task = self._task = asyncio.current_task(loop)
         try:
             return await work
         except asyncio.CancelledError:

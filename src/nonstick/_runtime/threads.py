@@ -4,48 +4,59 @@ import asyncio
 import contextvars
 import inspect
 import logging
-from collections.abc import Awaitable, Callable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Hashable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any
 
+from .shares import Shares, current_holder
+
 Cleanups = Sequence[Callable[[], object]]
+
+# A future cannot hold the first, and the second would end the event loop.
+_UNCONTAINED = (StopIteration, SystemExit)
 
 log = logging.getLogger("nonstick")
 
 
 class Threads:
-    """A thread is reserved first, so that nothing is recorded as begun while it is only waiting for one."""
+    """A thread is reserved first, so that nothing is recorded as begun while it is only waiting for one.
+
+    It counts toward the share of the current holder.
+    """
 
     def __init__(self, count: int, cleanups: Cleanups = ()) -> None:
-        self._pool = ThreadPoolExecutor(count, "nonstick-handler")
-        self._free = asyncio.Semaphore(count)
+        self._reserved = Shares(count)
+        self._pool = ThreadPoolExecutor(self._reserved.ceiling, "nonstick-handler")
         self._cleanups = cleanups
         # Those that are borrowed are apart from the pool, since a borrower may wait for a step that needs a thread.
-        self._lendable = asyncio.Semaphore(count)
+        self._lent = Shares(count)
         self._singles: list[ThreadPoolExecutor] = []
         self._idle: list[ThreadPoolExecutor] = []
 
     @property
     def all_busy(self) -> bool:
-        return self._free.locked()
+        """Whether `reserve` would wait."""
+        return not self._reserved.has_room(current_holder.get())
 
     async def reserve(self) -> "Thread":
-        await self._free.acquire()
-        return Thread(self._pool, self._free, self._cleanups)
+        holder = current_holder.get()
+        await self._reserved.acquire(holder)
+        return Thread(self._pool, partial(self._reserved.release, holder), self._cleanups)
 
     async def borrow(self) -> "BorrowedThread":
-        await self._lendable.acquire()
+        holder = current_holder.get()
+        await self._lent.acquire(holder)
         if not self._idle:
             self._singles.append(ThreadPoolExecutor(1, "nonstick-dependencies"))
             self._idle.append(self._singles[-1])
         single = self._idle.pop()
-        return BorrowedThread(single, partial(self._take_back, single), self._cleanups)
+        return BorrowedThread(single, partial(self._take_back, single, holder), self._cleanups)
 
-    def _take_back(self, single: ThreadPoolExecutor) -> None:
+    def _take_back(self, single: ThreadPoolExecutor, holder: Hashable) -> None:
         self._idle.append(single)
-        self._lendable.release()
+        self._lent.release(holder)
 
     def close(self, *, wait: bool = False) -> None:
         for pool in (self._pool, *self._singles):
@@ -55,7 +66,7 @@ class Threads:
 class Thread:
     """A reservation, for one call."""
 
-    def __init__(self, pool: ThreadPoolExecutor, free: asyncio.Semaphore, cleanups: Cleanups) -> None:
+    def __init__(self, pool: ThreadPoolExecutor, free: Callable[[], None], cleanups: Cleanups) -> None:
         self._pool = pool
         self._cleanups = cleanups
         self._free = free
@@ -74,7 +85,7 @@ class Thread:
 
         def free(_: object) -> None:
             with suppress(RuntimeError):  # the loop has closed
-                loop.call_soon_threadsafe(self._free.release)
+                loop.call_soon_threadsafe(self._free)
 
         # A thread cannot be interrupted, so it is free only when its function returns.
         self._spent = True
@@ -87,7 +98,7 @@ class Thread:
         """Give it back, unless it has been used."""
         if not self._spent:
             self._spent = True
-            self._free.release()
+            self._free()
 
 
 class BorrowedThread:
@@ -136,18 +147,22 @@ def _clean(cleanups: Cleanups) -> None:
 
 
 async def call_async(function: Callable[[], Awaitable[Any]]) -> Any:
-    with _contained():
+    try:
         return await function()
+    except _UNCONTAINED as error:
+        raise _EscapeError(error) from error
 
 
 class _EscapeError(Exception):
     """Not a `RuntimeError`, which `contextmanager` would take for the `StopIteration` that caused it."""
 
+    def __init__(self, error: BaseException) -> None:
+        super().__init__(f"The function raised {type(error).__name__}.")
+
 
 @contextmanager
 def _contained() -> Iterator[None]:
-    """A future cannot hold `StopIteration`, and `SystemExit` would end the event loop."""
     try:
         yield
-    except (StopIteration, SystemExit) as error:
-        raise _EscapeError(f"The function raised {type(error).__name__}.") from error
+    except _UNCONTAINED as error:
+        raise _EscapeError(error) from error

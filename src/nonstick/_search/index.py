@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from .._protocol.messages import Json
+from .._runtime.pacing import paced_map
 from .._runtime.runtime import Runtime
 from .text import Profile, profile
 from .words import Words
@@ -20,7 +21,7 @@ _FUSED = 100
 class Index:
     def __init__(self, tools: Sequence[Json], model: "Model | None", runtime: Runtime) -> None:
         self._runtime = runtime
-        self._words = runtime.spawn(runtime.invoke(_by_words, tools), daemon=True)
+        self._words = runtime.spawn(self._by_words(tools), daemon=True)
         self._meanings = runtime.spawn(self._by_meaning(model), daemon=True) if model and tools else None
         self._embedding_deadline = time.monotonic() + runtime.limits.wait
 
@@ -36,6 +37,11 @@ class Index:
                 )
         return list(await self._runtime.invoke(words.scores, query, limit))
 
+    async def _by_words(self, tools: Sequence[Json]) -> tuple[list[Profile], Words]:
+        """Python's part is paced on the loop. SQLite's runs on a thread, where it lets go of the GIL."""
+        profiles = await paced_map(profile, tools)
+        return profiles, await self._runtime.invoke(Words, profiles)
+
     async def _by_meaning(self, model: "Model") -> "Meanings":
         from .meaning import Meanings
 
@@ -44,8 +50,3 @@ class Index:
         while await self._runtime.invoke(meanings.learn):
             pass
         return meanings
-
-
-def _by_words(tools: Sequence[Json]) -> tuple[list[Profile], Words]:
-    profiles = [profile(tool) for tool in tools]
-    return profiles, Words(profiles)

@@ -1,5 +1,6 @@
 """The tools that one caller is shown. They are listed again on every call, so no view outlives a permission."""
 
+import asyncio
 import difflib
 from collections.abc import Sequence
 from dataclasses import replace
@@ -100,6 +101,8 @@ class Views:
         extensions = request.extensions.inherited(locked)
 
         async def fetch(params: Json) -> Json:
+            if params:  # a cached page comes without any wait, after `visible` has been asked about every tool
+                await asyncio.sleep(0)
             return await call_next(replace(request, method="tools/list", params=params, extensions=extensions))
 
         found = [page async for page in pages("The server", fetch, own=True)]

@@ -1,5 +1,6 @@
 """Lists that are the same on every replica, and encoded once."""
 
+import asyncio
 import copy
 import inspect
 from collections.abc import Callable, Iterator
@@ -8,6 +9,7 @@ from typing import Generic, TypeVar
 from .._protocol.errors import unknown_name
 from .._protocol.messages import Caller, Json, Prebuilt
 from .._protocol.paging import page_after, read_cursor
+from .._runtime.pacing import paced_map
 from .._values.cache import BoundedCache
 from .entries import CatalogueEntry
 from .resources import Resource
@@ -77,7 +79,8 @@ class Catalogue(Generic[E]):
         self.forget()
 
     def forget(self) -> None:
-        self._pages.clear()
+        """A page that is being built meanwhile goes to the old cache."""
+        self._pages = BoundedCache(_CACHED_PAGES)
 
     def shown(self, caller: Caller) -> Iterator[E]:
         return (entry for entry in self.entries.values() if entry.shown_to(caller))
@@ -95,15 +98,28 @@ class Catalogue(Generic[E]):
             entry.authorize(caller)
         return entry
 
-    def page(self, cursor: object, caller: Caller, complete: Callable[[Json, bool], Json]) -> Prebuilt:
+    async def page(
+        self, cursor: object, caller: Caller, complete: Callable[[Json, bool], Json], building: asyncio.Lock
+    ) -> Prebuilt:
+        """An entry's schemas are made when it is first listed, which takes seconds for thousands.
+
+        So that is paced, and `building` keeps many first requests from each taking a slice of every turn of the loop.
+        """
         after = read_cursor(cursor)
-        hidden = frozenset(entry.key for entry in self._guarded if not entry.shown_to(caller))
-        if (page := self._pages.get((after, hidden))) is None:
-            page = Prebuilt(complete(self._build(after, hidden), self.varies))
-            if not after or after in self.entries:  # a client's own text, of any length, is not worth keeping
-                self._pages.put((after, hidden), page)
+        if (page := self._pages.get((after, self._hidden(caller)))) is not None:
+            return page
+        async with building:
+            pages, hidden = self._pages, self._hidden(caller)
+            if (page := pages.get((after, hidden))) is None:
+                page = Prebuilt(complete(await self._build(after, hidden), self.varies))
+                if not after or after in self.entries:  # a client's own text, of any length, is not worth keeping
+                    pages.put((after, hidden), page)
         return page
 
-    def _build(self, after: str, hidden: frozenset[str]) -> Json:
+    def _hidden(self, caller: Caller) -> frozenset[str]:
+        return frozenset(entry.key for entry in self._guarded if not entry.shown_to(caller))
+
+    async def _build(self, after: str, hidden: frozenset[str]) -> Json:
         keys, further = page_after(after, sorted(self.entries.keys() - hidden), str, self._page_size)
-        return {self.member: [self.entries[key].listing() for key in keys]} | further
+        entries = [self.entries[key] for key in keys]
+        return {self.member: await paced_map(lambda entry: entry.listing(), entries)} | further

@@ -1,5 +1,6 @@
 """A server while it runs on one event loop: each method of the protocol, and what it is routed to."""
 
+import asyncio
 from collections.abc import AsyncIterator, Awaitable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from functools import partial
@@ -88,6 +89,7 @@ class _Dispatcher:
         self._only_environment = None if registry.includes else environments.main  # spares a plain call the look-up
         self._runtime = environments.main.runtime
         self._info = info
+        self._building = asyncio.Lock()  # a page of a list
         self._about = {"supportedVersions": list(revisions(old_clients))}
         self._about |= {"instructions": instructions} if instructions else {}  # type: ignore[dict-item]
         resources = (registry.resources, registry.templates)
@@ -160,14 +162,15 @@ class _Dispatcher:
             return await _unknown(request)
         if (locked := request.extensions.get(LockedTools)) is not None and "cursor" not in request.params:
             locked.update(catalogue.locked(request.caller))
-        return catalogue.page(request.params.get("cursor"), request.caller, self._completed)
+        return await catalogue.page(request.params.get("cursor"), request.caller, self._completed, self._building)
 
     def _completed(self, page: Json, varies: bool) -> Json:
         return stamp(page | self._registry.hints(varies), self._info)
 
     async def _call_tool(self, request: Request) -> Json:
         tool = self._registry.tools.find(string(request.params, "name"), request.caller)
-        request.extensions[SpanTags]["gen_ai.tool.name"] = tool.name
+        if (tags := request.extensions.get(SpanTags)) is not None:  # whoever observes calls has made them
+            tags["gen_ai.tool.name"] = tool.name
         result = await tool.call(self._only_environment or self._environments.of(tool), request)
         if "taskId" in result:
             self.worker.wake()

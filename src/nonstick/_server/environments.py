@@ -50,11 +50,17 @@ class Environments:
     def middleware(self) -> list[Middleware]:
         """All of the served server's, outermost first."""
         registry = self._registry
-        if not registry.includes and not registry.included_by:
-            return own_middleware(registry)
-        from .included import composed_middleware
+        if registry.includes or registry.included_by:
+            from .included import composed_middleware
 
-        return composed_middleware(registry, self.by_part)
+            layers = composed_middleware(registry, self.by_part)
+        else:
+            layers = own_middleware(registry)
+        if registry.rate_limits:
+            from .rates import CountCalls
+
+            layers.append(CountCalls(self.main.runtime, registry.rate_limits, registry.tools))
+        return layers
 
 
 def own_middleware(registry: Registry) -> list[Middleware]:

@@ -15,6 +15,7 @@ from .._operations.round import WorkerRun
 from .._protocol.errors import NotFoundError, ProtocolError, ToolError, unknown_name
 from .._protocol.messages import APPS, Handler, Json, Middleware, Needs, Prebuilt, Request, declares
 from .._protocol.paging import read_cursor
+from .._runtime.pacing import paced_map
 from .._runtime.runtime import Settings
 from .catalogue import Catalogue
 from .entries import CatalogueEntry, HandlerEnvironment
@@ -147,7 +148,8 @@ class _Included:
         """Whole, in one page."""
         catalogue: Catalogue[Any] = getattr(self._inner, _LISTS[request.method][0])
         shown = sorted(catalogue.shown(request.caller), key=lambda entry: entry.key)
-        return Prebuilt({catalogue.member: [entry.listing() for entry in shown]} | self._inner.hints(catalogue.varies))
+        listed = await paced_map(lambda entry: entry.listing(), shown)
+        return Prebuilt({catalogue.member: listed} | self._inner.hints(catalogue.varies))
 
     async def _list(self, request: Request, page: Json) -> Json:
         """Replace its entries on a page by what its middleware makes of its list, within that page's range of keys."""

@@ -24,6 +24,8 @@ def include(outer: "Server", inner: "Server", prefix: str) -> None:
         if any(each._lifecycle.running for each in wholes(outer)):
             raise ValueError("that is already running, so lifespans and middleware would not start; include it earlier")
         _check_settings(outer._registry, inner._registry)
+        if inner._registry.rate_limits:
+            raise ValueError("it has rate_limits=..., which only the outer server can set; move them to that one")
         if inner._console is not None and outer._console is None:
             raise ValueError("it has console=..., which only the outer server can set; give that one console=... too")
         _check_limits(outer._settings.limits, inner._settings.limits)

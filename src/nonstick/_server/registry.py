@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 from .._auth.resource import WELL_KNOWN
 from .._auth.verifier import Auth
 from .._handles.handles import Kind
-from .._limits import seconds
+from .._limits import RateLimit, seconds
 from .._pages.sections import PageSection
 from .._protocol.messages import APPS, TASKS, Json, Middleware, Needs, needs_of
 from .._protocol.templates import normalized
@@ -70,6 +70,7 @@ class Registry:
         self.changing_lists = False
         self.client_logs = False
         self.confirm_by_link = False
+        self.rate_limits: Sequence[RateLimit] = ()
         self.ignored_arguments: tuple[str, ...] = ()
         self._ttl = ttl
         self._scope = scope
@@ -308,6 +309,8 @@ class Registry:
         reasons += [f"the service {name}" for name in self.services]
         if self.confirm_by_link:
             reasons.append("confirming by link")
+        if self.rate_limits:
+            reasons.append("a rate limit")
         return reasons[0] if reasons else None
 
 

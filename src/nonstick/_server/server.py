@@ -14,7 +14,7 @@ from .._inbound.exchange import Emit, Receive, Scope
 from .._inbound.http import HTTPApp
 from .._inbound.lifecycle import Lifecycle
 from .._inbound.service import Service
-from .._limits import Limits, seconds
+from .._limits import Limits, RateLimit, seconds
 from .._operations import signals
 from .._operations import tool_errors as authors_errors
 from .._operations.operators import OperationError, Operations
@@ -83,6 +83,7 @@ class Server:
         cache_scope: Whether a shared cache may hold those: "public" or "private". By default they are private if the
             server has auth or middleware.
         limits: Bounds on sizes, counts and times.
+        rate_limits: Bounds on how often tools are called. They hold across replicas, and so need the store.
         history_values: Keep arguments, answers, steps' values and results in operations' history.
         audit: Record each tool call in the store's audit log, which `nonstick audit` reads.
         audit_values: Also keep the first 2 KiB of each call's arguments there.
@@ -128,6 +129,7 @@ class Server:
         cache_ttl: float | timedelta = DEFAULT_TTL,
         cache_scope: CacheScope | None = None,
         limits: Limits | None = None,
+        rate_limits: RateLimit | Iterable[RateLimit] = (),
         history_values: bool = True,
         audit: bool = False,
         audit_values: bool = False,
@@ -170,6 +172,10 @@ class Server:
         self._registry = Registry(self._settings, auth, cache_ttl, cache_scope)
         self._registry.sections, self._registry.routes = self._http.sections, self._http.routes
         self._registry.visible = visible
+        if rate_limits:
+            from .rates import checked_rates
+
+            self._registry.rate_limits = checked_rates(rate_limits)
         self._registry.instructions = instructions
         self._registry.changing_lists = changing_lists
         self._registry.client_logs = client_logs

@@ -124,17 +124,21 @@ class Signature:
 
     @cached_property
     def schema(self) -> Json:
+        in_use = "_adapter" in vars(self)
+        bare = self.bare_schema
+        if not in_use:  # the validators of thousands of tools that are only listed would make each full collection long
+            vars(self).pop("_adapter", None)
         described = self._documentation[1]
         if not described:
-            return self.bare_schema
-        properties = dict(self.bare_schema["properties"])
+            return bare
+        properties = dict(bare["properties"])
         for name in described.keys() & self.fields.keys():
             own = [each for each in _own_marks(self.fields[name]) if isinstance(each, FieldInfo)]
             aliases = [each.validation_alias for each in own if isinstance(each.validation_alias, str)]
             listed = aliases[-1] if aliases else name
             if listed in properties and not any(each.description for each in own):
                 properties[listed] = properties[listed] | {"description": described[name]}
-        return self.bare_schema | {"properties": properties}
+        return bare | {"properties": properties}
 
     @property
     def docstring(self) -> str:

@@ -32,6 +32,7 @@ async def _measure(request: Request, call: Handler, facts: dict[str, str]) -> Js
         "mcp.protocol.version": request.revision,
         "network.transport": "pipe" if request._headers is None else "tcp",
     }
+    tags = request.extensions[SpanTags]
     try:
         result = await call(request)
         if result.get("isError"):
@@ -49,7 +50,7 @@ async def _measure(request: Request, call: Handler, facts: dict[str, str]) -> Js
             facts["error.type"] = "cancelled"
         raise
     finally:
-        facts |= request.extensions[SpanTags]
+        facts |= tags
         if request.method == "tools/call":
             facts["gen_ai.operation.name"] = "execute_tool"
 

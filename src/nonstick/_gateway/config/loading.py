@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 import msgspec
 
 from ..._auth.verifier import Auth, scope_set
-from ..._limits import Limits
+from ..._limits import ConfiguredLimits, Limits
 from ..._protocol.messages import Json
 from ..._protocol.tags import TAG_PREFIX
 from . import schema, user_secrets
@@ -378,4 +378,4 @@ def _limits(given: Json) -> Limits:
         with blaming(f"limits.{name}"):
             values[names[name].name] = msgspec.convert(value, names[name].type, strict=False)
     with blaming("limits"):
-        return Limits(**values)
+        return ConfiguredLimits(**values)

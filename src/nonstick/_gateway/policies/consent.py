@@ -84,7 +84,7 @@ class Consent:
             if len(others) >= limit and own not in listed:
                 raise ToolError(
                     f"Nothing was done, and nobody was asked: {limit} of your calls are waiting for approval already. "
-                    'Call again when some have been decided. (The gateway\'s "limits" has this as "approvals".)'
+                    "Call again when some have been decided. The limit is set by limits.approvals."
                 )
             ttl = max(runtime.limits.approval_ttl * (len(self._tool.approve) + 1), (row and row.ttl) or 0)
             if await runtime.store.write(Write(key, row.version if row else ABSENT, encode([*others, own]), ttl)):

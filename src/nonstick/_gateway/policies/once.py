@@ -255,6 +255,8 @@ class _Conversation:
             result = await self._call_next(request)
         except (TransportError, StoreError) as error:
             if isinstance(error, TransportError) and error.sent:
+                if "maxResultBytes" in error.cause:  # only the text survives a relay from another replica
+                    raise UnsettledError(error.cause) from None
                 raise
             raise _NoEffectError("The upstream could not be reached, and nothing was done.", error) from None
         except ProtocolError as error:

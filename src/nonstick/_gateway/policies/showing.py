@@ -15,7 +15,7 @@ def shown(upstream: str, tool: str, arguments: Json, limit: int) -> str:
     """The same for equal calls, and different for any others. Raises `ToolError` if it would be over `limit` bytes."""
     too_large = ToolError(
         f"Nothing was done: a person must read this call in full before it runs, and it is over {limit} bytes. "
-        'Send less in one call, or have the gateway\'s operator raise "shownBytes" in its "limits".'
+        "Send less in one call, or have the gateway's operator raise limits.shownBytes."
     )
     try:
         if len(json.dumps(arguments, ensure_ascii=False)) > limit:  # indenting can multiply the size
