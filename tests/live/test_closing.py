@@ -106,7 +106,7 @@ async def test_caps_name_their_setting_and_close_what_they_refuse(lab):
     assert (await lab.user("bob").call("start")).text.startswith("kernel_")
     assert (await lab.user("carol").call("start")).text.startswith("kernel_")  # from the reserve for light callers
     assert "Limits(replica_objects=)" in (await lab.user("dave").call("start")).text
-    assert [each.closes for each in lab.made] == [1, 0, 1, 0, 0, 1]
+    assert [each.closes for each in lab.made] == [1, 0, 1, 0, 0, 0, 1]
 
 
 @pytest.mark.parametrize("limits", [{"live_objects": 1}])

@@ -1,25 +1,23 @@
 """Long work on the event loop, cut into slices so that other requests are served between them.
 
-A thread would not do for Python code: it holds the GIL, which the loop must then win back after each system call.
+A thread is second best for Python code: it holds the GIL, which the loop must then win back after each system call.
 """
 
 import asyncio
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import AsyncIterator, Iterable
 from typing import TypeVar
 
 T = TypeVar("T")
-R = TypeVar("R")
 
 _SLICE = 0.002
 
 
-async def paced_map(function: Callable[[T], R], items: Iterable[T]) -> list[R]:
-    results = []
+async def paced(items: Iterable[T]) -> AsyncIterator[T]:
+    """The items, with a turn of the event loop whenever making and using them has taken a slice."""
     pause_at = time.perf_counter() + _SLICE
     for item in items:
-        results.append(function(item))
+        yield item
         if time.perf_counter() > pause_at:
             await asyncio.sleep(0)
             pause_at = time.perf_counter() + _SLICE
-    return results

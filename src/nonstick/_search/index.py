@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from .._protocol.messages import Json
-from .._runtime.pacing import paced_map
+from .._runtime.pacing import paced
 from .._runtime.runtime import Runtime
 from .text import Profile, profile
 from .words import Words
@@ -39,7 +39,7 @@ class Index:
 
     async def _by_words(self, tools: Sequence[Json]) -> tuple[list[Profile], Words]:
         """Python's part is paced on the loop. SQLite's runs on a thread, where it lets go of the GIL."""
-        profiles = await paced_map(profile, tools)
+        profiles = [profile(tool) async for tool in paced(tools)]
         return profiles, await self._runtime.invoke(Words, profiles)
 
     async def _by_meaning(self, model: "Model") -> "Meanings":

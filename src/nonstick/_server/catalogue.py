@@ -9,7 +9,7 @@ from typing import Generic, TypeVar
 from .._protocol.errors import unknown_name
 from .._protocol.messages import Caller, Json, Prebuilt
 from .._protocol.paging import page_after, read_cursor
-from .._runtime.pacing import paced_map
+from .._runtime.pacing import paced
 from .._values.cache import BoundedCache
 from .entries import CatalogueEntry
 from .resources import Resource
@@ -122,4 +122,4 @@ class Catalogue(Generic[E]):
     async def _build(self, after: str, hidden: frozenset[str]) -> Json:
         keys, further = page_after(after, sorted(self.entries.keys() - hidden), str, self._page_size)
         entries = [self.entries[key] for key in keys]
-        return {self.member: await paced_map(lambda entry: entry.listing(), entries)} | further
+        return {self.member: [entry.listing() async for entry in paced(entries)]} | further

@@ -15,7 +15,7 @@ from .._operations.round import WorkerRun
 from .._protocol.errors import NotFoundError, ProtocolError, ToolError, unknown_name
 from .._protocol.messages import APPS, Handler, Json, Middleware, Needs, Prebuilt, Request, declares
 from .._protocol.paging import read_cursor
-from .._runtime.pacing import paced_map
+from .._runtime.pacing import paced
 from .._runtime.runtime import Settings
 from .catalogue import Catalogue
 from .entries import CatalogueEntry, HandlerEnvironment
@@ -148,7 +148,7 @@ class _Included:
         """Whole, in one page."""
         catalogue: Catalogue[Any] = getattr(self._inner, _LISTS[request.method][0])
         shown = sorted(catalogue.shown(request.caller), key=lambda entry: entry.key)
-        listed = await paced_map(lambda entry: entry.listing(), shown)
+        listed = [entry.listing() async for entry in paced(shown)]
         return Prebuilt({catalogue.member: listed} | self._inner.hints(catalogue.varies))
 
     async def _list(self, request: Request, page: Json) -> Json:

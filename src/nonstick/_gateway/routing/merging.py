@@ -9,6 +9,7 @@ from ..._protocol.messages import APPS, REVISION, TASKS, Json, Request
 from ..._protocol.methods import LIST_KINDS
 from ..._protocol.paging import page_after, read_cursor
 from ..._protocol.request_extensions import LockedTools
+from ..._runtime.pacing import paced
 from ..._runtime.runtime import Runtime
 from ..config import schema
 from ..policies import access
@@ -80,7 +81,12 @@ class Merger:
         must_be_offered = request.method == "tools/list" and request.revision == REVISION
         if must_be_offered and not gathered.late and not any(each.offered for each in gathered.listings.values()):
             raise unknown_method(request.method)
-        items = list(self._items(request, gathered.listings))
+        items = []
+        async for item in paced(self._items(request, gathered.listings)):
+            if item.position > after:
+                items.append(item)
+            if len(items) > self._page_size:
+                break
         page, next_cursor = page_after(after, items, lambda item: item.position, self._page_size)
         hints = self._hints(request, gathered)
         return {LISTS[request.method][0]: [item.listing for item in page], **next_cursor, **hints}
