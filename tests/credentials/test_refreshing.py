@@ -5,10 +5,11 @@ import threading
 
 import pytest
 
-from nonstick import Context
+from nonstick import Context, Limits
 from nonstick._store.rows import Write
 from tests.credentials.world import BASE, CLIENT, SECRET, expire_soon, link_of, running
-from tests.harness.processes import PATIENCE, eventually
+from tests.harness.processes import PATIENCE, eventually, free_port
+from tests.store.address import Address
 
 NOTES = {"service": "notes"}
 
@@ -60,6 +61,33 @@ async def test_a_slow_refresh_outlasts_its_caller_and_its_lease(world, third_par
     await asyncio.sleep(1.3)
     gate.set()
     assert await other == list(third_party.active)[-1]
+    assert refreshes(third_party) == 1
+
+
+async def test_a_refresh_outlasts_an_outage_that_another_replica_is_the_first_to_recover_from(
+    postgres, third_party, gate
+):
+    direct, limits = postgres.database(), Limits(lease=4)
+    async with (
+        Address(postgres.port) as address,
+        running("desk", direct.replace(f":{postgres.port}/", f":{address.port}/"), third_party, limits=limits) as slow,
+        running("desk", direct, third_party, limits=limits) as quick,
+    ):
+        expire_soon(third_party)
+        await slow.connect()
+        third_party.lifetime = 3600
+        gate.clear()
+        refreshing = asyncio.ensure_future(slow.plain.call("use", NOTES))
+        await eventually(lambda: refreshes(third_party))
+        address.target = free_port()
+        address.cut()
+        gate.set()
+        await asyncio.sleep(limits.lease)  # the outage itself
+        asking = asyncio.ensure_future(quick.token())
+        await asyncio.wait([asking], timeout=0.5)
+        address.target = postgres.port
+        assert await asking == list(third_party.active)[-1]
+        await refreshing
     assert refreshes(third_party) == 1
 
 

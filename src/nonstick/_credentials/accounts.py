@@ -1,7 +1,8 @@
 """One user's connection to one service: reading it, refreshing it and removing it.
 
 An issuer that sees a refresh token twice may revoke all that came of it. So whoever refreshes holds the row's lease,
-the others wait for the row to change, and no caller's leaving stops a refresh that has begun.
+the others wait for the row to change, and no caller's leaving stops a refresh that has begun. An outage of the store makes
+the lease lapse, so its holder then gets some time to store what it was given.
 """
 
 import asyncio
@@ -30,6 +31,7 @@ from .vault import Vault
 
 FINISH_SECONDS = 45  # for a user who has agreed to open the link. Hosts give up on a call after a minute
 _REFRESH_SECONDS = 35  # a request may be made in three ways, with ten seconds for each
+_LONGEST_GRACE = 5
 _PASSING = ("temporarily_unavailable", "server_error", "slow_down")
 
 log = logging.getLogger("nonstick")
@@ -54,6 +56,7 @@ class StoredConnection(msgspec.Struct, frozen=True):
     scopes: frozenset[str] = frozenset()  # as they were configured
     renewing: Renewing | None = None
     refused: bool = False  # the third party no longer takes it
+    refreshing: bool = False  # a replica has begun a refresh, and may have a new token that it could not store yet
 
     @property
     def usable(self) -> bool:
@@ -144,6 +147,7 @@ class Account:
     async def _replacement(self, stale: str) -> Credential | None:
         backoff = Backoff(self._runtime.limits.lease + _REFRESH_SECONDS)
         first: Token | None = None
+        grace, held_until = min(self._runtime.limits.lease, _LONGEST_GRACE), time.monotonic()
         while True:
             row, connection = await self._read()
             if row is None or connection is None or not connection.usable:
@@ -155,8 +159,11 @@ class Account:
             if not connection.token.refresh:
                 await self.reject(stale)
                 return None
-            if row.lease <= 0:
-                outcome = await asyncio.shield(self._runtime.spawn(self._refresh(row, connection)))
+            if row.lease > 0:
+                held_until = time.monotonic()
+            elif not connection.refreshing or time.monotonic() > held_until + grace:
+                refresh = self._refresh(row, replace(connection, refreshing=False))
+                outcome = await asyncio.shield(self._runtime.spawn(refresh))
                 if isinstance(outcome, ProviderError):
                     raise self._unavailable()
                 if outcome is not None and outcome.usable:
@@ -168,7 +175,8 @@ class Account:
         """None if somebody else has written the row."""
         vault, lease = await Vault.of(self._runtime), Lease(self._runtime, self._key, row.version)
         try:
-            if not await lease.write(vault.seal(self._key, connection), None, vault.tag, hold=True):
+            begun = vault.seal(self._key, replace(connection, refreshing=True))
+            if not await lease.write(begun, None, vault.tag, hold=True):
                 return None
             outcome = await self._ask_issuer(connection)
             kept = connection if isinstance(outcome, ProviderError) else outcome
