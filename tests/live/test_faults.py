@@ -80,7 +80,10 @@ async def test_what_was_reported_as_lost_stays_lost_when_a_frozen_holder_wakes(c
     asked, unasked = await start(a), await start(a)
     holder.signal(signal.SIGSTOP)
     assert LOST in (await b.call("add", asked)).text
+    early = asyncio.ensure_future(a.call("add", asked))
+    await asyncio.wait([early], timeout=0.2)  # so that it is the first thing that the holder finds
     holder.signal(signal.SIGCONT)
+    assert LOST in (await early).text
     await eventually(lambda: counters.noted() == ["closed"])
     assert LOST in (await a.call("add", asked)).text
     assert (await b.call("add", unasked)).text == "1"

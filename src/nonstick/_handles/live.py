@@ -36,6 +36,7 @@ from .live_relay import CallRelay
 
 T = TypeVar("T")
 
+_LONGEST_LOOK = 1  # seconds, for a store that may be away
 _LAST_CLOSES = 3  # seconds, after the calls that outlasted a shutdown have been cancelled
 
 log = logging.getLogger("nonstick")
@@ -49,9 +50,11 @@ class LiveObjects:
         relay.presence.on_return.append(self._confirm_all)
         self.directory = Directory(runtime, relay)
         self._runtime = runtime
+        self._presence = relay.presence
         self._calls = CallRelay(runtime, relay, route)
         self._shares = Shares(runtime.limits.replica_objects)
         self._held: dict[str, LiveObject] = {}  # until each has been closed
+        self._unconfirmed: set[str] = set()  # the keys of those that may have been reported as lost
         self._chores: set[asyncio.Task[Any]] = set()
         self._warned: set[str] = set()
 
@@ -107,6 +110,7 @@ class LiveObjects:
         away: list[HeldElsewhere] = []
         for key, kind in (made | named).items():
             try:
+                await self._close_if_reported_lost(key)
                 if (found := self._find(key)) is not None:
                     here[key] = found
                 else:
@@ -137,6 +141,14 @@ class LiveObjects:
         except ToolError:
             pass  # any worker can tell it so
         return False
+
+    async def _close_if_reported_lost(self, key: str) -> None:
+        """A replica that wakes from a freeze finds calls waiting before it has heard what the others made of that."""
+        if key in self._held and (key in self._unconfirmed or not self._presence.steady_for):
+            with suppress(StoreError, TimeoutError):
+                async with asyncio.timeout(_LONGEST_LOOK):
+                    if await self.directory.is_marked_lost(key) and key in self._held:
+                        self._close_as_reported(self._held[key])
 
     def _find(self, key: str) -> LiveObject | None:
         """This needs no store, so an outage does not stop the calls that land on the holder."""
@@ -211,10 +223,16 @@ class LiveObjects:
     def _confirm_all(self) -> None:
         for held in self._held.values():
             if held.timer is not None and held.closing is None:
+                self._unconfirmed.add(held.key)
                 self._runtime.spawn(self._confirm(held), daemon=True)
 
     async def _confirm(self, held: LiveObject) -> None:
         if not await retry_store(partial(self.directory.confirm, held.key), OUTAGE_SECONDS):
+            self._close_as_reported(held)
+        self._unconfirmed.discard(held.key)
+
+    def _close_as_reported(self, held: LiveObject) -> None:
+        if held.closing is None:
             log.warning("A live %s was reported as lost while this replica was away. It is closed.", held.kind.name)
             self.close(held, lost=True)
 

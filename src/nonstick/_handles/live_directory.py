@@ -63,6 +63,10 @@ class Directory:
             await self._runtime.store.write(Write(key, row.version, _LOST, KEEP))
         return row is not None
 
+    async def is_marked_lost(self, key: str) -> bool:
+        row = await self._runtime.store.get(key)
+        return row is not None and row.value == _LOST
+
     async def confirm(self, key: str) -> bool:
         """For a holder that was away: False if the object has been marked as lost. If not, no mark under way lands."""
         row = await self._rewrite_unless_lost(key, NewValue(self._ours, KEEP, _tag(key)))
