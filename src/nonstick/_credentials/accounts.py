@@ -1,8 +1,8 @@
 """One user's connection to one service: reading it, refreshing it and removing it.
 
 An issuer that sees a refresh token twice may revoke all that came of it. So whoever refreshes holds the row's lease,
-the others wait for the row to change, and no caller's leaving stops a refresh that has begun. An outage of the store makes
-the lease lapse, so its holder then gets some time to store what it was given.
+the others wait for the row to change, and no caller's leaving stops a refresh that has begun. An outage of the store
+makes the lease lapse, so its holder then gets some time to store what it was given.
 """
 
 import asyncio
