@@ -11,7 +11,6 @@ from nonstick import OutcomeUnknown
 from .orders import USERS, Shift
 from .shoppers import FAILURES, REVISIONS, other_user
 
-_CASHIERS = 6
 _ITEMS_A_SHIFT = 30
 _LONGEST_PAUSE = 1
 _AFTER_A_LOSS = 3  # calls, to reach each replica: none may answer for the till
@@ -19,17 +18,18 @@ _SPIED_ON_EVERY = 10
 
 
 class Cashiers:
-    def __init__(self, shoppers, seed):
+    def __init__(self, shoppers, seed, count):
         self.shifts = []
         self.spied = 0
         self._shoppers = shoppers
         self._seed = seed
+        self._count = count
         self._items = map("rung-up-{}".format, itertools.count())
 
     async def work(self):
         """Until it is cancelled."""
         async with asyncio.TaskGroup() as cashiers:
-            for number in range(_CASHIERS):
+            for number in range(self._count):
                 cashiers.create_task(self._cashier(USERS[number % 2], random.Random(f"till {self._seed} {number}")))
 
     async def _cashier(self, user, chance):

@@ -5,12 +5,14 @@ import random
 import threading
 import time
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 
 from .databases import PostgreSQL
 from .orders import FIRST, SECOND
 from .site import GATEWAYS, LEASE, REPLICAS
 
 _CUT_EVERY = 0.5
+_LEAST_BETWEEN = 3  # checkouts from one fault to the next
 
 KINDS = (
     CUTS := "cuts of all connections to one process",
@@ -42,9 +44,10 @@ class Faults:
     def roll(self):
         """A deploy of every process, which also makes the replicas seal with another key."""
         self._site.rotate()
-        self._deploy()
-        for name in GATEWAYS:
-            self._restart(name)
+        with ThreadPoolExecutor(1) as meanwhile:
+            gateways = meanwhile.map(self._site.restart, GATEWAYS)
+            self._deploy()
+            self.counts[RESTARTS] += len(list(gateways))
 
     def storm(self, checkouts, cycles):
         """Cycles of every fault, spread over the checkouts that remain. It ends on the first edition."""
@@ -56,7 +59,7 @@ class Faults:
             plan.append(self._deploy)
         first = self._begun()
         for number, fault in enumerate(plan, 1):
-            self._reach(max(first + (checkouts - first) * number // (len(plan) + 1), self._begun() + 10))
+            self._reach(max(first + (checkouts - first) * number // (len(plan) + 1), self._begun() + _LEAST_BETWEEN))
             if not self.stop.is_set():
                 self._site.rotate()
                 fault()
@@ -89,14 +92,11 @@ class Faults:
         self._site.kill(next(self._gateways))
         self.counts[GATEWAY_KILLS] += 1
 
-    def _restart(self, name):
-        self._site.restart(name)
-        self.counts[RESTARTS] += 1
-
     def _deploy(self):
         self._site.edition = SECOND if self._site.edition == FIRST else FIRST
         for name in REPLICAS:
-            self._restart(name)
+            self._site.restart(name)
+            self.counts[RESTARTS] += 1
         self.counts[DEPLOYS] += 1
 
     def _pause(self):

@@ -64,11 +64,11 @@ class _Run:
         self._server = Server("shop", store=site.databases.store)
         self._issuer = Issuer(site.ledgers.tokens)
         self._shoppers = Shoppers(site, seed, plain_edits=not check)
-        self._cashiers = Cashiers(self._shoppers, seed)
         self._orders = self._shoppers.orders
         self._faults = Faults(site, self._issuer, seed, lambda: len(self._orders))
         self._crowd = min(_SHOPPERS, max(8, checkouts // 20))
         self._each = self._crowd // 4  # orders of each kind that cross the upgrade or the deploy
+        self._cashiers = Cashiers(self._shoppers, seed, self._crowd // 4)
         self._counts, self._found = {}, []
 
     async def run(self):
