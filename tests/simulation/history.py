@@ -1,6 +1,7 @@
 """Run the history that a seed fixes, judge it, and print it."""
 
 import asyncio
+import gc
 import logging
 import random
 import traceback
@@ -11,18 +12,19 @@ from unittest.mock import patch
 from nonstick._database import transactions
 from nonstick._runtime import runtime, threads
 from nonstick._runtime.metrics import Incidents
-from nonstick._store import rows
 
+from .hosts import overlooking_probes
 from .judge import Told, Violation, judge
 from .loop import Executor
+from .pages import without_urls
 from .programs import Program, generate
-from .story import Story
+from .storm import run_history
 from .transactions import Transactions
 from .world import World
 
 _EPOCH = 1_800_000_000
-_HISTORIES_PER_PROGRAM = 5  # compiling a handler and its validators costs as much as running it
-_UNSHOWN = ("n", "at", "type")
+_COLLECT_AFTER = 200_000  # allocations. By default the garbage collector takes a fifth of the time
+_UNSHOWN = ("n", "at", "type", "order")
 
 
 @dataclass
@@ -33,23 +35,43 @@ class History:
     violations: list
 
     def __str__(self):
+        return self.text(self.violations[0].order if self.violations else None)
+
+    def text(self, order):
+        """With an order's number, what concerns only other orders is left out."""
         programs = [self.program, self.program.successor] if self.program.successor else [self.program]
         lines = [f"Seed {self.seed}. To replay it: python -m tests.simulation --show {self.seed}", ""]
         lines += [f"# After the deploy:\n{each.source}" if each.deploy else each.source for each in programs]
-        lines += map(_line, self.records)
-        lines += [f"VIOLATION of {each.promise!r} at record {each.n}: {each.text}" for each in self.violations]
+        lines += map(_line, self.records if order is None else self._about(order))
+        for each in self.violations:
+            lines.append(f"VIOLATION of {each.promise!r} in order {each.order}, at record {each.n}: {each.text}")
         return "\n".join(lines)
+
+    def _about(self, order):
+        own = [record for record in self.records if record.get("order") == order]
+        ids = {row["id"] for record in own if record["type"] == "listing" for row in record["rows"]}
+        for record in self.records:
+            if record["type"] in ("store", "write", "read"):
+                if ids.intersection(record["ids"]):
+                    yield record
+            elif record["type"] == "log":
+                if "Operation " not in record["text"] or any(id in record["text"] for id in ids):
+                    yield record
+            elif record["type"] not in ("count", "group commit") and record.get("order", order) == order:
+                yield record
 
 
 def _line(record):
     record = _abridged(record)
     facts = [f"{name}={value!r}" for name, value in record.items() if name not in _UNSHOWN and _is_news(value)]
-    return f"{record['n']:4} {record['at']:7.3f}  {record['type']:9} {' '.join(facts)}"
+    return f"{record['n']:4} {record['at']:7.3f}  {record.get('order', ''):>2} {record['type']:9} {' '.join(facts)}"
 
 
 def _abridged(record):
     if record["type"] == "listing":
         return record | {"rows": [_row(row) for row in record["rows"]]}
+    if "ids" in record:
+        return record | {"ids": [id[:6] for id in record["ids"]]}
     if record["type"] == "reply" and (told := Told(record)).text.strip():
         facts = {name: value for name, value in told.facts.items() if "/" not in name}
         return record | {"result": None, "error": None, "task": told.task_status, "text": told.text.strip(), **facts}
@@ -87,12 +109,17 @@ class Simulator(logging.Handler):
         with ExitStack() as stack:
             for name, replacement in replacements.items():
                 stack.enter_context(patch(name, replacement))
-            stack.enter_context(patch.object(rows, "_versions", self._entropy))
             stack.enter_context(patch.object(runtime, "open_store", _open_store))
             stack.enter_context(patch.object(transactions, "Transactions", Transactions))
             stack.enter_context(patch.object(threads, "ThreadPoolExecutor", Executor))
             stack.enter_context(patch.object(Incidents, "count", self._count))
             stack.enter_context(patch.multiple(log, handlers=[self], propagate=False))
+            stack.enter_context(without_urls())
+            stack.enter_context(overlooking_probes())
+            stack.callback(gc.set_threshold, *gc.get_threshold())
+            stack.callback(gc.unfreeze)
+            gc.freeze()
+            gc.set_threshold(_COLLECT_AFTER, 2, 10)
             yield self
 
     def emit(self, record):
@@ -103,21 +130,19 @@ class Simulator(logging.Handler):
         self._world.note("count", what=incident)
 
     def run(self, seed):
-        program = program_of(seed)
+        program = generate(seed)
         self._entropy.seed(f"entropy {seed}")
         world = self._world = World(seed, program)
         try:
-            world.scheduler.run(world.loop.create_task(Story(world).tell()))
+            world.scheduler.run(world.loop.create_task(run_history(world)))
             violations = judge(world.records)
         except Exception:
-            violations = [Violation("none: the simulation broke down", len(world.records), traceback.format_exc())]
+            violations = [
+                Violation("none: the simulation broke down", len(world.records), traceback.format_exc(), None)
+            ]
         records, world.records = world.records, []
         world.scheduler.close()
         return History(seed, program, records, violations)
-
-
-def program_of(seed):
-    return generate(seed // _HISTORIES_PER_PROGRAM)
 
 
 def _open_store(url):

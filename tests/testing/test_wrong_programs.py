@@ -95,7 +95,7 @@ async def test_a_retry_without_a_key(server):
         return await ctx.step("charge", provider.do, "charge", retry=True)
 
     error = await failure(server, provider)
-    assert error.history == "the replica dies just before it records the end of step 'charge'"
+    assert error.history == "the replica dies just before it records the end of step 'charge' and the result"
     assert str(error).count("charge +1, in step 'charge'") == 2
     assert "The caller was told: success: charge" in str(error)
     assert "ctx.key" in fix(error)

@@ -134,7 +134,7 @@ async def record_action(
 
 
 def describe_record(row: AuditRow) -> Json:
-    at = datetime.fromtimestamp(row.at, UTC).isoformat(timespec="microseconds")
+    at = datetime.fromtimestamp(round(row.at * 1e6) / 1e6, UTC).isoformat(timespec="microseconds")
     described = row._asdict() | {"at": at, "details": msgspec.json.decode(row.details)}
     del described["expires"]
     return described

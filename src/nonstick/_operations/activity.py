@@ -24,14 +24,13 @@ class Activity:
     out for the handler's next call.
     """
 
-    def __init__(self) -> None:
-        self.waited = False
-        self.since_no = False  # it has waited or called since the user said No
-        self.busy = False  # it has waited or called since `watch_calls`
-        self._counts_calls = False
-        self._probe: asyncio.Handle | None = None
-        self._watching = False
-        self._frames: set[FrameType] = set()  # whose calls are looked out for
+    waited = False
+    since_no = False  # it has waited or called since the user said No
+    busy = False  # it has waited or called since `watch_calls`
+    _counts_calls = False
+    _probe: asyncio.Handle | None = None
+    _watching = False
+    _frames: frozenset[FrameType] = frozenset()  # whose calls are looked out for
 
     def watch(self) -> None:
         self._watching = True
@@ -45,12 +44,13 @@ class Activity:
 
     def watch_after_no(self) -> None:
         self._disarm()
-        self.since_no, self._frames = False, set(authors_frames())
+        self.since_no, self._frames = False, frozenset(authors_frames())
         self.watch()
 
     def stop(self) -> None:
-        self._disarm()
-        self._watching, self._frames = False, set()
+        if self._watching:
+            self._disarm()
+            self._watching, self._frames = False, frozenset()
 
     @contextmanager
     def excused(self) -> Iterator[None]:

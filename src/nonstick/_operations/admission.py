@@ -2,8 +2,9 @@
 
 import asyncio
 import logging
-import secrets
+import os
 from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -11,6 +12,7 @@ import msgspec
 
 from .._protocol.errors import ProtocolError, ToolError, foreign_state, quoted
 from .._protocol.messages import AWAITING_KEY, Json
+from .._protocol.request_extensions import NotInherited
 from .._runtime.backoff import Backoff
 from .._values.digest import preview
 from .._values.owners import owner_of
@@ -31,6 +33,10 @@ _DOUBT = endings.Doubted(crashed=False, hopeful=False)
 log = logging.getLogger("nonstick")
 
 
+class _Guessed(NotInherited):
+    """The extension of a request that has been taken for the first of its operation. It is only guessed once."""
+
+
 async def enter(round: "Round", needs: Sequence[Need], *, valid: bool) -> Json | None:
     """Claim the operation before the handler starts, or give the reply that it already has.
 
@@ -40,8 +46,16 @@ async def enter(round: "Round", needs: Sequence[Need], *, valid: bool) -> Json |
     if round.identity is not None and round.identity.formerly is not None and round.ticket is None:
         await _adopt_former_identity(round)
     operation = round.operation
+    guess = valid and not needs and _is_probably_new(round)
+    if guess:
+        round.request.extensions.add(_Guessed())
+        if round.options.only_steps and not round.options.detach and round.link_prefix is None:
+            operation.defer_claim(_claim_events(round, None, body=False))
+            round.adopt()
+            return None
     while True:
-        admission = await _await_turn(round)
+        admission = Admission.OPEN if guess else await _await_turn(round)
+        guess = False
         if admission not in (Admission.OPEN, Admission.TAKE):
             return await _reply_without_running(round, admission)
         record = operation.record if admission is Admission.TAKE else None
@@ -61,6 +75,17 @@ async def enter(round: "Round", needs: Sequence[Need], *, valid: bool) -> Json |
         if claimed:
             await _recall_answers(round)
             return None
+
+
+def _is_probably_new(round: "Round") -> bool:
+    """Then its claim is made without a read, and is refused if the operation is there after all.
+
+    A repeat must not wait for a thread, and in an outage a read that fails leaves less to put right than a write.
+    """
+    request = round.request
+    if round.ticket is not None or AWAITING_KEY in request.meta or request.extensions.get(_Guessed) is not None:
+        return False
+    return not (round.options.blocking or round.runtime.store_failed_lately)
 
 
 def _continues_a_record(round: "Round") -> bool:
@@ -195,6 +220,9 @@ async def _await_turn(round: "Round", own: int | None = None) -> Admission:
         await operation.load()
         if operation.record is None:
             return Admission.OPEN
+        identity, recorded = round.identity, operation.record.arguments
+        if identity is not None and identity.arguments != recorded and identity.had_arguments(recorded):
+            round.identity = replace(identity, arguments=recorded)
         await operation.commit(operation.expire, record_declines)
         admission = machine.admit(operation.record, arrival(), operation.now)
         if admission is not Admission.WAIT:
@@ -301,7 +329,7 @@ def _body_is_step(round: "Round", record: Record | None) -> bool:
     """A `once` tool, a task or a call with a page's answer counts as one step, until it shows steps of its own."""
     options = round.options
     becomes_task = options.detach and round.wants_task
-    if options.kind != "tool" or not options.effects or options.declared or becomes_task:
+    if options.kind != "tool" or not options.effects or options.declared or options.only_steps or becomes_task:
         return False
     if options.stepped and record is not None and (record.pending or record.waits):  # it is replayed after each wait
         return False
@@ -312,6 +340,21 @@ def _body_is_step(round: "Round", record: Record | None) -> bool:
 
 async def _claim(round: "Round", record: Record | None, *, body: bool) -> bool:
     """Take the record as it was read, or open a new one if that is None. False if somebody else wrote first."""
+
+    def with_answers(after: Record) -> list[events.Event]:
+        brought = [each for each in round.answers.known.values() if _holds(round, after, each)]
+        return [*machine.unrecorded(after, [each for each in brought if not _outranked(round, after, each)])]
+
+    first = _claim_events(round, record, body=body)
+    round.joined = True  # if the store's reply is lost, the claim may have been made
+    round.joined = await round.operation.claim(first, with_answers, lambda _: round.unsaved)
+    if round.joined:
+        round.adopt()
+        round.answers.void(lambda answer: not _holds(round, round.held, answer))
+    return round.joined
+
+
+def _claim_events(round: "Round", record: Record | None, *, body: bool) -> list[events.Event]:
     operation, caller, settings = round.operation, round.request.caller, round.runtime.settings
     arguments = round.identity.arguments if round.identity else ""
     shown = round.options.arguments is not None and settings.history_values
@@ -326,33 +369,19 @@ async def _claim(round: "Round", record: Record | None, *, body: bool) -> bool:
         opens=None if record else _opening(round),
         value=preview(round.options.arguments) if shown and new_arguments else None,
     )
-
-    kept = (
-        [events.CallKept(value=kept_calls.for_recovery(round.request, round.context))]
-        if round.options.kind == "tool" or round.options.keeps_call
-        else []
-    )
-
-    def with_answers(after: Record) -> list[events.Event]:
-        brought = [each for each in round.answers.known.values() if _holds(round, after, each)]
-        return [*machine.unrecorded(after, [each for each in brought if not _outranked(round, after, each)])]
-
-    round.joined = True  # if the store's reply is lost, the claim may have been made
-    round.joined = await operation.claim([called, *kept], with_answers, lambda _: round.unsaved)
-    if round.joined:
-        round.adopt()
-        round.answers.void(lambda answer: not _holds(round, round.held, answer))
-    return round.joined
+    if round.options.kind == "tool" or round.options.keeps_call:
+        return [called, events.CallKept(value=kept_calls.for_recovery(round.request, round.context))]
+    return [called]
 
 
 def _opening(round: "Round") -> events.Opening:
     settings, options = round.runtime.settings, round.options
     return events.Opening(
-        nonce=secrets.token_hex(16) if round.identity else round.operation.id,
+        nonce=os.urandom(16).hex() if round.identity else round.operation.id,
         kind=options.kind,
         server=settings.name,
         tool=options.name,
-        owner=" ".join(str(part) for part in owner_of(options.owner, round.request.caller) if part),
+        owner=" ".join(map(str, filter(None, owner_of(options.owner, round.request.caller)))),
         once=round.identity is not None,
         history=settings.limits.history,
         values=settings.history_values,

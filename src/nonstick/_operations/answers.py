@@ -1,6 +1,5 @@
 """Which questions have answers. An answer counts only for the very question that was asked."""
 
-from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Generic, Literal, TypeVar
@@ -73,19 +72,23 @@ class Answers:
     """The answers of one round, each by the key of its question."""
 
     def __init__(self, ticket: Ticket | None, responses: Json, caller: Caller) -> None:
-        asked = ticket.asked | ticket.confirming if ticket else {}
-        responses = {key: response for key, response in responses.items() if isinstance(response, dict)}
-        if ticket:
-            responses |= {key: plain_response(responses[key]) for key in ticket.confirming if key in responses}
-        brought = dict(ticket.answers if ticket else {})
-        brought |= {key: (question, responses[key]) for key, question in asked.items() if key in responses}
-        self.known = {key: answered(key, *each, caller) for key, each in brought.items()}
+        self.known: dict[str, Answered] = {}
         self.used: dict[str, Answered] = {}
         self.asked: dict[str, str] = {}
         self.requests: Json = {}
         self._caller = caller
-        self._unprompted = {key: response for key, response in responses.items() if key not in asked}
-        self._seen: Counter[str] = Counter()
+        self._unprompted = {key: response for key, response in responses.items() if isinstance(response, dict)}
+        self._seen: dict[str, int] = {}
+        if ticket is not None:
+            self._take_answers(ticket)
+
+    def _take_answers(self, ticket: Ticket) -> None:
+        """Those of earlier rounds, and the responses to the questions of the last."""
+        brought = dict(ticket.answers)
+        for key, question in (ticket.asked | ticket.confirming).items():
+            if (response := self._unprompted.pop(key, None)) is not None:
+                brought[key] = question, plain_response(response) if key in ticket.confirming else response
+        self.known = {key: answered(key, *each, self._caller) for key, each in brought.items()}
 
     @property
     def declines(self) -> list[Answered]:
@@ -123,7 +126,7 @@ class Answers:
         """The answer. Without one, the question joins those to be asked."""
         pin = _digest(question)
         key = question.key or pin[:12]
-        self._seen[key] += 1
+        self._seen[key] = self._seen.get(key, 0) + 1
         if self._seen[key] > 1:
             key = f"{key}#{self._seen[key]}"
         if question.unprompted and key not in self.known and key in self._unprompted:

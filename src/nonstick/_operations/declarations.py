@@ -1,12 +1,13 @@
 """`@step`: what an author says about a step's function, so that Nonstick can finish or undo it without an operator."""
 
 import inspect
+import weakref
 from collections.abc import Callable
 from contextlib import suppress
 from copy import copy
 from dataclasses import dataclass, is_dataclass
 from functools import partial
-from types import MethodType
+from types import FunctionType, MethodType
 from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, Protocol, TypeVar, overload
 
 from pydantic import BaseModel
@@ -20,6 +21,7 @@ R = TypeVar("R")
 R_co = TypeVar("R_co", covariant=True)
 
 _DEFAULT_TRIES = 3
+_SHAPES_KEPT = 16
 _ATTRIBUTE = "_nonstick_step"
 _POSITIONAL = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
 
@@ -38,6 +40,9 @@ class Declaration:
 
 
 UNDECLARED = Declaration()
+
+# The calls that `check_call` has passed, by function: the class of its `self`, how many arguments, and the keywords.
+_fitting: "weakref.WeakKeyDictionary[object, set[tuple[object, ...]]]" = weakref.WeakKeyDictionary()
 
 
 class TransactionStep(Protocol[P, R_co]):
@@ -171,6 +176,18 @@ def declaration_of(function: object) -> Declaration:
 
 def check_call(name: str, bound: partial[Any]) -> None:
     """A mistake in the call itself must not pass for a step that was interrupted, nor show only when it is too late."""
+    function = bound.func.__func__ if type(bound.func) is MethodType else bound.func
+    if type(function) is not FunctionType:
+        return _check_bindings(name, bound)
+    shape = (type(getattr(bound.func, "__self__", None)), len(bound.args), *bound.keywords)
+    if shape not in _fitting.get(function, ()):
+        _check_bindings(name, bound)
+        if len(shapes := _fitting.setdefault(function, set())) < _SHAPES_KEPT:
+            shapes.add(shape)
+    return None
+
+
+def _check_bindings(name: str, bound: partial[Any]) -> None:
     declaration = declaration_of(bound.func)
     calls = {"function": bound}
     if declaration.check is not None:

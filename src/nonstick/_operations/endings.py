@@ -1,23 +1,26 @@
 """The ways in which a round can end. `machine.conclude` says what each makes of the record."""
 
-from dataclasses import dataclass
 from enum import IntEnum, auto
+
+from msgspec import Struct
 
 from .._protocol.errors import ToolError
 from .._protocol.messages import Json
 from .._store.base import StoreError
 
 
-@dataclass(frozen=True, slots=True)
-class No:
+class No(Struct, frozen=True):
     """The user's last word before an ending was No."""
 
     key: str  # of the first No since the last yes
     answers: str  # a digest of all the answers that the handler was given
 
 
-@dataclass(frozen=True, slots=True)
-class Returned:
+class Ending(Struct, frozen=True):
+    pass
+
+
+class Returned(Ending, frozen=True):
     result: Json
     encoded: bytes
     keep: float
@@ -25,70 +28,59 @@ class Returned:
     no: No | None
 
 
-@dataclass(frozen=True, slots=True)
-class Raised:
+class Raised(Ending, frozen=True):
     """The author's own `ToolError`, which says that the work that failed had no effect."""
 
     error: ToolError
     no: No | None = None
 
 
-@dataclass(frozen=True, slots=True)
-class Crashed:
+class Crashed(Ending, frozen=True):
     """Any other exception, Nonstick's own errors included. It says nothing about effects."""
 
     error: Exception
 
 
-@dataclass(frozen=True, slots=True)
-class NeedsInput:
+class NeedsInput(Ending, frozen=True):
     """It has questions. Without any, the client is only to send its answers again."""
 
 
-@dataclass(frozen=True, slots=True)
-class Detached:
+class Detached(Ending, frozen=True):
     """It is to go on as a task."""
 
 
-@dataclass(frozen=True, slots=True)
-class Waiting:
+class Waiting(Ending, frozen=True):
     """It has come to a wait that is not over."""
 
 
-@dataclass(frozen=True, slots=True)
-class Deferred:
+class Deferred(Ending, frozen=True):
     """A worker is to go on with it after a pause."""
 
     seconds: float
 
 
-@dataclass(frozen=True, slots=True)
-class ReplayedForUndo:
+class ReplayedForUndo(Ending, frozen=True):
     """It was replayed only to find the steps that are to be undone, and is to go no further."""
 
 
-@dataclass(frozen=True, slots=True)
-class Undone:
+class Undone(Ending, frozen=True):
     """Its attempt failed with this text, and all that could be undone has been."""
 
     text: str
     cancelled: bool
 
 
-@dataclass(frozen=True, slots=True)
-class UndoFailed:
+class UndoFailed(Ending, frozen=True):
     cause: str
 
 
-@dataclass(frozen=True, slots=True)
-class Diverged:
+class Diverged(Ending, frozen=True):
     """It did not do what its record says that it did before."""
 
     cause: str
 
 
-@dataclass(frozen=True, slots=True)
-class Doubted:
+class Doubted(Ending, frozen=True):
     """A step ended with no word on whether it happened."""
 
     remark: str = ""  # for the caller
@@ -96,58 +88,30 @@ class Doubted:
     hopeful: bool = True  # nothing suggests that a repeat would end the same way
 
 
-@dataclass(frozen=True, slots=True)
-class Repeated:
+class Repeated(Ending, frozen=True):
     """It turned out to have its reply already."""
 
     reply: Json
 
 
-@dataclass(frozen=True, slots=True)
-class Cancelled:
+class Cancelled(Ending, frozen=True):
     """By `tasks/cancel`."""
 
 
-@dataclass(frozen=True, slots=True)
-class Interrupted:
+class Interrupted(Ending, frozen=True):
     """Its client has left, or its replica is shutting down."""
 
 
-@dataclass(frozen=True, slots=True)
-class OutOfTime:
+class OutOfTime(Ending, frozen=True):
     """Its replica is shutting down, too soon to begin a step."""
 
 
-@dataclass(frozen=True, slots=True)
-class Superseded:
+class Superseded(Ending, frozen=True):
     """Somebody else has taken the operation."""
 
 
-@dataclass(frozen=True, slots=True)
-class Outage:
+class Outage(Ending, frozen=True):
     error: StoreError
-
-
-Ending = (
-    Returned
-    | Raised
-    | Crashed
-    | NeedsInput
-    | Detached
-    | Waiting
-    | Deferred
-    | ReplayedForUndo
-    | Undone
-    | UndoFailed
-    | Diverged
-    | Doubted
-    | Repeated
-    | Cancelled
-    | Interrupted
-    | OutOfTime
-    | Superseded
-    | Outage
-)
 
 
 class Severity(IntEnum):

@@ -10,15 +10,15 @@ from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 
 from .._protocol.envelope import encode
-from .._protocol.errors import ToolError, foreign_state, unavailable
+from .._protocol.errors import ToolError, foreign_state
 from .._protocol.messages import Json
 from .._runtime.backoff import OUTAGE_SECONDS, retry_store
 from .._store.base import StoreError, StoreFullError
-from . import admission, endings, events, kept_calls, links, machine, tasks, undoing
+from . import admission, endings, events, kept_calls, links, machine, queueing, tasks, undoing
 from .admission import Need
 from .answers import Ticket
 from .endings import Ending
-from .errors import ParkedError
+from .errors import CallAgain, ParkedError
 from .interpreting import NotStartedError, ending_of, masked, ungrouped
 from .operation import Decision
 from .record import BODY, Record
@@ -138,6 +138,10 @@ async def _finish(round: Round, outcome: Json | BaseException, unawaited: list[s
     try:
         await round.halter.wait_for_work()
         ending = round.ending = await _record(round, await _ending(round, outcome, unawaited))
+        if round.joined and round.operation.overtaken:
+            if not round.operation.written:
+                return CallAgain()  # it is a repeat, and nothing has run
+            log.error("A step of operation %s finished after others had moved on. It did happen.", round.operation.id)
         if round.worker_run is not None:
             round.worker_run.ending = ending
         elif _awaits_outcome(round, ending):
@@ -176,6 +180,7 @@ async def _finish_and_release(
     finally:
         if round.on_finish is not None:
             await round.on_finish(round.ending)
+        round.forget_steps()
 
 
 def _start_finishing(
@@ -247,7 +252,7 @@ async def _record(round: Round, ending: Ending) -> Ending:
     if isinstance(ending, endings.Outage):
         _record_later(round, decisions)
         return ending
-    recorded = False
+    recorded, had_deferred = False, operation.has_deferred
 
     def concluded(record: Record) -> list[events.Event]:
         nonlocal recorded
@@ -256,12 +261,16 @@ async def _record(round: Round, ending: Ending) -> Ending:
 
     try:
         await operation.commit(*decisions[:-1], concluded)
-    except StoreError:
+    except StoreError as error:
+        if had_deferred:  # the ending rests on what the store may not know
+            return await _record(round, endings.Outage(error))
         _record_later(round, decisions)
         if isinstance(ending, endings.NeedsInput):
             raise
         return ending
-    return ending if recorded or isinstance(ending, endings.Returned) else endings.Superseded()
+    if recorded or (isinstance(ending, endings.Returned) and not had_deferred):
+        return ending
+    return endings.Superseded()
 
 
 def _pause(round: Round, ending: Ending) -> events.Event | None:
@@ -280,11 +289,10 @@ def _decisions(round: Round, ending: Ending, pause: events.Event | None) -> list
     token, reports = round.operation.token, list(round.steps.unreported.values())
     if round.withdraw_body or isinstance(ending, endings.Raised):
         reports.append(events.StepWithdrawn(step=BODY))
-    return [
-        *([round.waits.dropped] if "waits" in vars(round) else []),
-        lambda record: machine.report(record, token, reports),
-        lambda record: machine.conclude(record, token, ending, pause),
-    ]
+    decisions: list[Decision] = [round.waits.dropped] if "waits" in vars(round) else []
+    if reports:
+        decisions.append(partial(machine.report, token=token, reports=reports))
+    return [*decisions, partial(machine.conclude, token=token, ending=ending, pause=pause)]
 
 
 def _record_later(round: Round, decisions: Sequence[Decision]) -> None:
@@ -303,21 +311,21 @@ async def _queue(round: Round) -> Ending:
     started = tasks.started(round.runtime, call, request.caller, options.owner, options.scopes, round.answers.known)
     round.acted = True  # if the store's reply is lost, the task may exist
     try:
-        await operation.commit(*_decisions(round, ending, started), limit=round.runtime.limits.queued_tasks)
+        await queueing.enqueue(round.runtime, operation, request.caller.subject, _decisions(round, ending, started))
     except StoreError:
         _record_later(round, _decisions(round, endings.Interrupted(), None))
         raise
     except StoreFullError:
         if round.identity is None and round.held.has_effect:  # a client that tried again would repeat those steps
             return await _record(round, endings.Diverged("too many tasks are waiting"))
-        full = unavailable("queue_full", "Too many tasks are waiting. Try again shortly.")
-        return await _record(round, endings.Crashed(full))
+        return await _record(round, endings.Crashed(queueing.queue_full(round.runtime)))
     task = operation.record.task if operation.record else None
     return ending if task is not None and task.id == started.id else endings.Superseded()
 
 
 async def _close_handles(round: Round) -> None:
-    for key in sorted(round.closing.union(round.record.closing if round.record else ())):
+    record = round.record
+    for key in sorted(round.closing.union(record.closing if record else ())):
         try:
             await round.runtime.store.delete(key)
         except StoreError:

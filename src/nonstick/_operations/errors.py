@@ -62,7 +62,7 @@ class NeedsClientError(OwnError):
 
 
 class CallAgain(Exception):
-    """A worker has stopped where only a request can go on, as at a question. The held request is to start afresh."""
+    """The request starts afresh: it was taken for a first call, or a worker has stopped where only it can go on."""
 
 
 class UnsettledError(Exception):

@@ -9,7 +9,6 @@ import contextlib
 import itertools
 import re
 from collections.abc import Callable, Collection, Container, Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from datetime import date
 from decimal import Decimal
 from enum import Enum
@@ -19,6 +18,7 @@ from types import FunctionType, ModuleType
 from typing import Any
 from uuid import UUID
 
+from msgspec import Struct
 from pydantic import BaseModel
 
 from .._values.digest import canonical, digest, digest_of, encoded
@@ -36,8 +36,7 @@ _FIELDS = 16
 _SELF = "self"
 
 
-@dataclass(slots=True)
-class StepCall:
+class StepCall(Struct):
     """A step as the handler calls it in this round."""
 
     fingerprint: Fingerprint
@@ -68,24 +67,34 @@ def describe(bound: partial[Any], issued: Collection[str], site: str, masks: Mas
         return b'"'.join(parts)
 
     positional, named = masks.data(canonical(bound.args)), masks.data(canonical(bound.keywords))
+    opaque = _opaque(bound, positional, named)
+    inputs = _captured(bound.func) | opaque
+    traits: dict[str, str] = {}
+    telling: dict[str, str] = {}
+    data: dict[str, object] = {}
+    for name, each in inputs.items():
+        for trait, value in _traits(name, each):
+            traits[trait] = digest_of(without_keys(masks.text(str(value)).encode(errors="replace")))[:12]
+            # The fields of a captured client or of `self`, such as a count of requests, do not say which call this is.
+            if _tells(trait, opaque):
+                telling[trait] = traits[trait]
+        if isinstance(each, _DATA) and name != _SELF:
+            data[name] = canonical(each)
+    arguments, function = encoded(positional, named), _name(bound.func)
+    exact = digest_of(arguments)
+    keyless = digest_of(without_keys(arguments)) if issued else exact
+    likeness = digest(function, keyless, telling, masks.data(data))[:12]
+    fingerprint = Fingerprint(arguments=exact, function=function, likeness=likeness, site=site, traits=traits)
+    return StepCall(fingerprint, inputs, keys)
+
+
+def _opaque(bound: partial[Any], positional: list[Any], named: dict[str, Any]) -> dict[str, object]:
+    """The arguments that have no JSON form, by position or keyword."""
+    if None not in positional and None not in named.values():
+        return {}
     given = [*zip(map(str, itertools.count()), bound.args, positional, strict=False)]
     given += [(name, value, named[name]) for name, value in bound.keywords.items()]
-    opaque = {name: value for name, value, form in given if form is None and value is not None}
-    inputs = _captured(bound.func) | opaque
-    traits = {
-        trait: digest_of(without_keys(masks.text(str(value)).encode(errors="replace")))[:12]
-        for name, each in inputs.items()
-        for trait, value in _traits(name, each)
-    }
-    # The fields of a captured client or of `self`, such as a count of requests, say nothing of which call this is.
-    telling = {trait: value for trait, value in traits.items() if _tells(trait, opaque)}
-    data = {name: canonical(value) for name, value in inputs.items() if isinstance(value, _DATA) and name != _SELF}
-    arguments, function = encoded(positional, named), _name(bound.func)
-    likeness = digest(function, digest_of(without_keys(arguments)), telling, masks.data(data))[:12]
-    fingerprint = Fingerprint(
-        arguments=digest_of(arguments), function=function, likeness=likeness, site=site, traits=traits
-    )
-    return StepCall(fingerprint, inputs, keys)
+    return {name: value for name, value, form in given if form is None and value is not None}
 
 
 def varying(earlier: StepCall, later: StepCall) -> set[str]:
@@ -120,7 +129,8 @@ def _captured(function: Callable[..., Any]) -> dict[str, object]:
         for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
             with contextlib.suppress(ValueError):  # it has no value yet
                 captured[name] = cell.cell_contents
-        captured |= {f"default {n}": value for n, value in enumerate(function.__defaults__ or ())}
+        for n, value in enumerate(function.__defaults__ or ()):
+            captured[f"default {n}"] = value
         captured |= function.__kwdefaults__ or {}
     return captured
 

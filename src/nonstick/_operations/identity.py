@@ -3,6 +3,7 @@
 import enum
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import chain, combinations, islice
 
 from .._protocol.errors import INVALID_PARAMS, ProtocolError
 from .._protocol.messages import IDEMPOTENCY_KEY, Json, Request
@@ -12,6 +13,7 @@ from .._values.owners import owner_of
 
 _KEY_LENGTH = 255
 _WITHOUT_KEY = 300
+_GUESSES = 64
 
 
 class Basis(enum.Enum):
@@ -30,15 +32,30 @@ class Identity:
     arguments: str  # their digest
     # What release 0.1.0 made of the same call, if that differs. It counts if the store has that operation.
     formerly: "Identity | None" = None
+    # If the client left some of them to their defaults: the arguments, and the names of those.
+    defaulted: tuple[Json, Sequence[str]] | None = None
+
+    def had_arguments(self, recorded: str) -> bool:
+        """Whether the same call had this digest before a deploy gave its tool more parameters, with defaults."""
+        if self.defaulted is None:
+            return False
+        values, names = self.defaulted
+        arguments = canonical(values)
+        some = chain.from_iterable(combinations(names, count) for count in range(1, len(names)))
+        for added in islice(chain([names], some), _GUESSES):
+            if recorded == digest({name: value for name, value in arguments.items() if name not in added}):
+                return True
+        return False
 
 
 def identify(runtime: Runtime, request: Request, tool: str, owner: str, names: Sequence[str], values: Json) -> Identity:
     """By the named arguments; without names, by the client's key; without that, by all the arguments."""
     arguments = canonical(values)
+    sameness: object
     if names:
         basis, sameness = Basis.NAMED, [arguments.get(name) for name in names]
     elif key := client_key(request):
-        basis, sameness = Basis.KEY, canonical(key)
+        basis, sameness = Basis.KEY, key
     else:
         basis, sameness = Basis.ALL, arguments
     id = digest(runtime.settings.name, tool, owner_of(owner, request.caller), (basis.value, sameness))
@@ -51,8 +68,11 @@ def given(names: Sequence[str], values: Json) -> Sequence[str]:
 
 
 def client_key(request: Request) -> str | None:
-    sent = (request.meta.get(IDEMPOTENCY_KEY), request.params.get("idempotencyKey"), request.header("idempotency-key"))
-    key = next((each for each in sent if each is not None), None)
+    key = request.meta.get(IDEMPOTENCY_KEY)
+    if key is None:
+        key = request.params.get("idempotencyKey")
+    if key is None:
+        key = request.header("idempotency-key")
     if key is not None and not (isinstance(key, str) and 0 < len(key) <= _KEY_LENGTH):
         raise ProtocolError(INVALID_PARAMS, f"An idempotency key must be a string of 1 to {_KEY_LENGTH} characters.")
     return key

@@ -99,8 +99,7 @@ def _returned(round: Round, result: Json) -> Ending:
         return diverged
     if no is not None and declines.went_on(round, no, result):
         no = None
-    has_effects = round.record is not None and round.record.has_effect
-    if result.get("isError") and round.options.kind == "tool" and has_effects:
+    if result.get("isError") and round.options.kind == "tool" and round.record and round.record.has_effect:
         result = round.replies(round.held).with_finished_steps(result)
     try:
         encoded = encode(result)

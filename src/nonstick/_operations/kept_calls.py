@@ -62,7 +62,7 @@ def for_task(request: Request) -> bytes:
     meta = {name: value for name, value in trace.items() if value}
     host = dict(request._headers or {}).get(b"host")  # for the links that it may give
     headers: dict[str, str | None] = {"host": host.decode("latin-1")} if host else {}
-    return encode(msgspec.structs.replace(_kept(request, meta), headers=headers))
+    return _encoded(request, meta, headers, [])
 
 
 def for_recovery(request: Request, context: Context) -> bytes:
@@ -70,9 +70,9 @@ def for_recovery(request: Request, context: Context) -> bytes:
     headers = {
         name.decode("latin-1"): value.decode("latin-1") if name in _HARMLESS_HEADERS else None
         for name, value in (request._headers or {}).items()
-        if name != b"idempotency-key"
     }
-    return encode(msgspec.structs.replace(_kept(request, meta), headers=headers, variables=variables(context)))
+    headers.pop("idempotency-key", None)
+    return _encoded(request, meta, headers, variables(context))
 
 
 def variables(context: Context) -> list[str]:
@@ -82,10 +82,11 @@ def variables(context: Context) -> list[str]:
     ]
 
 
-def _kept(request: Request, meta: Json) -> KeptCall:
-    params = {name: request.params.get(name) for name in ("name", "arguments")}
+def _encoded(request: Request, meta: Json, headers: dict[str, str | None], variables: list[str]) -> bytes:
+    params = {"name": request.params.get("name"), "arguments": request.params.get("arguments")}
     prefix = request.extensions.get(LinkPrefix)
-    return KeptCall(params, meta, request.capabilities, request.caller, link_prefix=prefix.url if prefix else None)
+    link_prefix = prefix.url if prefix else None
+    return encode(KeptCall(params, meta, request.capabilities, request.caller, headers, variables, link_prefix))
 
 
 async def load(operation: Operation) -> KeptCall:

@@ -61,7 +61,7 @@ def operation_write(
         task=None if task is None else msgspec.json.encode(msgspec.structs.replace(task, progress=progress)),
         approvals=_approvals(record),
         queued=task is not None and task.status == "working" and not record.suspended,
-        erase=sorted(position for position in spent if position < first),
+        erase=[position for position in sorted(spent) if position < first] if spent else (),
         trim=_trim(before, record),
     )
 
@@ -77,10 +77,10 @@ def _entry(record: Record, event: Event, now: float, *, erased: bool) -> NewEntr
     tag = None
     if record.task is not None and isinstance(event, events.TaskStarted | events.TaskEnded):
         tag = task_tag(record.opening.server, record.task.id)
-    if isinstance(event, events.WaitBegun) and event.kind == "signal":
+        if isinstance(event, events.TaskEnded):
+            event = msgspec.structs.replace(event, task=msgspec.to_builtins(record.task))
+    elif type(event) is events.WaitBegun and event.kind == "signal":
         tag = signal_tag(record.opening.server, event.name)
-    if isinstance(event, events.TaskEnded):
-        event = msgspec.structs.replace(event, task=msgspec.to_builtins(record.task))
     value_ttl = None if record.opening.values or event.value is None else _reply_ttl(record, event, now)
     return NewEntry(events.TYPES[type(event)], events.facts_of(event), None if erased else event.value, tag, value_ttl)
 
@@ -96,9 +96,11 @@ def _reply_ttl(record: Record, event: Event, now: float) -> float | None:
 
 def _spent(before: Record | None, record: Record, appended: Sequence[Event]) -> set[int]:
     """The positions whose values are to go. Raw arguments and claims are kept only while a worker may need them."""
-    numbered = enumerate(appended, record.length - len(appended))
-    spent = {position for position, event in numbered if isinstance(event, events.WITH_CLAIMS)}
-    spent = spent.union(before.call if before else ()).difference(record.call)
+    spent = set(before.call if before else ())
+    for position, event in enumerate(appended, record.length - len(appended)):
+        if type(event) in events.WITH_CLAIMS:
+            spent.add(position)
+    spent.difference_update(record.call)
     if not record.opening.values and machine.values_spent(record):
         replies = [stored.position for stored in (record.result and record.result.value, record.error) if stored]
         spent |= set(range(record.start, record.length)).difference(replies, record.outcomes)

@@ -98,11 +98,10 @@ def status(record: Record) -> Status:
 
 def status_unheld(record: Record) -> Status:
     """The operation's status without its holder, which is what it becomes if that holder dies."""
-    task = record.active_task
     if record.abandoned:
         return Status.ABANDONED
-    if record.final is not None:
-        return Status.STALLED if record.final.wanted_again else Status.DONE
+    if (final := record.final) is not None:
+        return Status.STALLED if final.wanted_again else Status.DONE
     if record.suspended:
         return Status.WAITING
     if goes_on(record):
@@ -111,7 +110,7 @@ def status_unheld(record: Record) -> Status:
         return Status.IN_DOUBT
     if awaits_repeat(record) and _rejected(record):
         return Status.FAILED
-    if task is not None or record.waits_until is not None:
+    if record.active_task is not None or record.waits_until is not None:
         return Status.WAITING
     if record.undoing is not None:
         return Status.STALLED
@@ -179,9 +178,9 @@ def expects_repeat(record: Record) -> bool:
 
 def wake(record: Record, now: float) -> float | None:
     """Seconds until some replica must look at the operation, though no request comes. A live lease puts that off."""
-    task = record.active_task
     if record.held:
         return 0
+    task = record.active_task
     if record.suspended:
         ends = [wait.until for wait in record.open_waits.values() if wait.until is not None]
         return max(min(ends) - now, _IN_TURN) if ends else None
@@ -194,8 +193,9 @@ def wake(record: Record, now: float) -> float | None:
 
 def lifetime(record: Record, now: float) -> float | None:
     """For how many more seconds the store must keep the operation. None is for ever."""
-    current = status(record)
-    if record.held or record.active_task or current in (Status.RUNNING, Status.STALLED, Status.IN_DOUBT):
+    if record.held or record.active_task:
+        return None
+    if (current := status_unheld(record)) in (Status.RUNNING, Status.STALLED, Status.IN_DOUBT):
         return None
     if current is Status.WAITING and (record.has_effect or record.suspended):
         return None
@@ -447,7 +447,9 @@ def obstacle(
         return Obstacle.UNDOING
     if slot is not None and is_cancelled(record):
         return Obstacle.CANCELLED
-    return Obstacle.DECLINED if any(overruled(record, answer, since) for answer in answers) else None
+    if record.declines and any(overruled(record, answer, since) for answer in answers):
+        return Obstacle.DECLINED
+    return None
 
 
 def is_cancelled(record: Record) -> bool:
@@ -491,6 +493,8 @@ def _after_answers(
     answers: Collection[events.Answered],
 ) -> list[Event]:
     """Answers that lead to a step, a change or a wait are not asked again."""
+    if not answers:
+        return [*regain(record, token), event]
     missing = unrecorded(record, answers)
     loose = [each.key for each in answers if each in missing or record.answers[each.key].relied_at is None]
     return [*regain(record, token), *missing, replace(event, answers=tuple(loose))]
@@ -779,7 +783,7 @@ def advance(before: Record | None, history: Iterable[tuple[Event, float]], posit
     """The record after some events and their times, of which the first has this position. `before` is not changed."""
     record = None if before is None else _copy(before)
     for event, at in history:
-        if isinstance(event, events.Called) and event.opens is not None:
+        if type(event) is events.Called and event.opens is not None:
             record = Record(event.opens, position, position, event.opens.attempt)
         assert record is not None
         record.at, record.length = at, position + 1

@@ -2,24 +2,29 @@
 
 import asyncio
 import logging
-import secrets
+import os
 import time
 from collections.abc import Callable, Sequence
+from functools import partial
+from itertools import repeat
 
 import msgspec
 
 from .._cluster.lease import Heartbeat
 from .._protocol.errors import quoted
+from .._runtime.backoff import retry_store
 from .._runtime.runtime import Runtime
 from .._store.audit import AuditRow
 from .._store.base import StoreError
-from .._store.rows import ABSENT, KEEP, OperationRow, Renewal, Write
+from .._store.rows import ABSENT, KEEP, OperationRow, OperationWrite, Renewal, Write
 from . import events, layout, machine
 from .events import Event
 from .machine import Status
 from .record import Record, Stored, step_names
 
 Decision = Callable[[Record], Sequence[Event]]
+
+_NEEDS_A_PERSON = (Status.STALLED, Status.IN_DOUBT)
 
 log = logging.getLogger("nonstick")
 
@@ -29,14 +34,20 @@ class Operation:
 
     def __init__(self, runtime: Runtime, id: str) -> None:
         self.id = id
-        self.token = secrets.token_hex(8)
-        self.record: Record | None = None  # as the store is known to have had it
+        self.token = os.urandom(8).hex()
+        self.record: Record | None = None  # as the store is known to have had it, with what has been deferred since
+        self.written = False  # a write of its own is known to have been made
+        self.overtaken = False  # somebody else's write has left no place for what was deferred
         self.progress: str | None = None  # of its task, for the next write
         self.audit: Sequence[AuditRow] = ()  # likewise: the record of the operator's action that it makes
         self._runtime = runtime
+        self._stored: Record | None = None  # `record`, without what has been deferred
+        self._deferred: list[Event] = []
+        self._deferred_decisions: list[Decision] = []
         self._row: OperationRow | None = None
         self._version = ABSENT
         self._uncertain = False  # a write was refused, or its reply was lost
+        self._sent = ABSENT  # the version that this write would give the row
         self._skew = 0.0
         self._estimated = False  # the record has times by `now`, which a slow read or another clock may have put off
         self._lease_ends = 0.0
@@ -51,6 +62,19 @@ class Operation:
     def now(self) -> float:
         """By the database's clock, once that has been read."""
         return time.time() + self._skew
+
+    @property
+    def has_deferred(self) -> bool:
+        return bool(self._deferred)
+
+    @property
+    def may_defer(self) -> bool:
+        """Whether nothing suggests that its next write will be refused."""
+        return self.mine and not (self._uncertain or self._turn.locked() or self._lease_is_old)
+
+    @property
+    def _lease_is_old(self) -> bool:
+        return self.now > self._lease_ends - self._runtime.limits.lease / 2
 
     async def load(self) -> bool:
         """Read the record, unless it is unchanged. True if it had changed."""
@@ -85,16 +109,17 @@ class Operation:
         """Append what the decisions give, each for the record as those before it leave it, and write `also` with it.
 
         If somebody else wrote first, they decide again. False if they gave nothing, or if `also` was refused.
+        What has been deferred is written in either case.
         """
         async with self._turn:
             if self._uncertain:
                 await self._load()
             while True:
                 record, appended = self._decide((), decisions)
-                if record is None or not appended:
+                if record is None or not (appended or self._deferred):
                     return False
                 if await self._write(record, appended, also, limit):
-                    return True
+                    return bool(appended)
                 if not await self._load():
                     return False
 
@@ -105,6 +130,16 @@ class Operation:
             assert record is not None
             return await self._write(record, appended)
 
+    def defer_claim(self, first: Sequence[Event]) -> None:
+        """Open the operation in `record` alone, in the hope that it is new. The next commit finds out."""
+        self.record, self._deferred = self._decide(first, ())
+
+    def defer(self, decision: Decision) -> None:
+        """Decide now, and leave the writing to the next commit. Until then, nothing may be done that rests on it."""
+        self.record, decided = self._decide((), [decision])
+        self._deferred += decided
+        self._deferred_decisions.append(decision)
+
     async def save_progress(self) -> None:
         async with self._turn:
             if self.record is not None and self.mine and not self._uncertain:
@@ -112,7 +147,7 @@ class Operation:
 
     async def still_mine(self) -> bool:
         """Right after a write. The store is asked only if that took half a lease, as when this process was frozen."""
-        if self.mine and self.now > self._lease_ends - self._runtime.limits.lease / 2:
+        if self.mine and self._lease_is_old:
             await self._renew()
         return self.mine
 
@@ -124,10 +159,10 @@ class Operation:
     def _decide(self, first: Sequence[Event], decisions: Sequence[Decision]) -> tuple[Record | None, list[Event]]:
         record, appended, now = self.record, list(first), self.now
         if first:
-            record = machine.advance(record, [(event, now) for event in first], record.length if record else 0)
+            record = machine.advance(record, zip(first, repeat(now)), record.length if record else 0)
         for decision in decisions:
             if record is not None and (decided := decision(record)):
-                record = machine.advance(record, [(event, now) for event in decided], record.length)
+                record = machine.advance(record, zip(decided, repeat(now)), record.length)
                 appended += decided
         return record, appended
 
@@ -135,6 +170,8 @@ class Operation:
         store = self._runtime.store
         row = await store.operation(self.id)
         changed = (row.version if row else ABSENT) != self._version
+        if row is not None and row.version == self._sent and self._uncertain:
+            self._deferred, self._deferred_decisions, self.written = [], [], True
         # A wait that began by an estimate must not be ended by a better one.
         retime = self._estimated and self.record is not None and bool(self.record.open_waits)
         if (changed or retime) and row is not None:
@@ -142,46 +179,75 @@ class Operation:
             if len(entries) < row.length - row.start:  # a sweep is deleting it
                 row = None
             else:
-                self.record = machine.advance(None, [(events.event_of(each), each.at) for each in entries], row.start)
+                self._adopt(machine.advance(None, [(events.event_of(each), each.at) for each in entries], row.start))
                 self._estimated = False
         self._row, self._uncertain = row, False
         if row is None:
-            self.record, self._version = None, ABSENT
+            if changed or retime:
+                self._adopt(None)
+            self._version = ABSENT
         else:
             self._version, self._skew, self._lease_ends = row.version, row.now - time.time(), row.now + row.lease
         if not self.mine:
             self.stop_renewing()
         return changed
 
+    def _adopt(self, stored: Record | None) -> None:
+        """Take the record as it was read, and make the deferred decisions again."""
+        self.record = self._stored = stored
+        if self._deferred:
+            self.record, self._deferred = self._decide((), self._deferred_decisions)
+            if not self._deferred:
+                self.overtaken, self._deferred_decisions = True, []
+
     async def _write(
         self, record: Record, appended: Sequence[Event], also: Sequence[Write] = (), limit: int | None = None
     ) -> bool:
-        mine, lease = record.holder == self.token and record.held, self._runtime.limits.lease
-        write = layout.operation_write(self.id, self.record, record, appended, self.now, self._progress(record))
+        held = record.held
+        mine, lease = held and record.holder == self.token, self._runtime.limits.lease
+        before, appended, now = self._stored, [*self._deferred, *appended], self.now
+        write = layout.operation_write(self.id, before, record, appended, now, self._progress(record))
         write.expect, write.limit, write.audit = self._version, limit, self.audit
-        if record.held:
+        if held:
             write.lease = lease if mine else KEEP
         if self._runtime.settings.webhook is not None:
             from .notices import notice_writes
 
-            also = [*also, *notice_writes(self._runtime, self.id, self.record, record)]
-        self._uncertain, sent = True, self.now
+            also = [*also, *notice_writes(self._runtime, self.id, before, record)]
+        self._uncertain, self._sent = True, write.version
         try:
-            if not await self._runtime.store.write(write, *also):
+            send = self._insist if self._deferred_decisions else self._runtime.store.write
+            if not await send(write, *also):
                 return False
         except (StoreError, asyncio.CancelledError):
             # It may have been written, and then nobody else would tell of it. Twice is better than never.
-            _announce(self._runtime, self.id, self.record, record, appended)
+            _announce(self._runtime, write, before, record, appended)
             raise
-        before, self.record, self._version, self._uncertain = self.record, record, write.version, False
-        self._estimated = True
+        self.record = self._stored = record
+        self._deferred, self._deferred_decisions = [], []
+        self._version, self._uncertain = write.version, False
+        self._estimated = self.written = True
         if not mine:
             self.stop_renewing()
         else:
-            self._lease_ends = sent + lease
+            self._lease_ends = now + lease
             self._heartbeat = self._heartbeat or Heartbeat(self._runtime, self._renew)
-        _announce(self._runtime, self.id, before, record, appended)
+        _announce(self._runtime, write, before, record, appended)
         return True
+
+    async def _insist(self, write: OperationWrite, *also: Write) -> bool:
+        """Only this write tells that a step has finished, so it is sent again while the store is away, for a lease."""
+        store = self._runtime.store
+        try:
+            return await store.write(write, *also)
+        except StoreError:
+            return await retry_store(partial(self._write_again, write, also), self._runtime.limits.lease)
+
+    async def _write_again(self, write: OperationWrite, also: Sequence[Write]) -> bool:
+        if await self._runtime.store.write(write, *also):
+            return True
+        row = await self._runtime.store.operation(self.id)
+        return row is not None and row.version == write.version  # only its reply was lost
 
     def _progress(self, record: Record) -> str | None:
         if record.task is None or not record.held or record.task.status != "working":
@@ -196,19 +262,20 @@ class Operation:
             await self.commit(lambda record: machine.regain(record, self.token))
 
 
-def _announce(runtime: Runtime, id: str, before: Record | None, after: Record, appended: Sequence[Event]) -> None:
+def _announce(
+    runtime: Runtime, write: OperationWrite, before: Record | None, after: Record, appended: Sequence[Event]
+) -> None:
     """Tell operators and listeners what a write has changed."""
-    tool = after.opening.tool
-    if any(isinstance(event, events.Lapsed) for event in appended):
+    id, tool, status = write.id, write.tool, write.status
+    if events.Lapsed in map(type, appended):
         log.warning("Operation %s of %s has lost its lease: its replica died or paused.", id, quoted(tool))
         runtime.incidents.count("lease_lost", tool)
-    status = machine.status(after)
-    if status in (Status.STALLED, Status.IN_DOUBT) and (before is None or machine.status(before) is not status):
+    if status in _NEEDS_A_PERSON and (before is None or machine.status(before) != status):
         steps = quoted(", ".join(step_names(after.doubts or after.finished)))
-        how = "is in doubt at" if status is Status.IN_DOUBT else "is stalled after"
-        retry = " The next call will retry it." if status is Status.IN_DOUBT and after.safe_to_rerun else ""
+        how = "is in doubt at" if status == Status.IN_DOUBT else "is stalled after"
+        retry = " The next call will retry it." if status == Status.IN_DOUBT and after.safe_to_rerun else ""
         log.warning("Operation %s of %s %s %s.%s See: nonstick ops show %s", id, quoted(tool), how, steps, retry, id)
-        runtime.incidents.count(status.value, tool)
+        runtime.incidents.count(str(status), tool)
     if after.due is not None and after.due <= after.at and not after.held:
         runtime.work_due.set()
     if after.task is not None and (not appended or _seen(before) != _seen(after)):

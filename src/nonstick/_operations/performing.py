@@ -11,10 +11,12 @@ import sys
 from collections.abc import Callable
 from contextlib import nullcontext
 from contextvars import ContextVar
-from dataclasses import dataclass, field
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+from msgspec import Struct, field
+
+from .._limits import setting_name
 from .._protocol.errors import ToolError
 from .._runtime.backoff import retry_store
 from .._runtime.threads import Thread, call_async
@@ -35,6 +37,7 @@ if TYPE_CHECKING:
     from .._database.uncommitted import Writes
     from .round import Round
 
+_STOPS_NEW_STEPS = (endings.Diverged, endings.Cancelled, endings.Interrupted)
 _FIRST_PAUSE = 0.25  # before a check or another try. It doubles, and the lease is held meanwhile
 _LONGEST_PAUSE = 4
 _LONGEST_DEFERRAL = 600  # after a check that failed. That starts at a second and doubles, and holds nothing
@@ -48,8 +51,7 @@ class StepTooLargeError(OwnError):
     pass
 
 
-@dataclass(frozen=True, slots=True)
-class Value:
+class Value(Struct, frozen=True):
     value: Any
     text: bytes
 
@@ -58,8 +60,7 @@ class Value:
 Outcome = Value | ToolError | Ending | None
 
 
-@dataclass(slots=True, eq=False)
-class StepRun:
+class StepRun(Struct, eq=False):
     """One call of `ctx.step`, or one undo."""
 
     round: "Round"
@@ -72,20 +73,19 @@ class StepRun:
     effect: bool | Callable[[Any], bool] = True
     as_called: partial[Any] | None = None  # for its undo
     undoes: str | None = None
-    borrowed: dict[str, int] = field(default_factory=dict)  # see `events.StepBegun`
+    borrowed: dict[str, int] = {}  # see `events.StepBegun`
     failures: int = -1
     after_no: bool = False
     performing: "asyncio.Task[Outcome] | None" = None
     given_up: bool = False  # the branch that awaited it was cancelled
-    closes: list[str] = field(default_factory=list)
-    edits: list[str] = field(default_factory=list)
-    keys: list[str] = field(default_factory=list)
+    closes: list[str] = []
+    edits: list[str] = []
+    keys: list[str] = []
     activity: Activity = field(default_factory=Activity)
     no_token: Exception | None = None  # what `ctx.token` has raised into it
 
 
-@dataclass(frozen=True, slots=True)
-class _Interruption:
+class _Interruption(Struct, frozen=True):
     """A run raised something that does not tell whether the step happened."""
 
     error: Exception
@@ -112,6 +112,14 @@ async def report(round: "Round", slot: str) -> None:
         if run is None or run.declaration.transactions is None:  # a receipt is the same for whoever finds it
             log.error("Step %r of operation %s finished after others had moved on. It did happen.", slot, operation.id)
     round.steps.unreported.pop(slot, None)
+
+
+def _may_defer_report(run: StepRun) -> bool:
+    """A finished step can share the commit of whatever comes next, if none of the author's code can come between."""
+    round = run.round
+    if not round.options.only_steps or round.in_worker or run.undoes is not None or round.replay.unreached:
+        return False
+    return isinstance(round.steps.unreported[run.slot], events.StepFinished) and round.operation.may_defer
 
 
 class _Performer:
@@ -192,8 +200,13 @@ class _Performer:
         round, thread = self._round, None
         # It might not finish in time. Another replica can do it, since a repeat is recognised or a worker goes on.
         hands_on = round.identity is not None or round.held.unattended
+        blocks = not inspect.iscoroutinefunction(self._run.function)
+        if round.operation.has_deferred and (self._declared.transactions or (blocks and round.threads.all_busy)):
+            await round.operation.commit()  # since what follows may take long
+            if not round.operation.mine:
+                return None
         try:
-            if not inspect.iscoroutinefunction(self._run.function):
+            if blocks:
                 thread = await self._reserve_thread()
             if hands_on and round.runtime.closing_soon:
                 return endings.OutOfTime()
@@ -203,7 +216,10 @@ class _Performer:
             if self._wanted() and await self._begin() and await round.operation.still_mine() and self._wanted():
                 self._unreported.pop(self._slot, None)
                 outcome = await self._call(thread)
-            if self._slot in self._unreported:
+            if self._slot in self._unreported and _may_defer_report(self._run):
+                news = self._unreported.pop(self._slot)
+                round.operation.defer(partial(machine.report, token=round.operation.token, reports=[news]))
+            elif self._slot in self._unreported:
                 await retry_store(partial(report, round, self._slot), self._limits.lease)
             return outcome
         finally:
@@ -228,7 +244,7 @@ class _Performer:
         return None
 
     def _wanted(self) -> bool:
-        stopped = isinstance(self._round.halter.verdict, endings.Diverged | endings.Cancelled | endings.Interrupted)
+        stopped = isinstance(self._round.halter.verdict, _STOPS_NEW_STEPS)
         too_late = self._round.timed_out and self._slot not in self._round.held.begun
         return self._run.undoes is not None or not (self._run.given_up or stopped or too_late)
 
@@ -345,7 +361,8 @@ class _Performer:
         if self._round.masks.found_in(text):
             raise OwnError("its value holds a token of ctx.token, which is never stored. Leave that out of it.")
         if len(text) > (most := self._limits.step_bytes):
-            raise StepTooLargeError(f"its value has {len(text)} bytes of JSON, and Limits(step_bytes=) allows {most}.")
+            setting = setting_name(self._limits, "step_bytes")
+            raise StepTooLargeError(f"its value has {len(text)} bytes of JSON, and {setting} allows {most}.")
         return Value(value, text)
 
     def _raised(self, error: Exception) -> Outcome | _Interruption:

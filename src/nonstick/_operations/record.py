@@ -1,7 +1,6 @@
 """What an operation's history adds up to. Anything may read a record; only `machine` makes one."""
 
 import itertools
-import re
 from collections.abc import Iterable
 from typing import Literal, NamedTuple
 
@@ -14,9 +13,10 @@ BODY = "body"  # a `once` tool or task without any `ctx.step` is treated as one 
 APPROVAL = "approval"  # the question of an answer that somebody else gave for the caller
 
 _NAMED = 20
+_DIGITS = str.maketrans("", "", "0123456789")
 
 
-class Stored(NamedTuple):
+class Stored(msgspec.Struct, frozen=True, gc=False):
     """An event's value. A long one is left in the store until it is needed, and then `text` is None."""
 
     position: int
@@ -236,7 +236,7 @@ class Record(msgspec.Struct):
     @property
     def doubts(self) -> list[str]:
         """The slots of effects without an outcome. They are running while the operation is held, and then in doubt."""
-        return [slot for slot, step in self.begun.items() if step.effect]
+        return [slot for slot, step in self.begun.items() if step.effect] if self.begun else []
 
     @property
     def finished(self) -> list[str]:
@@ -246,12 +246,12 @@ class Record(msgspec.Struct):
     @property
     def has_effect(self) -> bool:
         """Whether any effect has finished."""
-        return any(step.effect and not step.failed for step in self.ended.values())
+        return bool(self.ended and self.finished)
 
     @property
     def safe_to_rerun(self) -> bool:
         """Whether the handler may run again: no step is in doubt, or each that is can be checked or repeated."""
-        return all(self.begun[slot].may_rerun for slot in self.doubts)
+        return not [step for step in self.begun.values() if step.effect and not step.may_rerun]
 
     @property
     def settles_itself(self) -> bool:
@@ -311,7 +311,7 @@ def step_name(slot: str) -> str:
 
 def series(slot: str) -> str:
     """What the turns of a loop have in common: their step's name, without any number in it."""
-    return re.sub("[0-9]+", "", step_name(slot))
+    return step_name(slot).translate(_DIGITS)
 
 
 def step_names(slots: Iterable[str], body: str = BODY) -> tuple[str, ...]:

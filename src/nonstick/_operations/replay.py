@@ -1,7 +1,6 @@
 """Whether a round is going the way that its record went. If not, nothing new may begin."""
 
 import asyncio
-from collections import Counter
 from contextlib import suppress
 
 from . import fingerprints, sites
@@ -29,18 +28,16 @@ class Replay:
         self._sites: set[str] = set()
         self._users: dict[tuple[str, str], str] = {}  # the slot that has used a key, by key and function
         self._unreached: dict[str, Step] = {}
-        self._recorded_sites: Counter[str] = Counter()
-        self._progress = asyncio.Event()
+        self._turns: dict[str, int] = {}  # how many recorded steps each site has
+        self._progress: asyncio.Event | None = None  # made by the first who waits
 
     def expect(self, record: Record) -> None:
         """Call this once the round holds the record. It must reach each effect that is recorded there."""
-        steps = record.ended | record.begun
-        self._recorded_sites = Counter(step.fingerprint.site for step in steps.values())
-        self._unreached = {
-            slot: step
-            for slot, step in steps.items()
-            if step.effect and not (step.failed or step.optional or slot == BODY)
-        }
+        self._turns, self._unreached = {}, {}
+        for slot, step in (record.ended | record.begun).items():
+            self._turns[step.fingerprint.site] = self._turns.get(step.fingerprint.site, 0) + 1
+            if step.effect and not (step.failed or step.optional or slot == BODY):
+                self._unreached[slot] = step
 
     @property
     def unreached(self) -> list[str]:
@@ -62,11 +59,13 @@ class Replay:
         return () if name in record.varying else tuple(sorted(self._varying[name]))
 
     def reached(self, slot: str) -> None:
-        if self._unreached.pop(slot, None) is not None:
+        if self._unreached.pop(slot, None) is not None and self._progress is not None:
             self._progress.set()
 
     def mismatch(self, record: Record, slot: str, *, recheck: bool) -> Diverged | None:
         """Compare a call with its record. With `recheck`, also the earlier ones of its series, by traits just found."""
+        if not recheck and record.step(slot) is None:
+            return None
         name = series(slot)
         # What the record knows comes first: on a replay, rows also differ in what their steps have done to them.
         traits = record.varying.get(name) or frozenset(self._varying[name])
@@ -100,12 +99,14 @@ class Replay:
 
     async def make_way(self, slot: str, seconds: float) -> Diverged | None:
         """Before a new step, wait for other branches to reach the recorded steps that it might be standing in for."""
-        if self._rivals(slot):
-            with suppress(TimeoutError):
-                async with asyncio.timeout(seconds):
-                    while self._rivals(slot):
-                        self._progress.clear()
-                        await self._progress.wait()
+        if not self._unreached or not self._rivals(slot):
+            return None
+        progress = self._progress = self._progress or asyncio.Event()
+        with suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                while self._rivals(slot):
+                    progress.clear()
+                    await progress.wait()
         if rivals := self._rivals(slot):
             return Diverged(f"it now comes to step {step_name(slot)!r} without passing {step_name(rivals[0])!r}")
         return None
@@ -123,7 +124,7 @@ class Replay:
         ]
 
     def _is_loop(self, site: str) -> bool:
-        turns = self._recorded_sites[site]
+        turns = self._turns.get(site, 0)
         return turns > 1 or (turns == 1 and sites.in_loop(site))
 
     def _has_entered(self, loop: str) -> bool:

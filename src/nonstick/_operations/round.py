@@ -22,7 +22,7 @@ from .._runtime.threads import Thread, Threads
 from .._store.base import StoreError
 from .._values.digest import canonical
 from .._values.masks import Masks
-from . import admission, endings, links, machine, replies
+from . import admission, endings, links, machine, performing, replies
 from .activity import Activity
 from .answers import Answers, InputRequest, Ticket
 from .events import HandleChanged, Kind
@@ -57,8 +57,7 @@ class WorkerRun(NotInherited):
     ending: endings.Ending | None = None
 
 
-@dataclass(slots=True)
-class RunOptions:
+class RunOptions(msgspec.Struct):
     """How a handler is to be run."""
 
     name: str
@@ -74,21 +73,43 @@ class RunOptions:
     effects: bool = True  # false for a tool that only reads
     stepped: bool = False  # its code has steps
     declared: bool = False  # and one has a `@step`, so it never counts as one step itself
+    only_steps: bool = False  # its code does nothing but run steps and ask, so it can neither act nor hang between them
     branches: bool = False  # its code starts asyncio tasks
     reads_headers: bool = False  # as far as its code shows
 
 
 class Round:
+    ticket: Ticket | None = None
+    thread: Thread | None = None  # reserved for a handler that blocks
+    on_thread = False  # followed only if it has a timeout
+    timed_out = False
+    findable = False  # though its tool has no `once`, a repeat leads here, as it has given a link
+    _for_page: PageQuestion | None = None
+
+    clean_up: Callable[[bool], Awaitable[Exception | None]] | None = None  # of its dependencies
+    left_open: "Callable[[Iterable[object]], OpenTransaction | None] | None" = None  # by a step's inputs
+    on_finish: Callable[[endings.Ending | None], Awaitable[None]] | None = None  # after its steps and undos
+    ending: endings.Ending | None = None  # as it was recorded
+
+    joined = False  # it has claimed the operation, or may have
+    _joining: asyncio.Lock | None = None
+    since = 0  # the length of the history then
+    acted = False  # an effect has begun in this round
+    withdraw_body = False  # the handler has not started, or has shown that it does not count as one step
+    may_miss_token = False
+    after: Record | None = None  # what its ending will make of the record, while the store is away
+    changed_after_no = False  # since a No, it has changed a handle other than to take something back
+
     def __init__(self, runtime: Runtime, request: Request, options: RunOptions) -> None:
         self.runtime = runtime
         self.request = request
         self.options = options
-        self.identity = options.identity
+        self.identity = identity = options.identity
         self.context = copy_context()  # before the handler has added to it
         self.halter = Halter(runtime)
         self.masks = Masks()  # for the tokens that the handler has been given
         self.cancellation = request.extensions[Cancellation]
-        if self.identity is not None and self.identity.basis is not Basis.KEY:
+        if identity is not None and identity.basis is not Basis.KEY:
             self.cancellation.repeatable = True
         self.tags = request.extensions[SpanTags]
         if (note := request.extensions.get(AuditNote)) is not None:
@@ -96,35 +117,15 @@ class Round:
         self.worker_run = request.extensions.get(WorkerRun)
         self.in_worker = self.worker_run is not None
         self.in_task = self.worker_run is not None and self.worker_run.is_task
-        self.ticket: Ticket | None = None
-        self.thread: Thread | None = None  # reserved for a handler that blocks
-        self.on_thread = False  # followed only if it has a timeout
-        self.timed_out = False
         self.tool_errors = runtime.settings.tool_errors  # an included server's environment sets its own
         self.link_prefix = request.extensions.get(LinkPrefix)
-        self.findable = False  # though its tool has no `once`, a repeat leads here, as it has given a link
-        self._for_page: PageQuestion | None = None
 
-        self.clean_up: Callable[[bool], Awaitable[Exception | None]] | None = None  # of its dependencies
-        self.left_open: Callable[[Iterable[object]], OpenTransaction | None] | None = None  # by a step's inputs
-        self.on_finish: Callable[[endings.Ending | None], Awaitable[None]] | None = None  # after its steps and undos
-        self.ending: endings.Ending | None = None  # as it was recorded
-
-        self.joined = False  # it has claimed the operation, or may have
-        self.since = 0  # the length of the history then
-        self.acted = False  # an effect has begun in this round
-        self.withdraw_body = False  # the handler has not started, or has shown that it does not count as one step
         self.activity = Activity()  # followed only while the handler counts as one step
-        self.may_miss_token = False
-        self.after: Record | None = None  # what its ending will make of the record, while the store is away
-        self.keep = (
-            options.identity.keep if options.identity else max(runtime.limits.retention, runtime.limits.question_ttl)
-        )
+        self.keep = identity.keep if identity else max(runtime.limits.retention, runtime.limits.question_ttl)
         self.recorded_changes: dict[str, HandleChange] = {}  # what earlier rounds did to handles
         self.pinned: dict[str, Stored | None] = {}  # see `Record.pinned`
         self.given: dict[str, bytes] = {}  # the handles among the arguments, as the handler got them
         self.unsaved: list[HandleChanged] = []  # what it did to handles before it had a record
-        self.changed_after_no = False  # since a No, it has changed a handle other than to take something back
         self.revisions: dict[str, int] = {}  # of the handles among the arguments, by store key
         self.closing: set[str] = set()  # store keys of the handles to delete on success
         self.failures: dict[str, int] = {}  # the failed steps that the handler has seen, and where they failed
@@ -163,10 +164,6 @@ class Round:
         self.tags["nonstick.operation.id"] = operation.id
         return operation
 
-    @cached_property
-    def _joining(self) -> asyncio.Lock:
-        return asyncio.Lock()
-
     def _continued(self, identity: Identity, ticket: Ticket) -> Identity:
         """Later rounds keep the identity of the first, though some clients make a key for each request."""
         if identity.formerly is not None and identity.formerly.id == ticket.operation:
@@ -200,7 +197,7 @@ class Round:
     @property
     def body_is_step(self) -> bool:
         """Whether the handler, as far as anyone knows yet, counts as one step."""
-        return self.record is not None and BODY in self.record.begun and not self.withdraw_body
+        return not self.withdraw_body and (record := self.record) is not None and BODY in record.begun
 
     @property
     def may_have_acted(self) -> bool:
@@ -214,7 +211,9 @@ class Round:
 
     @property
     def in_step(self) -> str | None:
-        return self.steps.current if "steps" in vars(self) else None
+        """The slot of the step whose function is executing."""
+        run = performing.current.get()
+        return run.slot if run is not None and run.round is self else None
 
     def replies(self, record: Record) -> Replies:
         repeat = Repeat.SAME_CALL if self.findable else Repeat.NONE
@@ -236,6 +235,10 @@ class Round:
         self.joined, self.since, self.keep = True, record.length, max(self.keep, record.keep)
         self.recorded_changes, self.unsaved = record.changes, []
         self.replay.expect(record)
+
+    def forget_steps(self) -> None:
+        """Once it has ended. They refer back to it, so all of it would be left to the garbage collector."""
+        vars(self).pop("steps", None)
 
     def expect_tokens(self) -> None:
         """From here on, look out for what the handler does before it asks for a token."""
@@ -296,7 +299,8 @@ class Round:
 
     async def join(self) -> Record:
         """Hold the operation, before anything is recorded in it."""
-        if not self.joined or self._joining.locked():
+        if not self.joined or (self._joining is not None and self._joining.locked()):
+            self._joining = self._joining or asyncio.Lock()
             async with self._joining:
                 if not self.joined and not self.halter.stopping:
                     await self.halter.finish(self._join())

@@ -21,8 +21,8 @@ def authors_frames() -> Iterator[FrameType]:
     frame: FrameType | None = sys._getframe(1)
     while frame is not None:
         package = package_of(frame)
-        is_coroutine = bool(frame.f_code.co_flags & (inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR))
         if package not in ("nonstick", "contextlib", "asyncio"):
+            is_coroutine = bool(frame.f_code.co_flags & (inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR))
             if in_coroutine and not is_coroutine:  # this one runs the event loop
                 return
             yield frame
@@ -38,12 +38,14 @@ def package_of(frame: FrameType) -> str:
 
 def call_site() -> str:
     """For each of the author's frames, from the handler down: its version, the line, and a mark for a loop."""
-    places = []
-    for frame in authors_frames():
-        code = frame.f_code
-        mark = _IN_LOOP if _can_recur(code, frame.f_lasti) else ""
-        places.append(f"{version(code)}:{frame.f_lineno - code.co_firstlineno}{mark}")
+    places = [_place(frame.f_code, frame.f_lasti, frame.f_lineno) for frame in authors_frames()]
     return "/".join(reversed(places[:_MOST_FRAMES]))
+
+
+@lru_cache(4096)
+def _place(code: CodeType, offset: int, line: int) -> str:
+    mark = _IN_LOOP if _can_recur(code, offset) else ""
+    return f"{version(code)}:{line - code.co_firstlineno}{mark}"
 
 
 def in_loop(site: str) -> bool:
@@ -70,7 +72,6 @@ def _spelling(constant: object) -> str:
     return ascii(sorted(map(ascii, constant)) if isinstance(constant, frozenset) else constant)
 
 
-@lru_cache(4096)
 def _can_recur(code: CodeType, offset: int) -> bool:
     """Whether the flow of control leads from an instruction back to it."""
     instructions = list(dis.get_instructions(code))

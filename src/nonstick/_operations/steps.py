@@ -2,17 +2,18 @@
 
 import asyncio
 import inspect
-from collections import Counter
 from collections.abc import Callable, Coroutine
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import msgspec
 
+from .._limits import setting_name
 from .._protocol.errors import ToolError
 from .._values.codec import codec_for, result_codec
 from . import declarations, endings, fingerprints, machine, performing, tool_errors
 from .endings import Ending
+from .errors import OwnError
 from .performing import Outcome, StepRun, Value
 from .record import Record, Step, step_key, step_name
 from .replay import KeyReusedError
@@ -40,16 +41,11 @@ class Steps:
         self.passed: dict[str, StepRun] = {}  # those that the handler has called as the record has them
         self.uncommitted = Uncommitted(round)
         self._round = round
-        self._counts: Counter[str] = Counter()
+        self._counts: dict[str, int] = {}  # by name
+        self._total = 0
         self._issued: dict[str, tuple[str, int]] = {}  # the slot and the attempt of each key that was asked for
         self._pending: dict[StepRun, Coroutine[Any, Any, Any]] = {}
         self._given_up: list[StepRun] = []
-
-    @property
-    def current(self) -> str | None:
-        """The slot of the step whose function is executing."""
-        run = self._current()
-        return run.slot if run else None
 
     @property
     def under_way(self) -> bool:
@@ -58,7 +54,7 @@ class Steps:
     def key(self, name: str) -> str:
         round, run = self._round, self._current()
         own = run is not None and (step_name(run.slot) == name or run.undoes is not None)
-        slot = run.slot if run is not None and own else f"{name}#{self._counts[name] + 1}"
+        slot = run.slot if run is not None and own else f"{name}#{self._counts.get(name, 0) + 1}"
         nonce, attempt = round.operation.id, 0  # without `once`, a handler may ask for a key before it has a record
         if (record := round.record) is not None:
             # Inside a step, the key of a name that no step has lasts as long as that step's own.
@@ -100,12 +96,14 @@ class Steps:
             raise ValueError("A step's name cannot hold a token of ctx.token, since it is stored and shown.")
         round.withdraw_body = True
         declarations.check_call(name, function)
-        if self._counts.total() >= round.runtime.limits.steps:
-            raise RuntimeError(f"A call may run {round.runtime.limits.steps} steps. Raise Limits(steps=...).")
-        self._counts[name] += 1
+        if self._total >= (most := round.runtime.limits.steps):
+            setting = setting_name(round.runtime.limits, "steps")
+            raise OwnError(f"The call has reached its limit of {most} steps, set by {setting}.")
+        self._total += 1
+        self._counts[name] = self._counts.get(name, 0) + 1
         slot, call = f"{name}#{self._counts[name]}", fingerprints.describe(function, self._issued, site, round.masks)
         declaration = declarations.declaration_of(function.func)
-        given = dict(self._issued[key] for key in call.bare_keys if key in self._issued)
+        given = dict(self._issued[key] for key in call.bare_keys if key in self._issued) if call.keys else {}
         run = StepRun(
             round,
             slot,
@@ -145,9 +143,8 @@ class Steps:
 
     def unseen(self) -> endings.Diverged | None:
         """Set if the handler gave up waiting for a step, which then had its effect. Await its end first."""
-        record = self._round.record
         for run in self._given_up:
-            if record is not None and run.slot in record.finished:
+            if (record := self._round.record) is not None and run.slot in record.finished:
                 return endings.Diverged(f"it gave up waiting for step {step_name(run.slot)!r}, which then happened")
         return None
 
@@ -232,21 +229,27 @@ class Steps:
             round.replay.reached(slot)
         if len(self._pending) > 1:  # a branch that has just been cancelled hears of it on the loop's next turn
             await asyncio.sleep(0)
-        if unfinished := [each.performing for each in self._given_up if each.performing is not None]:
-            await asyncio.wait(unfinished)
-        if any(each.slot in round.held.doubts for each in self._given_up):  # it was stopped before another try
-            await round.halter.halt(endings.Doubted(crashed=False))
+        if self._given_up:
+            await self._wait_for_given_up()
         if diverged := diverged or self.unseen():
             await round.halter.halt(diverged)
         await round.join()
 
+    async def _wait_for_given_up(self) -> None:
+        if unfinished := [each.performing for each in self._given_up if each.performing is not None]:
+            await asyncio.wait(unfinished)
+        if any(each.slot in self._round.held.doubts for each in self._given_up):  # it was stopped before another try
+            await self._round.halter.halt(endings.Doubted(crashed=False))
+
     async def _outcome(self, run: StepRun, work: asyncio.Task[Outcome]) -> Outcome:
         try:
-            return await asyncio.shield(work)
+            outcome = await asyncio.shield(work)
         except asyncio.CancelledError:
             run.given_up = True
             self._given_up.append(run)
             raise
+        run.performing = None
+        return outcome
 
     async def _perform(self, run: StepRun) -> Outcome:
         outcome = await performing.perform(run)

@@ -19,6 +19,7 @@ from .._protocol.errors import ProtocolError, unavailable
 from .._protocol.messages import Caller
 from .._protocol.request_extensions import Cancellation
 from .._store.base import SWEEP_ROWS, Store, StoreError
+from .._store.errors import StoreLostError
 from .._store.location import default_url, open_store
 from .._store.rows import NewValue
 from .._values.digest import digest
@@ -34,6 +35,7 @@ T = TypeVar("T")
 
 _SWEEP_EVERY = 60
 _LAST_WRITES = 2
+_LOG_OUTAGE_EVERY = 5
 
 log = logging.getLogger("nonstick")
 
@@ -95,6 +97,11 @@ class Runtime:
         """Whether one is configured or in use. If not, the default may be unwanted, or impossible to make."""
         return bool(self.settings.store) or self.store_wanted.is_set()
 
+    @property
+    def store_is_lost(self) -> bool:
+        """Unlike an outage, only a restart ends this."""
+        return "store" in vars(self) and self.store.lost
+
     def open_store(self) -> Store:
         """The only way by which a server reaches the store that its settings name."""
         if not self.settings.store and not self.settings.local:
@@ -146,11 +153,17 @@ class Runtime:
         )
         return msgspec.json.decode(stored.value, type=str) if stored else ours
 
+    @property
+    def store_failed_lately(self) -> bool:
+        return time.monotonic() < self._outage_logged + 2 * _LOG_OUTAGE_EVERY
+
     def outage(self, error: StoreError) -> ProtocolError:
         """Log a failure of the store, and give what a client is told of it."""
-        if time.monotonic() > self._outage_logged + 5:
+        if time.monotonic() > self._outage_logged + _LOG_OUTAGE_EVERY:
             self._outage_logged = time.monotonic()
             log.error("The store is unavailable: %s", error)
+        if isinstance(error, StoreLostError):
+            return store_lost()
         return unavailable("store_unavailable", "The server's store is unavailable. It is safe to try again shortly.")
 
     async def invoke(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
@@ -204,6 +217,14 @@ class Runtime:
                 await self.store.close()
             if "threads" in vars(self):
                 self.threads.close()
+
+
+def store_lost() -> ProtocolError:
+    return unavailable(
+        "store_unavailable",
+        "A file of the server's store was deleted, renamed or replaced while this replica had it open, so it refuses "
+        "calls that need the store. Its operator must restart it; its log names the file.",
+    )
 
 
 async def _sweep(store: Store) -> None:

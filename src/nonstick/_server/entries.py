@@ -18,14 +18,18 @@ from .._protocol.errors import ScopeError
 from .._protocol.messages import TAGS_KEY, Caller, Json, Request
 from .._protocol.tags import checked_tags
 from .._runtime.runtime import Runtime
+from .._runtime.shares import work_for
 from .content import wire
 from .context import Context
 from .inspection import has_declared_step, mentions_steps, reads_headers, starts_branches
+from .only_steps import only_runs_steps
 from .signature import Signature
 
 if TYPE_CHECKING:
     from .._credentials.services import ThirdParty
     from .._handles.live import LiveObjects
+
+_Invoke = Callable[..., Awaitable[Any]]
 
 # What a handler does not mean to raise. Another server's error is not ours to give: it may say that nothing was done.
 MISLEADING = (RemoteError, SystemExit)
@@ -123,6 +127,11 @@ class CatalogueEntry:
         return self._stepped and has_declared_step(self._function)
 
     @cached_property
+    def _only_steps(self) -> bool:
+        context = self.signature.context
+        return context is not None and self.signature.dependencies is None and only_runs_steps(self._function, context)
+
+    @cached_property
     def _branches(self) -> bool:
         return starts_branches(self._function)
 
@@ -157,11 +166,12 @@ class CatalogueEntry:
         finish: Callable[[Any], Json],
         options: Callable[[RunOptions, Json, Json], RunOptions] | None = None,
     ) -> Json:
+        work_for(request.caller)  # a worker's call, and one that another replica has relayed, passed no edge here
         handles: list[Handle[Any]] = []
         values, sent = self.signature.accept(arguments, handles)
         injector = None
 
-        async def body(invoke: Callable[..., Awaitable[Any]]) -> Json:
+        async def body(invoke: _Invoke) -> Json:
             try:
                 if injector is not None:
                     return await injector.call(self._function, finish)
@@ -177,6 +187,7 @@ class CatalogueEntry:
             return await body(environment.runtime.invoke)
         own = RunOptions(self.name, self.kind, arguments=dict(values), blocking=self._blocking)
         own.stepped, own.declared, own.branches = self._stepped, self._declared, self._branches
+        own.only_steps = self._stepped and self._only_steps
         own.reads_headers = request.extensions.get(WorkerRun) is not None and self._reads_headers
         round = Round(environment.runtime, request, options(own, values, sent) if options else own)
         context = environment.context(round)

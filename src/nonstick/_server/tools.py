@@ -139,13 +139,19 @@ class Tool(CatalogueEntry):
         options.effects = self._listing["annotations"].get("readOnlyHint") is not True
         if self.once:
             options.identity = self._identify(runtime, request, values, sent)
+            if sent.keys() < values.keys():
+                left_out = sorted(values.keys() - sent.keys() - self.signature.made_anew)
+                chosen = {name: value for name, value in values.items() if name in sent or name in left_out}
+                options.identity = replace(options.identity, defaulted=(chosen, left_out))
         return options
 
     def _identify(self, runtime: Runtime, request: Request, values: Json, sent: Json) -> Identity:
         """What the client left out identifies nothing, unless it has a default that means something."""
         identity = partial(identify, runtime, request, self.name, self._owner)
         made = self.signature.made_anew.difference(sent)
-        chosen = {name: value for name, value in values.items() if name not in made}
+        chosen = {name: value for name, value in values.items() if name not in made} if made else values
+        if not self._names:
+            return identity((), chosen)
         names = given(self._names, {name: value for name, value in chosen.items() if name in sent or value})
         if names == self._names:
             return identity(names, chosen)

@@ -14,7 +14,7 @@ from .batch import Batcher, Reader
 from .errors import RejectedError
 from .errors import StoreError as StoreError
 from .errors import StoreFullError as StoreFullError
-from .groups import FULL, WRITTEN, Group, is_json, is_simple, repeats_a_row, size_of
+from .groups import FULL, WRITTEN, Group, are_json, is_simple, repeats_a_row, values_of
 from .rows import (
     ABSENT,
     Approver,
@@ -57,6 +57,8 @@ BACKLOG = f"""SELECT id FROM (
 QUEUED = """SELECT count(*) FROM (
     SELECT 1 FROM nonstick_operations {} WHERE server = {} AND queued AND caller = {} LIMIT {}) AS found"""
 
+_NOT_JSON = "a value for the store is not JSON, or is nested too deeply"
+
 Place = tuple[str, int]  # an operation's id, and a position in its history
 Span = tuple[str, int, int]  # an operation's id, a start and a stop
 
@@ -68,9 +70,9 @@ class Store(ABC):
         self._operation_reads: Batcher[str, OperationRow | None] = Batcher(self._operation)
         self._history_reads: Batcher[Span, list[HistoryEntry]] = Batcher(self._history)
         self._tag_reads: Batcher[str, HistoryEntry | None] = Batcher(self._find)
-        self._simple_writes: Batcher[Group, int] = Batcher(self._write_json)
-        self._compound_writes: Batcher[Group, int] = Batcher(self._write_json)
-        self._large_writes: Batcher[Group, int] = Batcher(self._write_json)
+        self._simple_writes: Batcher[Group, int] = Batcher(self._write)
+        self._compound_writes: Batcher[Group, int] = Batcher(self._write)
+        self._large_writes: Batcher[Group, int] = Batcher(self._write_large)
         self._renewals: Batcher[Renewal, bool] = Batcher(self._renew)
         self._publications: Batcher[str, None] = Batcher(self._publish)
 
@@ -87,9 +89,11 @@ class Store(ABC):
         """Make all of the writes or none. False if a row was not at its expected version. Raises StoreFullError."""
         if len(writes) > 1 and repeats_a_row(writes):
             raise ValueError("writes that are made together must be of different rows")
-        size = size_of(writes)
-        if size > LARGE_BYTES:
+        values = values_of(writes)
+        if (size := sum(map(len, values))) > LARGE_BYTES:
             lane = self._large_writes
+        elif not are_json(values):
+            raise RejectedError(_NOT_JSON)
         elif is_simple(writes):
             lane = self._simple_writes
         else:
@@ -206,16 +210,11 @@ class Store(ABC):
     @abstractmethod
     async def close(self) -> None: ...
 
-    async def _write_json(self, groups: Sequence[Group]) -> Sequence[int | RejectedError]:
-        # Checked a batch at a time, so that a burst of large writes does not hold the event loop.
-        good = {n: group for n, group in enumerate(groups) if is_json(group)}
-        outcomes: dict[int, int | RejectedError] = {}
-        if good:
-            outcomes.update(zip(good, await self._write(list(good.values())), strict=True))
-        for n in range(len(groups)):
-            if n not in good:
-                outcomes[n] = RejectedError("a value for the store is not JSON, or is nested too deeply")
-        return [outcomes[n] for n in range(len(groups))]
+    async def _write_large(self, groups: Sequence[Group]) -> Sequence[int | RejectedError]:
+        """These are checked a batch at a time, so that a burst of them does not hold the event loop."""
+        if not all(are_json(values_of(group)) for group in groups):
+            raise RejectedError(_NOT_JSON)
+        return await self._write(groups)
 
     @abstractmethod
     async def _get(self, wanted: Sequence[tuple[str, int]]) -> Sequence[Row | int | None]:

@@ -13,6 +13,7 @@ Outcome = TypeVar("Outcome")
 
 BATCH_ITEMS = 256
 BATCH_BYTES = 4 * 2**20
+_WORTH_SPLITTING = 16
 SHORT_BYTES = BATCH_BYTES // BATCH_ITEMS
 
 
@@ -23,6 +24,7 @@ class Batcher(Generic[Item, Outcome]):
         self._run = run
         self._queue: deque[tuple[Item, int, asyncio.Future[Outcome]]] = deque()
         self._task: asyncio.Task[None] | None = None
+        self._answered = 0  # by the last batch, if this one follows it at once
 
     def submit(self, item: Item, size: int = 0) -> asyncio.Future[Outcome]:
         """Queue an item of `size` bytes. It is carried out, in order, even if its future is cancelled."""
@@ -42,16 +44,18 @@ class Batcher(Generic[Item, Outcome]):
             while self._queue:
                 self._settle(error)
         finally:
-            self._task = None
+            self._task, self._answered = None, 0
 
     def _next_batch(self) -> list[Item]:
+        """It takes about half of those that are going round, so that the others keep this process busy meanwhile."""
         batch: list[Item] = []
-        total = 0
+        total, most = 0, min(max((len(self._queue) + self._answered + 1) // 2, _WORTH_SPLITTING), BATCH_ITEMS)
         for item, size, _ in self._queue:
             total += size
-            if batch and (total > BATCH_BYTES or len(batch) == BATCH_ITEMS):
+            if batch and (total > BATCH_BYTES or len(batch) == most):
                 break
             batch.append(item)
+        self._answered = len(batch)
         return batch
 
     async def _carry_out(self, batch: Sequence[Item]) -> None:

@@ -25,7 +25,7 @@ def limit_of(write: Write | OperationWrite) -> int | None:
 
 def is_simple(group: Group) -> bool:
     """Whether one compare-and-swap decides it."""
-    return len(group) == 1 and limit_of(group[0]) is None
+    return len(group) == 1 and (group[0].limit is None or limit_of(group[0]) is None)
 
 
 def repeats_a_row(group: Group) -> bool:
@@ -34,36 +34,32 @@ def repeats_a_row(group: Group) -> bool:
     return len(keys) + len(ids) < len(group)
 
 
-def size_of(group: Group) -> int:
-    return sum(map(len, _values(group)))
-
-
-def is_json(group: Group) -> bool:
-    """Whether all of its values are. The databases' own checks differ from each other, so they do not decide."""
-    return all(map(_parses, _values(group)))
-
-
-def _values(group: Group) -> list[bytes]:
-    values: list[bytes | None] = []
+def values_of(group: Group) -> list[bytes]:
+    """All of the JSON that it stores."""
+    values: list[bytes] = []
     for write in group:
         if isinstance(write, Write):
-            values.append(write.value)
+            own = write.value
         else:
-            values.append(write.task)
-            for entry in write.entries:
-                values += (entry.facts, entry.value)
-    return [value for value in values if value is not None]
+            own = write.task
+            for _, facts, value, _, _ in write.entries:
+                values += (facts,) if value is None else (facts, value)
+        if own is not None:
+            values.append(own)
+    return values
 
 
-def _parses(value: bytes) -> bool:
+def are_json(values: Sequence[bytes]) -> bool:
+    """The databases' own checks differ from each other, so they do not decide."""
     try:
-        if not value.isascii():
-            value.decode()
-        try:
-            _skip(value)
-        except msgspec.DecodeError:
-            # JSON allows the escape of half a surrogate pair, which only this slower parser accepts.
-            json.loads(value.decode(), parse_constant=_refuse)
+        for value in values:
+            if not value.isascii():
+                value.decode()
+            try:
+                _skip(value)
+            except msgspec.DecodeError:
+                # JSON allows the escape of half a surrogate pair, which only this slower parser accepts.
+                json.loads(value.decode(), parse_constant=_refuse)
     except (ValueError, RecursionError):
         return False
     return True

@@ -7,6 +7,8 @@ Each batch of writes is a single statement, so it takes one round trip, and a re
 import asyncio
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from itertools import compress
+from operator import attrgetter
 from typing import Any
 
 import msgspec
@@ -26,7 +28,7 @@ from .base import (
     Store,
 )
 from .batch import BATCH_BYTES
-from .groups import STALE, WRITTEN, Group, is_simple, limit_of, size_of
+from .groups import STALE, WRITTEN, Group, is_simple, limit_of, values_of
 from .postgres_connections import ConnectionPool, Listener
 from .postgres_hosts import Hosts
 from .postgres_url import parse_url
@@ -36,6 +38,11 @@ _POLL = 0.5
 _CONNECTIONS = 8
 _BYTES_A_SECOND = 2 * 2**20  # a request has one more second for each of these
 _LISTING_EXTRA = 12  # seconds: a filter on kind, tool or caller may pass over many rows
+
+_columns_of = attrgetter(
+    *("id", "expect", "version", "kind", "server", "tool", "owner", "caller", "status", "lapsed_status", "start"),
+    *("length", "holder", "lease", "wake", "ttl", "task", "queued", "limit", "trim"),
+)
 
 
 class PostgresStore(Store):
@@ -85,19 +92,18 @@ class PostgresStore(Store):
         return [found.get(tag) for tag in tags]
 
     async def _write(self, groups: Sequence[Group]) -> Sequence[int]:
-        size = sum(map(size_of, groups))
+        writes = [write for group in groups for write in group]
+        size = sum(map(len, values_of(writes)))
         if all(map(is_simple, groups)):
-            return await self._write_each([group[0] for group in groups], size)
+            return await self._write_each(writes, size)
         return await self._write_groups(groups, size)
 
     async def _write_each(self, writes: Sequence[Write | OperationWrite], size: int) -> list[int]:
-        order = sorted(range(len(writes)), key=lambda n: _lock_order(writes[n]))
-        rows = await self._fetch("SELECT nonstick_write_each($1, $2)", size, *_encode([writes[n] for n in order]))
-        outcomes = [STALE] * len(writes)
-        for n, made in zip(order, rows[0][0], strict=True):
-            if made:
-                outcomes[n] = WRITTEN
-        return outcomes
+        values, operations = _by_table(writes)
+        in_order: Group = [*sorted(values, key=attrgetter("key")), *sorted(operations, key=attrgetter("id"))]
+        rows = await self._fetch("SELECT nonstick_write_each($1, $2)", size, *_encode(in_order))
+        made = set(map(id, compress(in_order, rows[0][0])))
+        return [WRITTEN if id(write) in made else STALE for write in writes]
 
     async def _write_groups(self, groups: Sequence[Group], size: int) -> list[int]:
         values, operations = _by_table([write for group in groups for write in group])
@@ -214,12 +220,6 @@ def _columns(rows: Iterable[tuple[Any, ...]]) -> list[list[Any]]:
     return [list(column) for column in zip(*rows, strict=True)]
 
 
-def _lock_order(write: Write | OperationWrite) -> tuple[int, str]:
-    if isinstance(write, Write):
-        return 0, write.key
-    return 1, write.id
-
-
 def _by_table(writes: Group) -> tuple[list[Write], list[OperationWrite]]:
     values = [write for write in writes if isinstance(write, Write)]
     return values, [write for write in writes if isinstance(write, OperationWrite)]
@@ -236,13 +236,8 @@ def _encode(writes: Group) -> tuple[list[object], list[object]]:
 
 def _encode_operation(w: OperationWrite) -> tuple[object, ...]:
     """As the fields of a `nonstick_operation_write`."""
-    return (
-        *(w.id, w.expect, w.version, w.kind, w.server, w.tool, w.owner, w.caller, w.status, w.lapsed_status, w.start),
-        *(w.length, list(w.entries), w.holder, w.lease, w.wake, w.ttl, w.task, w.queued, w.limit, list(w.erase)),
-        w.trim,
-        None if w.approvals is None else msgspec.json.encode(w.approvals),
-        msgspec.json.encode(w.audit) if w.audit else None,
-    )
+    approvals = None if w.approvals is None else msgspec.json.encode(w.approvals)
+    return *_columns_of(w), list(w.entries), list(w.erase), approvals, msgspec.json.encode(w.audit) if w.audit else None
 
 
 def _encode_approver(approver: Approver | None) -> tuple[object, ...]:

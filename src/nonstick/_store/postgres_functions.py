@@ -41,8 +41,8 @@ _TYPES = f"""
     CREATE TYPE nonstick_new_entry AS (type text, facts bytea, value bytea, tag text, value_ttl float8);
     CREATE TYPE nonstick_operation_write AS (
         id text, expect bigint, version bigint, kind text, server text, tool text, owner text, caller text,
-        status text, lapsed_status text, start bigint, length bigint, entries nonstick_new_entry[], holder text,
-        lease float8, wake float8, ttl float8, task bytea, queued boolean, most bigint, erase bigint[], trim float8,
+        status text, lapsed_status text, start bigint, length bigint, holder text, lease float8, wake float8,
+        ttl float8, task bytea, queued boolean, most bigint, trim float8, entries nonstick_new_entry[], erase bigint[],
         approvals bytea, audit bytea);
     CREATE TYPE nonstick_group AS (vals nonstick_value_write[], operations nonstick_operation_write[]);
     CREATE TYPE nonstick_operation_row AS (

@@ -4,7 +4,7 @@ A value is UTF-8 JSON. A duration is in seconds from the database's now, and a t
 """
 
 import math
-import random
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -17,12 +17,10 @@ from .audit import AuditRow
 ABSENT = 0  # the version of a row that does not exist
 KEEP = -1.0  # as a duration: leave the stored time as it is
 
-_versions = random.SystemRandom()
-
 
 def new_version() -> int:
     """Random, so that a row which was deleted and made again never looks unchanged."""
-    return _versions.getrandbits(62) + 1
+    return (int.from_bytes(os.urandom(8)) >> 2) + 1
 
 
 class Row(NamedTuple):

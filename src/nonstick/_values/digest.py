@@ -62,14 +62,14 @@ def canonical(value: Any) -> Any:
         return value
     if type(value) is float:
         return int(value) if value.is_integer() else value
-    if isinstance(value, SECRET_TYPES):
-        return canonical(value.get_secret_value())
-    if isinstance(value, BaseModel):
-        return _canonical_model(value)
-    if isinstance(value, Mapping):
-        return {str(canonical(name)): canonical(item) for name, item in value.items()}
-    if isinstance(value, list | tuple):
+    if isinstance(value, (list, tuple)):
         return [canonical(item) for item in value]
+    if type(value) is not dict and isinstance(value, SECRET_TYPES):
+        return canonical(value.get_secret_value())
+    if type(value) is not dict and isinstance(value, BaseModel):
+        return _canonical_model(value)
+    if isinstance(value, (dict, Mapping)):
+        return {str(canonical(name)): canonical(item) for name, item in value.items()}
     if isinstance(value, set | frozenset):
         return sorted((canonical(item) for item in value), key=_sort_key)
     if hasattr(type(value), "_canonical"):
