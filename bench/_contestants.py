@@ -22,7 +22,7 @@ FLOOR = "Floor (bare ASGI)"
 _SCRIPT = "bench/servers/typescript.cjs"
 
 
-def _uvicorn(module):
+def uvicorn(module):
     flags = "--loop uvloop --http httptools --no-access-log --no-proxy-headers --no-server-header --log-level warning"
     return [sys.executable, "-m", "uvicorn", f"bench.servers.{module}:app", "--port", "{port}", *flags.split()]
 
@@ -40,10 +40,10 @@ def _typescript():
 
 COMMANDS = {
     NONSTICK: nonstick("serve", "bench/servers/plain.py"),
-    SDK: _uvicorn("official"),
-    FASTMCP: _uvicorn("fast"),
+    SDK: uvicorn("official"),
+    FASTMCP: uvicorn("fast"),
     **_typescript(),
-    FLOOR: _uvicorn("floor"),
+    FLOOR: uvicorn("floor"),
 }
 
 

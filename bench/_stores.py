@@ -1,15 +1,17 @@
 """Durable stores for the stateful servers, empty or with a long history."""
 
 import itertools
+import os
 import sqlite3
-from contextlib import closing
+from contextlib import closing, suppress
+from pathlib import Path
 from urllib.parse import urlsplit
 
 from tests.harness.stores import Cluster, postgres_folder
 
 from ._contestants import settings
 from ._harness import nonstick
-from ._load import BenchError, call
+from ._load import VARIES, BenchError, call
 
 # The ids rise evenly through the range of real digests, which loads much faster than random ones.
 _COUNTER = "WITH RECURSIVE counter (n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM counter WHERE n < {rows}) "
@@ -42,7 +44,7 @@ class SQLite:
 
     def queries(self, replica, url):
         """How many a replica of `servers/waiting.py` has made."""
-        return int(call(replica, "sqlite_queries", {}, "text").send()[1]["content"][0]["text"])
+        return int(text_of(call(replica, "sqlite_queries", {}, "text")))
 
     def fill(self, url, rows):
         """Copy a finished operation with its history. Returns how many operations there are now."""
@@ -76,6 +78,19 @@ class PostgreSQL:
     def query(self, url, statement):
         return [tuple(row) for row in self._cluster.execute(statement, url)]
 
+    def cpu_seconds(self):
+        """Of all its processes, also those that have ended."""
+        ticks, postmaster = 0, str(self._cluster.pid)
+        for path in Path("/proc").glob("[0-9]*/stat"):
+            with suppress(OSError):
+                fields = path.read_text().rpartition(")")[2].split()
+                if postmaster in (path.parent.name, fields[1]):
+                    ticks += sum(map(int, fields[11:15]))
+        return ticks / os.sysconf("SC_CLK_TCK")
+
+    def wal_bytes(self):
+        return int(self._cluster.execute("SELECT pg_current_wal_lsn() - '0/0'")[0][0])
+
     def own_user(self, url):
         """The same store under a new user, so that one replica's queries can be told from another's."""
         self._cluster.execute(f"CREATE USER {(user := next(self._users))} SUPERUSER")
@@ -94,3 +109,17 @@ class PostgreSQL:
 
 def replica(bench, url):
     return bench.start(nonstick("serve", "bench/servers/stateful.py"), settings() | {"NONSTICK_STORE": url})
+
+
+def once_call(server, tool="pay"):
+    """Each has a key that was never sent before."""
+    return call(server, tool, {"cents": 1250}, '"text":"charged 1250"', meta={"nonstick/idempotencyKey": VARIES})
+
+
+def check_steps_ran(load):
+    if int(text_of(call(load.server, "count_charges", {}, "text"))) < load.replies:
+        raise BenchError(f"{load.server.popen.args}: some replies were repeats, with no step run")
+
+
+def text_of(load):
+    return load.send()[1]["content"][0]["text"]

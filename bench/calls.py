@@ -15,10 +15,8 @@ def run(bench):
     report.table(["After both loads", "Resident MB"], memory.items())
 
     times, share = calls[NONSTICK].rate / calls[SDK].rate, 100 * calls[NONSTICK].rate / calls[FLOOR].rate
-    report.target("`tools/call`, against the official SDK", times, "x", at_least=6)
-    report.target("`tools/call`, against the official SDK (aim)", times, "x", at_least=8)
-    report.target("`tools/call`, against the floor", share, "%", at_least=65)
-    report.target("`tools/call`, against the floor (aim)", share, "%", at_least=80)
+    report.target("`tools/call`, against the official SDK", times, "x", at_least=6.8)
+    report.target("`tools/call`, against the floor", share, "%", at_least=81)
     report.target("`tools/list`, against the official SDK", lists[NONSTICK].rate / lists[SDK].rate, "x", at_least=40)
     report.target(
         "Memory after load, against the official SDK", 100 * memory[NONSTICK] / memory[SDK], "%", at_most=200 / 3

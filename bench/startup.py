@@ -20,8 +20,8 @@ def run(bench):
         [[name, *row] for name, row in figures.items()],
     )
     called, _, memory = (100 * ours / theirs for ours, theirs in zip(figures[NONSTICK], figures[SDK], strict=True))
-    bench.report.target("Start to first reply, against the official SDK", called, "%", at_most=50)
-    bench.report.target("Memory at start, against the official SDK", memory, "%", at_most=200 / 3)
+    bench.report.target("Start to first reply, against the official SDK", called, "%", at_most=27.5)
+    bench.report.target("Memory at start, against the official SDK", memory, "%", at_most=59.4)
 
 
 def _start(bench, command):

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from ._contestants import SDK, plain_call, start
 from ._load import VARIES, BenchError, call
-from ._stores import PostgreSQL, SQLite, replica
+from ._stores import PostgreSQL, SQLite, check_steps_ran, once_call, replica, text_of
 
 _ROWS = 1_000_000
 _BASKETS = 200
@@ -22,14 +22,13 @@ def run(bench):
     loads |= on_sqlite.result() | on_postgres
     samples = bench.race(loads)
     for name, load in loads.items():
-        if name.startswith(_ONCE) and int(_text(call(load.server, "count_charges", {}, "text"))) < load.replies:
-            raise BenchError(f"{name}: some replies were repeats, with no step run")
+        if name.startswith(_ONCE):
+            check_steps_ran(load)
     report.rates("`tools/call`", samples)
 
-    sdk = samples[f"{SDK}, plain call"].rate
-    for kind, store, times in ((_READ, sqlite, 2), (_ONCE, sqlite, 0.5), (_ONCE, postgres, 0.5)):
-        name = f"{kind}, {store.name}"
-        report.target(f"{name}, against the official SDK's plain call", samples[name].rate / sdk, "x", at_least=times)
+    read = f"{_READ}, {sqlite.name}"
+    times = samples[read].rate / samples[f"{SDK}, plain call"].rate
+    report.target(f"{read}, against the official SDK's plain call", times, "x", at_least=2)
     for name in (f"{kind}, {store.name}" for store in stores for kind in (_READ, _ONCE)):
         share = 100 * samples[name + _FULL].rate / samples[name].rate
         report.target(f"{name}{_FULL}, against a new store", share, "%", at_least=80)
@@ -40,15 +39,11 @@ def _loads(bench, store):
     for size in ("", _FULL):
         url = store.new()
         server = replica(bench, url)
-        once = call(server, "pay", {"cents": 1250}, '"text":"charged 1250"', meta={"nonstick/idempotencyKey": VARIES})
+        once = once_call(server)
         once.send()
         if size and store.fill(url, _ROWS) < _ROWS:
             raise BenchError(f"{store.name} could not be filled: it holds no finished operation to copy")
-        baskets = [_text(call(server, "create_basket", {"cents": [250] * 5}, "basket_")) for _ in range(_BASKETS)]
+        baskets = [text_of(call(server, "create_basket", {"cents": [250] * 5}, "basket_")) for _ in range(_BASKETS)]
         read = call(server, "basket_total", {"basket": VARIES}, '"text":"total 1250"', values=baskets)
         loads |= {f"{_READ}, {store.name}{size}": read, f"{_ONCE}, {store.name}{size}": once}
     return loads
-
-
-def _text(load):
-    return load.send()[1]["content"][0]["text"]

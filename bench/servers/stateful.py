@@ -1,3 +1,5 @@
+import logging
+
 from pydantic import BaseModel
 
 from bench.servers.catalogue import TOOLS
@@ -8,6 +10,7 @@ for tool in TOOLS:
     server.tool(tool)
 
 charges = 0
+log = logging.getLogger("bench")
 
 
 @server.handle(ttl=3600)
@@ -33,6 +36,12 @@ async def charge(cents: int) -> str:
 
 @server.tool(once=True)
 async def pay(cents: int, ctx: Context) -> str:
+    return await ctx.step("charge", charge, cents)
+
+
+@server.tool(once=True)
+async def log_and_pay(cents: int, ctx: Context) -> str:
+    log.debug("Paying %d.", cents)
     return await ctx.step("charge", charge, cents)
 
 

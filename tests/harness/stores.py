@@ -102,6 +102,10 @@ class Cluster:
                 assert self._server.poll() is None and time.monotonic() < deadline, log.read_text()
                 time.sleep(0.05)
 
+    @property
+    def pid(self):
+        return self._server.pid
+
     def stop(self):
         """End it as a crash would: connections break, and the next start recovers from the log."""
         if self._server is not None:
