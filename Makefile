@@ -39,7 +39,7 @@ hosts: $(VENV)/development peers
 	$(BIN)/python -m hosts $(ONLY)
 
 simulate: $(VENV)/development
-	$(BIN)/python -m tests.simulation --histories 100000 --processes 2
+	$(BIN)/python -m tests.simulation --operations 1000000 --processes 2
 
 lint: $(VENV)/development
 	$(BIN)/ruff check .

@@ -1,63 +1,133 @@
-"""Run many histories, and count what happened in them: python -m tests.simulation --histories 100000 --processes 2"""
+"""Run many histories, and count what happened in them: python -m tests.simulation --operations 1000000"""
 
 import argparse
+import itertools
+import signal
 import sys
 import time
-from collections import Counter
+from collections import Counter, deque
 from concurrent.futures import ProcessPoolExecutor
 
 from .history import histories
-from .tally import tally
+from .tally import FAULTED, OPERATIONS, tally
 
-_CHUNK = 250
-_LISTED = 40
+_CHUNK = 5  # histories that a process is given at a time
+_CHUNKS_PER_PROCESS = 400  # after which it is replaced, so that nothing builds up in a long run
+_STOPS = (signal.SIGINT, signal.SIGTERM)
 
 
 def run(seeds):
-    counts, failures = Counter(), []
+    """For each history, its seed, its tally, its first violation and the processor time that it took."""
+    outcomes, began = [], time.process_time()
     for history in histories(seeds):
-        counts.update(tally(history))
-        if history.violations:
-            failures.append((history.seed, history.violations[0]))
-    return counts, failures
+        counts, now = tally(history), time.process_time()
+        outcomes.append((history.seed, counts, history.violations[:1], now - began))
+        began = now
+    return outcomes
 
 
-def show(seed):
+def _leave_stopping_to_the_parent():
+    for number in _STOPS:
+        signal.signal(number, signal.SIG_IGN)
+
+
+def outcomes_from(first, processes):
+    """In the order of their seeds, and without end."""
+    chunks = (range(start, start + _CHUNK) for start in itertools.count(first, _CHUNK))
+    while True:
+        with ProcessPoolExecutor(processes, initializer=_leave_stopping_to_the_parent) as pool:
+            running = deque()
+            for chunk in itertools.islice(chunks, processes * _CHUNKS_PER_PROCESS):
+                running.append(pool.submit(run, chunk))
+                if len(running) == processes:
+                    yield from running.popleft().result()
+            for each in running:
+                yield from each.result()
+
+
+class Survey:
+    def __init__(self, first):
+        self.seeds = range(first, first)
+        self.counts = Counter()
+        self.broken = []  # seeds
+        self.seconds = 0
+        self.is_stopped = False
+
+    def stop(self, *_):
+        self.is_stopped = True
+
+    def add(self, seed, counts, violations, seconds):
+        self.seeds = range(self.seeds.start, seed + 1)
+        self.counts.update(counts)
+        self.seconds += seconds
+        for violation in violations:
+            self.broken.append(seed)
+            print(f"Seed {seed}, order {violation.order}: {violation.promise}: {violation.text}", flush=True)
+
+    def summary(self):
+        operations = self.counts[OPERATIONS]
+        return (
+            f"Seeds {self.seeds.start} to {self.seeds.stop - 1}: {operations:,} operations, of which "
+            f"{self.counts[FAULTED]:,} met a fault, in {self.seconds:.0f} s of processor time "
+            f"({1000 * self.seconds / max(operations, 1):.1f} ms each). {len(self.broken)} histories broke a promise."
+        )
+
+    def report(self):
+        counts = sorted(self.counts.items(), key=lambda item: (item[0][0], -item[1], item[0][1]))
+        for heading, group in itertools.groupby(counts, key=lambda item: item[0][0]):
+            print(f"{heading}:", ", ".join(f"{name} {n}" for (_, name), n in group))
+        print(f"\n{self.summary()}")
+        if self.broken:
+            print("To see one, use --show with its seed:", *self.broken)
+        if self.is_stopped:
+            print(f"It was stopped. To go on: --from {self.seeds.stop}")
+
+
+def survey(options):
+    found, reported = Survey(options.first), time.monotonic()
+    for number in _STOPS:
+        signal.signal(number, found.stop)
+    try:
+        for outcome in outcomes_from(options.first, options.processes):
+            found.add(*outcome)
+            if options.histories is None:
+                is_done = found.counts[OPERATIONS] >= options.operations
+            else:
+                is_done = len(found.seeds) >= options.histories
+            if is_done or found.is_stopped:
+                break
+            if time.monotonic() > reported + options.progress:
+                reported = time.monotonic()
+                print(found.summary(), flush=True)
+    finally:
+        found.report()
+    if found.broken:
+        return 1
+    return 130 if found.is_stopped else 0
+
+
+def show(seed, order):
     (history,) = histories([seed])
-    print(history)
+    print(history if order is None else history.text(order))
     return bool(history.violations)
-
-
-def survey(seeds, processes):
-    began = time.perf_counter()
-    chunks = [seeds[start : start + _CHUNK] for start in range(0, len(seeds), _CHUNK)]
-    counts, failures = Counter(), []
-    with ProcessPoolExecutor(processes) as pool:
-        for more_counts, more_failures in pool.map(run, chunks):
-            counts += more_counts
-            failures += more_failures
-    seconds = time.perf_counter() - began
-    for heading in sorted({heading for heading, _ in counts}):
-        print(f"{heading}:", ", ".join(f"{name} {n}" for (each, name), n in counts.most_common() if each == heading))
-    print()
-    if failures:
-        show(failures[0][0])
-    for seed, violation in failures[:_LISTED]:
-        print(f"Seed {seed}: {violation.promise}: {violation.text}")
-    print(f"{len(seeds)} histories in {seconds:.1f} s, of which {len(failures)} broke a promise.")
-    return bool(failures)
 
 
 def main():
     parser = argparse.ArgumentParser(prog="python -m tests.simulation", description=__doc__.partition(":")[0])
-    parser.add_argument("--histories", type=int, default=2000, metavar="N")
+    size = parser.add_mutually_exclusive_group()
+    size.add_argument("--operations", type=int, default=5000, metavar="N", help="run histories until they have so many")
+    size.add_argument("--histories", type=int, metavar="N")
     parser.add_argument("--from", type=int, default=0, dest="first", metavar="SEED")
     parser.add_argument("--processes", type=int, default=1, metavar="P")
-    parser.add_argument("--show", type=int, metavar="SEED", help="print the whole of one history")
+    parser.add_argument("--progress", type=float, default=60, metavar="SECONDS", help="between two lines of progress")
+    parser.add_argument(
+        "--show", type=int, metavar="SEED", help="print one history, or its first order with a violation"
+    )
+    parser.add_argument("--order", type=int, metavar="N", help="with --show, print what concerns this order")
     options = parser.parse_args()
     if options.show is not None:
-        return show(options.show)
-    return survey(range(options.first, options.first + options.histories), options.processes)
+        return show(options.show, options.order)
+    return survey(options)
 
 
 if __name__ == "__main__":

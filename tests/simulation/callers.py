@@ -12,7 +12,7 @@ OTHER_CENTS = 99999
 
 _POLL = 0.3
 _ASKABLE = {"elicitation": {"form": {}}}
-_WITH_TASKS = _ASKABLE | {"extensions": {TASKS: {}}}
+_WITH_TASKS = {"extensions": {TASKS: {}}}
 _RESPONSES = {True: {"action": "accept", "content": {}}, False: {"action": "decline"}}
 
 
@@ -24,9 +24,11 @@ class Message:
     order: str
     cents: int
     tasks: bool  # whether the client declares that extension
-    method: str = "tools/call"
+    asks: bool = True  # whether it can show a question. If not, its user is given a link
+    method: str = "tools/call"  # or "page", for a visit to such a link
     params: dict = field(default_factory=dict)
     call: int | None = None  # for a request about a task: the call that was given the task
+    visitor: str | None = None  # who opens the link, if not the caller
     answer: dict | None = None  # the question, whether the answer is yes, and the number of the dialog
 
 
@@ -40,17 +42,28 @@ class Dialog:
     question: str
 
     def answered(self, yes):
-        params = self.message.params | {"inputResponses": {self.key: _RESPONSES[yes]}}
+        if self.message.method == "page":
+            params = self.message.params | {"answer": "yes" if yes else "no"}
+        else:
+            params = self.message.params | {"inputResponses": {self.key: _RESPONSES[yes]}}
         answer = {"question": self.question, "yes": yes, "dialog": self.number}
         return replace(self.message, params=params, answer=answer)
 
 
+async def use_the_store(world, replica):
+    """As other customers would. A replica looks for lapsed leases only once it has opened the store."""
+    id = f"helper {next(world.scheduler.numbers)}"
+    _, reply = replica.send(id, "eve", "tasks/get", {"taskId": "none"}, {}, _WITH_TASKS)
+    await reply
+
+
 class Callers:
-    def __init__(self, world):
-        self._world = world
+    """Those of one order."""
+
+    def __init__(self, order):
+        self._order, self._world = order, order.world
         self._baskets = {}
         self._shown = {}
-        self._count = 0
         self.sent = []
         self.dialogs = []
         self.polls = []
@@ -61,16 +74,10 @@ class Callers:
 
     async def helper(self, caller, tool, **arguments):
         """Call one of the tools that are not under test, at a time when nothing fails."""
-        self._count += 1
-        params = {"name": tool, "arguments": arguments}
-        _, reply = self._world.replica().send(f"helper {self._count}", caller, "tools/call", params, {}, {})
+        world = self._world
+        params = {"name": world.program.prefix + tool, "arguments": arguments}
+        _, reply = world.replica().send(f"helper {next(world.scheduler.numbers)}", caller, "tools/call", params, {}, {})
         return (await reply)["result"]["content"][0]["text"]
-
-    async def use_the_store(self, replica):
-        """As other customers would. A replica looks for lapsed leases only once it has opened the store."""
-        self._count += 1
-        _, reply = replica.send(f"helper {self._count}", "eve", "tasks/get", {"taskId": "none"}, {}, _WITH_TASKS)
-        await reply
 
     async def make_basket(self, caller):
         owner = None if self._world.program.shared else caller
@@ -82,13 +89,13 @@ class Callers:
 
     async def send(self, message):
         """Gives the reply, or None if there was none. Questions and tasks in it are kept for later."""
-        world, replica = self._world, self._world.replica()
+        order, replica, sender = self._order, self._world.replica(), message.visitor or message.caller
         params, meta = self._wire(message)
-        id = world.note(
+        id = order.note(
             "request",
             replica=replica.name,
             operation=self.operation(message),
-            caller=message.caller,
+            caller=sender,
             cents=message.cents,
             method=message.method,
             tasks=message.tasks,
@@ -97,15 +104,15 @@ class Callers:
             answer=message.answer,
         )
         self.sent.append(message)
-        capabilities = _WITH_TASKS if message.tasks else _ASKABLE
-        cancellation, pending = replica.send(id, message.caller, message.method, params, meta, capabilities)
+        capabilities = (_WITH_TASKS if message.tasks else {}) | (_ASKABLE if message.asks else {})
+        cancellation, pending = replica.send(id, sender, message.method, params, meta, capabilities)
         self.connections[id] = replica, cancellation, pending
         reply = await pending
         del self.connections[id]
         if reply is None:
-            world.note("no reply", request=id)
+            order.note("no reply", request=id)
             return None
-        number = world.note("reply", request=id, **reply)
+        number = order.note("reply", request=id, **reply)
         self._keep(message, id, number, reply.get("result", {}))
         return reply
 
@@ -117,12 +124,15 @@ class Callers:
         if program.has_basket:
             arguments["basket"] = self.basket(message)
         meta = {IDEMPOTENCY_KEY: f"key of {message.order}"} if program.once == "key" else {}
-        return {"name": "buy", "arguments": arguments, **message.params}, meta
+        return {"name": f"{program.prefix}buy", "arguments": arguments, **message.params}, meta
 
     def _keep(self, message, id, number, result):
         if result.get("resultType") == "task":
             about = {"taskId": result["taskId"]}
             self.polls.append(replace(message, method="tasks/get", params=about, call=id, answer=None))
+        if result.get("question"):
+            number = self._shown.setdefault(message.params["link"], number)
+            self.dialogs.append(Dialog(number, message, "", result["question"]))
         for key, request in result.get("inputRequests", {}).items():
             if "requestState" in result:
                 carrier = replace(message, params={"requestState": result["requestState"]})
@@ -133,7 +143,7 @@ class Callers:
 
     def disconnect(self, id):
         replica, cancellation, pending = self.connections[id]
-        self._world.note("disconnect", request=id)
+        self._order.note("disconnect", request=id)
         replica.loop.call_soon(cancellation.abandon)
         deliver(pending, None)
 
@@ -142,15 +152,22 @@ class Callers:
 
         `decide` gives each answer, or None to leave the dialog open.
         """
+        call = replace(message, method="tools/call", params={}, call=None, visitor=None, answer=None)
         for _ in range(rounds):
             reply = await self.send(message)
             result = (reply or {}).get("result", {})
             if result.get("resultType") == "task":
                 message = self.polls[-1]
-            elif "inputRequests" in result:
+            elif link := result.get("result", result).get("_meta", {}).get("nonstick/link"):
+                if "/confirm/" not in link:
+                    break
+                message = replace(call, method="page", params={"link": link})
+            elif "inputRequests" in result or result.get("question"):
                 if (yes := decide()) is None:
                     break
                 message = self.dialogs.pop().answered(yes)
+            elif message.method == "page":
+                message = call
             elif message.method == "tasks/update":
                 message = replace(message, method="tasks/get", params={"taskId": message.params["taskId"]}, answer=None)
             elif result.get("status") != "working":

@@ -5,17 +5,23 @@ from types import SimpleNamespace
 from typing import NamedTuple
 from unittest.mock import patch
 
+from nonstick._audit.buffer import AuditBuffer
+from nonstick._gateway.policies.consent import Consent
 from nonstick._operations import events, machine, operator_rules, performing, waits
 from nonstick._operations.machine import Status
 from nonstick._operations.record import Record
 from nonstick._operations.replay import Replay
 from nonstick._operations.replies import Replies
+from nonstick._operations.timeouts import Timeout
 
 
 class Fault(NamedTuple):
     promise: str  # that it breaks
     planted: object  # a function that gives a context manager
-    needs: str = ""  # in a handler's source, for the fault to show
+    needs: str = ""  # in a handler's source or among its features, for the fault to show
+
+    def may_show_in(self, program):
+        return self.needs in program.source or self.needs in program.features
 
 
 def a_lapse_forgets_begun_steps():
@@ -98,6 +104,25 @@ def a_lost_call_is_not_recovered():
     return patch.object(machine, "_outlives_its_holder", lambda _: False)
 
 
+def a_gateway_asks_nobody():
+    async def obtain(_):
+        pass
+
+    return patch.object(Consent, "obtain", obtain)
+
+
+def a_link_is_for_anybody():
+    return patch.object(machine, "same_caller", lambda *_: True)
+
+
+def the_audit_log_drops_calls():
+    return patch.object(AuditBuffer, "add", lambda *_: None)
+
+
+def a_timeout_stops_nothing():
+    return patch.object(Timeout, "_expire", lambda _: None)
+
+
 FAULTS = [
     Fault("once", a_lapse_forgets_begun_steps),
     Fault("once", a_new_step_may_pass_a_recorded_one),
@@ -105,6 +130,10 @@ FAULTS = [
     Fault("once", a_signal_is_delivered_twice, "for turn in (1, 2)"),
     Fault("consent", a_yes_counts_for_everyone, "ctx.confirm"),
     Fault("consent", a_caller_may_approve_their_own_call, "ctx.approve"),
+    Fault("consent", a_gateway_asks_nobody, "gateway approve"),
+    Fault("consent", a_link_is_for_anybody, "links"),
+    Fault("truth", the_audit_log_drops_calls, "audit"),
+    Fault("truth", a_timeout_stops_nothing, "timeout"),
     Fault("truth", errors_hide_undone_steps, "undo="),
     Fault("truth", errors_hide_finished_steps),
     Fault("a way out", stalled_is_listed_as_failed),

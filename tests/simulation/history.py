@@ -129,12 +129,12 @@ class Simulator(logging.Handler):
     def _count(self, incident, tool):
         self._world.note("count", what=incident)
 
-    def run(self, seed):
+    def run(self, seed, most_orders):
         program = generate(seed)
         self._entropy.seed(f"entropy {seed}")
         world = self._world = World(seed, program)
         try:
-            world.scheduler.run(world.loop.create_task(run_history(world)))
+            world.scheduler.run(world.loop.create_task(run_history(world, most_orders)))
             violations = judge(world.records)
         except Exception:
             violations = [
@@ -154,6 +154,7 @@ def _explain(error):
     return " ".join([repr(error), *(f"in {frame.name}" for frame in place)])
 
 
-def histories(seeds):
+def histories(seeds, most_orders=175):
     with Simulator().installed() as simulator:
-        yield from map(simulator.run, seeds)
+        for seed in seeds:
+            yield simulator.run(seed, most_orders)

@@ -7,22 +7,21 @@ import heapq
 import itertools
 from collections import deque
 
-_MOST_CALLBACKS = 500_000
+_MOST_TURNS = 300_000
+_ONE_TURN = range(50)  # callbacks
 
 
 class Stuck(Exception):
     """The history does not come to an end."""
 
 
-class Callback:
-    __slots__ = ("arguments", "context", "function", "loop")
+class Callback(list):
+    """A loop, a context, a function and its arguments. There are so many that a class with `__init__` is too slow."""
 
-    def __init__(self, loop, function, arguments, context):
-        self.loop, self.function, self.arguments = loop, function, arguments
-        self.context = contextvars.copy_context() if context is None else context
+    __slots__ = ()
 
     def cancel(self):
-        self.function = None
+        self[2] = None
 
 
 class Task(asyncio.Task):
@@ -45,30 +44,37 @@ class Scheduler:
         self.ready = deque()
         self.timers = []
         self.loops = []
+        self.running = None  # the loop that asyncio takes for the running one
         self.errors = []  # what asyncio would have logged
 
     def run(self, main):
-        for _ in range(_MOST_CALLBACKS):
+        timers = self.timers
+        for _ in range(_MOST_TURNS):
+            self._run_ready()
             if main.done():
                 return main.result()
-            if self.ready:
-                self._call(self.ready.popleft())
-            elif self.timers:
-                when, _, callback = heapq.heappop(self.timers)
-                if callback.function is not None:
+            if not self.ready:
+                if not timers:
+                    break
+                when, _, callback = heapq.heappop(timers)
+                if callback[2] is not None:
                     self.now = max(self.now, when)
-                    self._call(callback)
-            else:
-                break
+                    self.ready.append(callback)
         raise Stuck
 
-    def _call(self, callback):
-        loop = callback.loop
-        if loop.held is not None:
-            loop.held.append(callback)
-        elif callback.function is not None:
-            asyncio._set_running_loop(loop)
-            callback.context.run(callback.function, *callback.arguments)
+    def _run_ready(self):
+        ready, running = self.ready, self.running
+        for _ in _ONE_TURN:
+            if not ready:
+                break
+            loop, context, function, arguments = callback = ready.popleft()
+            if loop.held is not None:
+                loop.held.append(callback)
+            elif function is not None:
+                if loop is not running:
+                    self.running = running = loop
+                    asyncio._set_running_loop(loop)
+                context.run(function, *arguments)
 
     def close(self):
         """Unwind every task, so that no `finally` block is left for the garbage collector to run in a later history."""
@@ -77,8 +83,7 @@ class Scheduler:
         while tasks := [task for loop in self.loops for task in loop.tasks]:
             for task in tasks:
                 task.cancel()
-            for _ in range(len(self.ready)):
-                self._call(self.ready.popleft())
+            self._run_ready()
         for loop in self.loops:
             loop.closed = True
         asyncio._set_running_loop(None)
@@ -91,6 +96,7 @@ class Loop(asyncio.AbstractEventLoop):
         self.tasks = {}
         self.held = None  # while it is stopped, the callbacks that have come due
         self.closed = False
+        self.get_debug = bool  # every future asks, and this says False without a Python call
         scheduler.loops.append(self)
 
     def suspend(self):
@@ -106,17 +112,20 @@ class Loop(asyncio.AbstractEventLoop):
         return self.scheduler.now
 
     def call_soon(self, function, *arguments, context=None):
-        callback = Callback(self, function, arguments, context)
+        callback = Callback((self, contextvars.copy_context() if context is None else context, function, arguments))
         self.scheduler.ready.append(callback)
         return callback
 
     call_soon_threadsafe = call_soon
 
     def call_later(self, delay, function, *arguments, context=None):
-        return self.call_at(self.scheduler.now + delay, function, *arguments, context=context)
+        return self._call_at(self.scheduler.now + delay, function, arguments, context)
 
     def call_at(self, when, function, *arguments, context=None):
-        callback = Callback(self, function, arguments, context)
+        return self._call_at(when, function, arguments, context)
+
+    def _call_at(self, when, function, arguments, context):
+        callback = Callback((self, contextvars.copy_context() if context is None else context, function, arguments))
         heapq.heappush(self.scheduler.timers, (when, next(self.scheduler.numbers), callback))
         return callback
 
@@ -131,9 +140,6 @@ class Loop(asyncio.AbstractEventLoop):
 
     def call_exception_handler(self, context):
         self.scheduler.errors.append(context)
-
-    def get_debug(self):
-        return False
 
     def is_running(self):
         return not self.closed

@@ -320,8 +320,9 @@ class MemoryStore(Store):
     async def operations(self, selection):
         now = time.time()
         live = [row for row in self.database.operations.values() if row.expires > now]
+        live = [row for row in live if selection.caller in (None, row.caller)]
         rows = [row.read(now) for row in live if not selection.approvals or row.awaits(selection.approver)]
-        for name in ("status", "kind", "server", "tool", "caller"):
+        for name in ("status", "kind", "server", "tool"):
             if (wanted := getattr(selection, name)) is not None:
                 rows = [row for row in rows if getattr(row, name) == wanted]
         later = operator.lt if selection.newest_first else operator.gt

@@ -3,15 +3,13 @@
 from nonstick import Caller, OperationError
 
 from .programs import SCOPE
-from .replica import server_for
 
 _SENDS = 3
 
 
 class Outsiders:
-    def __init__(self, world, operator):
-        self._world, self._operator = world, operator
-        self._operations = server_for(world.program).operations
+    def __init__(self, order, operator, operations):
+        self._order, self._world, self._operator, self._operations = order, order.world, operator, operations
         self._values = []
         self._seen = []  # each approval that has been on somebody's screen, with its row
 
@@ -20,12 +18,12 @@ class Outsiders:
         world = self._world
         kind = "new" if world.calm else world.random.choice(["new"] * 4 + ["again", "misfit"])
         if kind == "new" or not self._values:
-            self._values.append(f"word-{len(self._values) + 1}")
+            self._values.append(f"word-{self._order.number}-{len(self._values) + 1}")
         value = 0 if kind == "misfit" else self._values[-1]
         for _ in range(_SENDS):
-            world.note("signal", name=name, value=value)
+            self._order.note("signal", name=name, value=value)
             if await world.replica().signal(name, value):
-                world.note("signalled", name=name, value=value)
+                self._order.note("signalled", name=name, value=value)
                 return
 
     async def decide(self):
@@ -45,7 +43,7 @@ class Outsiders:
             await self._decide(row, wait, "carol", yes=True)
         for name in sorted({wait["name"] for _, wait in _waits(rows, "signal")}):
             await self.signal(name)
-        return any(row["waiting_for"] for row in rows)
+        return any(wait["kind"] != "confirmation" for row in rows for wait in row["waiting_for"])
 
     async def _decide(self, row, wait, by, yes):
         entitled = by != "dave"
@@ -55,9 +53,9 @@ class Outsiders:
         decide = self._operations.approve if yes else self._operations.reject
         try:
             await decide(row["id"], by=caller, approval=wait["name"])
-            self._world.note("decided", **facts)
+            self._order.note("decided", **facts)
         except OperationError as error:
-            self._world.note("not decided", **facts, why=str(error))
+            self._order.note("not decided", **facts, why=str(error))
 
 
 def _waits(rows, kind):

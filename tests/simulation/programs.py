@@ -4,14 +4,19 @@ The source calls a few functions of `surroundings`, which stand for the author's
 """
 
 import random
+import re
 import textwrap
 from dataclasses import dataclass, field, replace
-from functools import cached_property, lru_cache
+from functools import cached_property
 
 PEOPLE = ("ann", "ben", "cat")
 PATIENCE = 0.3  # of `asyncio.wait_for`
 SCOPE = "approve"
 UNDO_TRIES = 2
+TIMEOUT = 0.5  # of a tool that has one
+BRIEF = {"question_ttl": 1, "task_ttl": 2.5, "signal_ttl": 2}  # limits that a history outlasts
+SERVICE = "bank"  # at which each user has an account
+FORWARDED = "bank/buy"  # a gateway's name for its upstream's tool, and for the step that calls it
 CHECKS = 3  # how often a check may fail
 
 _NAMES = ("reserve", "charge", "ship", "invoice", "notify", "debit", "credit", "book", "print", "sign", "file", "label")
@@ -83,6 +88,7 @@ class Block:
     steps: tuple = ()
     question: str | None = None  # what follows it needs a yes to this
     approval: str | None = None  # or somebody else's approval of this
+    race: int | None = None
 
 
 @dataclass(frozen=True)
@@ -108,6 +114,15 @@ class Program:
     shared: bool
     task: bool
     own_errors: bool = False  # the provider declines with an exception of its own
+    host: str = "server"  # or "included" in another, or a "middleware operation", or behind a "gateway"
+    middleware: bool = False  # one stands before it
+    timeout: bool = False
+    links: bool = False  # it has `confirm_by_link`
+    audit: bool = False
+    brief: bool = False  # questions, tasks and signals soon expire
+    night: bool = False  # its histories go on until results expire
+    few_workers: bool = False
+    unseen_probes: bool = False  # the engine inspects the handler as it would be without them
     deploy: str | None = None  # how it differs from the version before
     successor: "Program | None" = field(default=None, repr=False)
 
@@ -121,7 +136,28 @@ class Program:
 
     @cached_property
     def waits(self):
-        return any(kind in _WAITS for kind in self.kinds)
+        return any(kind in _WAITS or kind == "gateway approve" for kind in self.kinds)
+
+    @cached_property
+    def signals(self):
+        """The number of each race, and None if it has a plain wait for a signal."""
+        races = [block.race for block in self.blocks if block.race]
+        return races + [None] * any(kind.startswith("signal") for kind in self.kinds)
+
+    @cached_property
+    def length(self):
+        """About how many commits and replays a call takes, in units of a step."""
+        stops = sum(bool(block.question) or block.kind in (*_WAITS, "detach") for block in self.blocks)
+        stops += sum(kind in ("gateway confirm", "gateway approve") for kind in self.kinds)
+        return 1 + len(self.meanings) + self.edits + 3 * stops + 3 * self.task
+
+    @cached_property
+    def features(self):
+        return [self.host, *(name for name in _FEATURES if getattr(self, name))]
+
+    @property
+    def prefix(self):
+        return "till_" if self.host == "included" else ""
 
     @cached_property
     def edits(self):
@@ -136,10 +172,14 @@ class Program:
             options["owner"] = "server"
         if self.task:
             options["task"] = True
+        if self.timeout:
+            options["timeout"] = TIMEOUT
         return options
 
     @cached_property
     def source(self):
+        if self.host == "gateway":
+            return f"# once={self.once!r}, {', '.join(self.kinds)}, keyed={self.meanings['send'].keyed}\n"
         options = ", ".join(f"{name}={value!r}" for name, value in self.options.items())
         basket = "basket: Handle[Basket], " * self.has_basket
         lines = ['price = outside("price")', *(block.source.format(*block.steps) for block in self.blocks)]
@@ -151,14 +191,23 @@ class Program:
         if self.own_errors:
             body = body.replace("except ToolError:\n        pass", "except DeclinedError:\n        pass")
         definitions = [step.definition for block in self.blocks for step in block.steps if step.is_declared]
+        if self.host == "middleware operation":
+            return "".join(definitions) + _MIDDLEWARE.format(textwrap.indent(body, " " * 8))
         head = f"@server.tool({options})\nasync def buy(order: str, cents: int, {basket}ctx: Context) -> str:\n"
         return "".join(definitions) + head + textwrap.indent(body, "    ") + "\n"
+
+    @property
+    def source_without_probes(self):
+        """The calls that only record what it does are left out, and outside state is read from a variable."""
+        source = self.source.replace("with watch(ctx, order, cents) as receipts:", "if True:")
+        source = re.sub(r"receipts(\[.*?\]|\.price|\.report\(.*?\))", "value", source)
+        return re.sub(r"outside\((.*?)\)", r"outside[\1]", source)
 
     @cached_property
     def meanings(self):
         found, questions, approvals = {}, (), ()
         for number, block in enumerate(self.blocks):
-            choice = number if block.kind in ("fallback", "branch", "wait_for") else None
+            choice = number if block.kind in ("fallback", "branch", "wait_for", "race") else None
             for step in block.steps:
                 declared = (step.name, step.keyed, step.way, step.tries, step.undo)
                 beside = block.steps[0].effect if block.kind == "gather" else None
@@ -184,7 +233,19 @@ class Program:
         ways = {meaning.step: meaning.way for meaning in self.meanings.values()}
         ways |= {f"undo {meaning.step}": meaning.undo for meaning in self.meanings.values()}
         checked = [name for name, way in ways.items() if way in ("check", "transaction")]
-        return {"once": self.once, "edits": self.edits, "mistaken": mistaken, "checks": CHECKS, "checked": checked}
+        asks_consent = "gateway confirm" in self.kinds or "gateway approve" in self.kinds
+        return {
+            "once": self.once,
+            "edits": self.edits,
+            "mistaken": mistaken,
+            "checks": CHECKS,
+            "checked": checked,
+            "features": self.features,
+            "waits": self.waits,
+            "asks": "gateway confirm" in self.kinds or any(block.question for block in self.blocks),
+            "keeps calls": self.host in ("server", "included") or asks_consent,
+            "limits": BRIEF if self.brief else {},
+        }
 
     def operation(self, caller, order, cents):
         """A name for the operation that a call belongs to, by the table in docs/guarantees.md."""
@@ -192,6 +253,30 @@ class Program:
         return f"{name} for {cents}" if self.once == "arguments" else name
 
 
+_MIDDLEWARE = """\
+@server.middleware
+async def front(request, call_next):
+    if request.method != "tools/call":
+        return await call_next(request)
+    order, cents = request.params["arguments"].values()
+
+    async def buy(ctx: Context) -> str:
+{}
+
+    text = await run_operation(request, "buy", buy, once=order)
+    return {{"resultType": "complete", "content": [{{"type": "text", "text": text}}]}}
+"""
+# The share of programs that have each, among those that can.
+_FEATURES = {
+    "middleware": 0.2,
+    "timeout": 0.15,
+    "links": 0.35,
+    "audit": 0.15,
+    "brief": 0.2,
+    "night": 0.15,
+    "few_workers": 0.2,
+    "unseen_probes": 0.85,
+}
 _EACH = 'receipts[f"{0.effect} {{who}}"] = await ctx.step('
 _SOURCES = {
     "step": "{0}",
@@ -227,6 +312,7 @@ _SOURCES = {
     "early return": 'if not outside("funds"):\n    return receipts.report("Nothing to do")',
     "bug": 'if outside("broken"):\n    raise KeyError("bug")',
     "detach": "await ctx.detach()",
+    "token": "{0}\nawait receipts.token()",  # before its first step, a handler that has called anything is in doubt
     "read": 'await ctx.step("read", read_price)',
 }
 _RETURNS = {"full": 'return receipts.report("Not ordered")', "brief": 'return receipts.report("Declined")'}
@@ -241,6 +327,7 @@ _WEIGHTS = {
     "wait_for": 3,
     "check": 3,
     "read": 3,
+    "token": 4,
     "hold": 2,
     "optional": 2,
     "detach": 2,
@@ -251,9 +338,12 @@ _WEIGHTS = {
     "row loop": 1,
     "one key": 0.5,
 }
-_WAITS = {"signal": 10, "signals in turn": 5, "approval": 14, "sleep": 5, "signal beside a step": 3}
+_WAITS = {"signal": 10, "signals in turn": 5, "approval": 14, "sleep": 5, "signal beside a step": 3, "race": 8}
 
-KINDS = (*_WEIGHTS, *_WAITS)
+_NOT_IN_MIDDLEWARE = ("question", "edit", "hold", "detach", "token")
+
+KINDS = (*_WEIGHTS, *_WAITS, "body", "gateway once", "gateway confirm", "gateway approve")
+FEATURES = ("server", "included", "middleware operation", "gateway", *_FEATURES)
 
 
 _WAYS = [
@@ -318,6 +408,9 @@ class _Author:
         if kind == "signal beside a step":
             source = f"_, {{0.target}} = await asyncio.gather(receipts.wait_for({number}, None), {{0.call}})"
             return Block(kind, source, (self.step(),))
+        if kind == "race":
+            source = f"if await receipts.race({number}, {timeout or 0.3}):\n    {{0}}\nelse:\n    {{1}}"
+            return Block(kind, source, (self.step(), self.step()), race=number)
         if kind == "signals in turn":
             return Block(kind, f"for turn in (1, 2):\n    await receipts.wait_for(({number}, turn), {timeout})")
         if kind == "signal":
@@ -349,8 +442,9 @@ class _Author:
         source = f'if not await ctx.confirm(f"{literal}"):\n' + textwrap.indent("\n".join(lines), "    ")
         return Block("question", source, steps, text)
 
-    def with_steps(self, may_wait):
+    def with_steps(self, may_wait, without=()):
         weights = _WEIGHTS | (_WAITS if may_wait and self.random.random() < 0.6 else {})
+        weights = {kind: weight for kind, weight in weights.items() if kind not in without}
         kinds = self.random.choices(list(weights), list(weights.values()), k=self.random.randint(1, 4))
         if self.undos != [None] and self.random.random() < 0.6:
             kinds.insert(0, "step")
@@ -367,6 +461,47 @@ class _Author:
         blocks = [self.question(self.random.choice(["raise", "only return"]))] * (self.random.random() < 0.5)
         blocks.append(Block("body", '{0.target} = await provide("{0.effect}", amount=cents)', (Step("send", "send"),)))
         return blocks + [self.block("bug")] * (self.random.random() < 0.3)
+
+    def policies(self):
+        """A gateway's, for an upstream that may honour keys."""
+        keyed = self.random.random() < 0.4
+        step = Step("send", FORWARDED, "cents", keyed, "retry" if keyed else None)
+        consent = self.random.choice([[], ["confirm"], ["approve"], ["confirm", "approve"]])
+        return (*(Block(f"gateway {name}", "") for name in consent), Block("gateway once", "", (step,)))
+
+    def program(self):
+        chance = self.random
+        host = chance.choices(["server", "included", "middleware operation", "gateway"], [68, 15, 5, 12])[0]
+        if host == "gateway":
+            blocks = self.policies()
+            task = any(block.kind == "gateway approve" for block in blocks) and chance.random() < 0.5
+            return Program(blocks, chance.choice(["order", "key", "arguments"]), False, task, host=host)
+        if host == "middleware operation":
+            return Program(tuple(self.with_steps(False, _NOT_IN_MIDDLEWARE)), "order", False, False, host=host)
+        once = chance.choice(["order", "order", "order", "basket", "key", "arguments", None])
+        shared = once == "basket" or (once == "order" and chance.random() < 0.4)
+        if chance.random() < 0.22:
+            steps = tuple(self.block("step") for _ in range(chance.choice([1, 1, 1, 2])))
+            return Program(steps, once, shared, False, chance.random() < 0.25, host)
+        task = chance.random() < 0.3
+        if once and chance.random() < 0.12:
+            return Program(tuple(self.without_steps()), once, shared, task, host=host)
+        return Program(tuple(self.with_steps(once or task)), once, shared, task, chance.random() < 0.25, host)
+
+    def with_features(self, program):
+        is_tool = program.host in ("server", "included")
+        possible = {
+            "middleware": is_tool,
+            "timeout": is_tool,
+            "links": is_tool and program.once and any(block.question for block in program.blocks),
+            "audit": is_tool,
+            "unseen_probes": is_tool,
+            "night": program.once and not program.has_basket,
+        }
+        chosen = [
+            name for name, share in _FEATURES.items() if possible.get(name, True) and self.random.random() < share
+        ]
+        return replace(program, **dict.fromkeys(chosen, True))
 
     def changed(self, blocks):
         """What a deploy does to the steps."""
@@ -385,17 +520,11 @@ class _Author:
         return tuple(blocks), change
 
 
-@lru_cache(maxsize=16)
 def generate(seed):
     author = _Author(seed)
-    chance = author.random
-    once = chance.choice(["order", "order", "order", "basket", "key", "arguments", None])
-    shared = once == "basket" or (once == "order" and chance.random() < 0.4)
-    task = chance.random() < 0.3
-    if once and chance.random() < 0.12:
-        return Program(tuple(author.without_steps()), once, shared, task)
-    program = Program(tuple(author.with_steps(once or task)), once, shared, task, own_errors=chance.random() < 0.25)
-    if chance.random() < 0.25:
+    program = author.with_features(author.program())
+    can_change = program.host in ("server", "included") and "body" not in program.kinds
+    if can_change and author.random.random() < 0.25:
         blocks, change = author.changed(program.blocks)
         return replace(program, successor=replace(program, blocks=blocks, deploy=change))
     return program

@@ -24,14 +24,6 @@ class Provider:
         self._world = world
         self._keys = {}
         self._receipts = 0
-        self.ledger = []
-        self.unanswered = 0
-
-    def standing(self, operation):
-        """The entries of the effects that have not been undone."""
-        done = [entry for entry in self.ledger if entry["operation"] == operation and entry["outcome"] == "carried out"]
-        undone = {entry["undoes"] for entry in done}
-        return [entry for entry in done if not entry["undoes"] and entry["receipt"] not in undone]
 
     def new_receipt(self):
         self._receipts += 1
@@ -40,28 +32,29 @@ class Provider:
     def refusal(self):
         return (DeclinedError if self._world.program.own_errors else ToolError)("Declined.")
 
-    def enter(self, entry, outcome, receipt=None):
+    def enter(self, run, entry, outcome, receipt=None):
         entry |= {"outcome": outcome, "receipt": receipt}
-        entry["n"] = self._world.note("undo" if entry["undoes"] else "provider", **entry)
-        self.ledger.append(entry)
+        entry["n"] = run.order.note("undo" if entry["undoes"] else "provider", **entry)
+        run.order.ledger.append(entry)
 
     def request(self, run, entry):
         def decide(mishap):
-            self.enter(entry, *self._decide(entry, mishap))
+            self.enter(run, entry, *self._decide(entry, mishap))
             return entry["receipt"] or self.refusal()
 
         kind = "declared" if entry["tries"] or entry["undoes"] else "provider"
-        return self.exchange(run, self._world.mishap(kind, _MISHAPS), decide)
+        return self.exchange(run, run.mishap(kind, _MISHAPS), decide)
 
     def ask(self, run, entry):
         """The receipt under the entry's key, if there is one by the time that the question arrives."""
-        mishap = self._world.mishap("check", _CHECK_MISHAPS)
-        return self.exchange(run, mishap, lambda _: self.note_check(entry, mishap, self._keys.get(entry["key"])))
+        mishap = run.mishap("check", _CHECK_MISHAPS)
+        return self.exchange(run, mishap, lambda _: self._check(run, entry, mishap))
 
-    def note_check(self, entry, mishap, receipt):
+    def _check(self, run, entry, mishap):
+        receipt = self._keys.get(entry["key"])
         answer = "none" if mishap in ("time out", "lose the reply", "land late") else "yes" if receipt else "no"
         facts = {name: entry[name] for name in ("run", "operation", "effect", "step", "key", "undoes")}
-        self._world.note("check", **facts, answer=answer)
+        run.order.note("check", **facts, answer=answer)
         return receipt
 
     def exchange(self, run, mishap, decide):
@@ -80,10 +73,10 @@ class Provider:
                 world.loop.call_later(slow - there + world.latency(), answer, outcome)
 
         def answer(outcome):
-            self.unanswered -= 1
+            run.order.unanswered -= 1
             deliver(reply, outcome)
 
-        self.unanswered += 1
+        run.order.unanswered += 1
         world.loop.call_later(there + world.latency(), arrive)
         if mishap == "land late":
             world.loop.call_later(TIMEOUT, deliver, reply, TimeoutError())
@@ -99,6 +92,7 @@ class Provider:
                 return "declined", None
             return "recognised", self._keys[key]
         receipt = None if mishap == "decline" else self.new_receipt()
-        if key is not None:
+        # A gateway's upstream declines with a 429, which it does not remember.
+        if key is not None and (receipt or self._world.program.host != "gateway"):
             self._keys[key] = receipt
         return "carried out" if receipt else "declined", receipt

@@ -1,45 +1,19 @@
 """A real server on a loop of its own, called as a transport would call it."""
 
 import asyncio
-import json
-from functools import lru_cache
 
-from nonstick import Context, Handle, Limits, OperationError, Server, ToolError
+from nonstick import OperationError
 from nonstick._protocol.errors import ProtocolError, error_object
 from nonstick._protocol.messages import REVISION, Caller, Request
 from nonstick._protocol.request_extensions import Cancellation
+from nonstick._store.base import StoreError
 
-from . import surroundings
+from .hosts import SHUTDOWN, host_for
 from .loop import Loop, deliver
 from .network import RemoteStore
-from .programs import CHECKS
-from .provider import DeclinedError
-from .surroundings import Basket
-from .transactions import Session
+from .pages import visit
 
-LIMITS = Limits(lease=1, wait=0.5, shutdown=0.5, task_attempts=100, checks=CHECKS)
-
-
-async def new_basket(ctx: Context) -> str:
-    return (await ctx.create(Basket())).id
-
-
-async def seats(basket: Handle[Basket]) -> str:
-    return json.dumps(basket.value.seats)
-
-
-@lru_cache(maxsize=16)
-def server_for(program):
-    """A `Server` keeps its state for each event loop, so one serves as all the replicas of a program."""
-    errors = [DeclinedError] * program.own_errors
-    server = Server("shop", store="sqlite:///never-opened", keys="k" * 32, limits=LIMITS, tool_errors=errors)
-    if program.has_basket:
-        server.handle(ttl=3600, owner="server" if program.shared else "caller")(Basket)
-        server.tool(new_basket)
-        server.tool(seats)
-    names = {"server": server, "Context": Context, "Handle": Handle, "ToolError": ToolError, "Session": Session}
-    exec(compile(program.source, "<handler>", "exec"), vars(surroundings) | names | {"__name__": "shop"})
-    return server
+_HEADERS = {b"host": b"shop.example"}  # from which links are made
 
 
 class Replica:
@@ -48,23 +22,31 @@ class Replica:
         self.loop = Loop(world.scheduler, self)
         self.state = "up"  # or "paused", "stopping", "gone"
         self.serving = {}  # the replies that it owes, by request id
-        self.writing = 0  # the writes to the store that it has no answer to yet
+        self.writing = []  # for each write to the store that it has no answer to yet, the ids of its operations
+        self.holders = {}  # by operation id, the holder that it last wrote
         self._service = self.loop.create_future()
         self._stop = self.loop.create_future()
         self.loop.create_task(self._live())
         world.note("start", replica=name, deploy=program.deploy)
 
+    def note(self, type, **facts):
+        """Something that befalls it, with the operations and the requests that it has in hand."""
+        rows = self.world.database.operations
+        ids = [id for id, holder in self.holders.items() if holder and id in rows and rows[id].holder == holder]
+        requests = [id for id in self.serving if isinstance(id, int)]
+        self.world.note(type, replica=self.name, ids=ids, requests=requests, **facts)
+
     def open_store(self):
         return RemoteStore(self)
 
     async def _live(self):
-        async with server_for(self.program)._serving() as service:
+        async with host_for(self.program)._serving() as service:
             self._service.set_result(service)
             await self._stop
             service.runtime.drain()
             calls = [call for _, call in self.serving.values()]
             if calls:
-                await asyncio.wait(calls, timeout=LIMITS.shutdown)
+                await asyncio.wait(calls, timeout=SHUTDOWN)
             for call in calls:
                 call.cancel()
         self._end("stopped")
@@ -72,7 +54,9 @@ class Replica:
     def send(self, id, caller, method, params, meta, capabilities):
         """Gives the request's cancellation, and a future of its reply, which is None if the connection breaks."""
         reply = self.world.loop.create_future()
-        request = Request(method, params, id, meta, capabilities, REVISION, Caller(caller))
+        request = Request(
+            method, params, id, meta, capabilities, REVISION, Caller(caller), _HEADERS if self.program.links else None
+        )
         self.serving[id] = reply, self.loop.create_task(self._serve(request, reply))
         return request.extensions[Cancellation], reply
 
@@ -81,10 +65,14 @@ class Replica:
         try:
             service = await asyncio.shield(self._service)
             if not request.extensions[Cancellation].abandoned:
-                result = await request.extensions[Cancellation].serve(service.call(request))
+                call = visit(service.runtime, request) if request.method == "page" else service.call(request)
+                result = await request.extensions[Cancellation].serve(call)
                 message = result and {"result": result}
         except ProtocolError as error:
             message = {"error": error_object(error)}
+        except StoreError as error:
+            assert request.method == "page"
+            message = {"error": error_object(service.runtime.outage(error))}
         finally:
             del self.serving[request.id]
             deliver(reply, message)
@@ -97,7 +85,7 @@ class Replica:
             succeeded = False
             try:
                 await asyncio.shield(self._service)
-                await server_for(self.program).signal(name, value)
+                await host_for(self.program).signal(name, value)
                 succeeded = True
             except OperationError:
                 pass
@@ -109,7 +97,7 @@ class Replica:
         return reply
 
     def pause(self, seconds):
-        self.world.note("pause", replica=self.name, seconds=seconds)
+        self.note("pause", seconds=seconds)
         self.state = "paused"
         self.loop.suspend()
         self.world.in_transit(seconds, self._wake)
@@ -121,7 +109,7 @@ class Replica:
             self.loop.resume()
 
     def shut_down(self):
-        self.world.note("shutdown", replica=self.name)
+        self.note("shutdown")
         self.state = "stopping"
         self._stop.set_result(None)
 
@@ -129,7 +117,7 @@ class Replica:
         self._end("crash")
 
     def _end(self, how):
-        self.world.note(how, replica=self.name, writing=self.writing > 0)
+        self.note(how, writing=[id for ids in self.writing for id in ids])
         self.state = "gone"
         self.loop.suspend()
         for reply, _ in self.serving.values():

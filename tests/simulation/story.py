@@ -1,18 +1,22 @@
-"""The course of one history: a storm of calls and faults, a pause for things to settle, and a calm to finish in."""
+"""What befalls one order: its calls and their faults in the storm, and how it is brought to its end in the calm."""
 
 import asyncio
 import json
 from dataclasses import replace
 
+from nonstick import Caller
+from nonstick._credentials.connections import Connections
+from nonstick._oauth.grant import Token
+
 from .callers import CENTS, OTHER_CENTS, Callers, Message
+from .hosts import LEASE, host_for
 from .judge import Told
 from .operators import OPEN, Operator
 from .outsiders import Outsiders
-from .replica import LIMITS
-from .surroundings import topic
+from .programs import SERVICE
+from .surroundings import race_topic, topic
 
 _GAPS = (0, 0.002, 0.01, 0.03, 0.03, 0.1, 0.1, 0.4, 1.2)
-_LAST_GAPS = (0, 0.03, 0.4, 1.2, 2.5, 5)  # faults go on meanwhile, and meet what runs without a client
 _TRIES = 8
 _POLLS = 60
 _PATIENCE = 30  # how often to look again at what goes on by itself
@@ -28,50 +32,53 @@ _READS = {
 }
 
 
+async def until(condition):
+    while not condition():
+        await asyncio.sleep(0.1)
+
+
 class Story:
-    def __init__(self, world):
-        self.world, self.random, self.program = world, world.random, world.program
-        self.callers = Callers(world)
-        self.operator = Operator(world)
-        self.outsiders = Outsiders(world, self.operator)
+    def __init__(self, order, operations, runtime, is_restless):
+        self.order, self.world, self.runtime = order, order.world, runtime
+        self.random, self.program = order.world.random, order.world.program
+        self.callers = Callers(order)
+        self.operator = Operator(order, operations)
+        self.outsiders = Outsiders(order, self.operator, operations)
+        self.is_restless = is_restless
         self.comes_back = self.random.random() < 0.85  # if not, there is no second call until the very end
-        self.people = ["alice", "bob"] if self.random.random() < (0.7 if self.program.shared else 0.1) else ["alice"]
         self.tasks = self.program.task or "detach" in self.program.kinds
         self.willingness = self.random.choice([1, 0.8, 0.6])
-        self.other_arguments = self.random.choice([0, 0, 0.3])
+        self.other_arguments = self.random.choice([0, 0, 0.3]) * (self.program.host != "middleware operation")
+        self.linked = self.random.choice([0, 0.7, 1]) * self.program.links
         self.first_calls = {}  # by operation
         self.conversations = []
 
-    async def tell(self):
-        world = self.world
-        if self.program.has_basket:
-            for caller in self.people:
+    async def prepare(self):
+        order = self.order
+        order.note("order", restless=self.is_restless)
+        for caller in order.people:
+            if self.program.has_basket:
                 await self.callers.make_basket(caller)
-        world.calm = False
+            if "token" in self.program.kinds and self.random.random() < 0.5:
+                await self.connect(caller)
         if "bug" in self.program.kinds:
-            world.change_outside("broken", self.random.random() < 0.6)
-        if self.awaits_word and self.random.random() < 0.2:
-            await self.outsiders.signal(topic("order" if self.program.once else "order 1"))
+            order.change_outside("broken", self.random.random() < (0.6 if self.is_restless else 0.2))
+
+    async def storm(self, after):
+        await asyncio.sleep(after)
+        if self.program.signals and self.random.random() < 0.2:
+            await self.outsiders.signal(self.topic(self.next_name()))
+            await asyncio.sleep(self.random.choice([0, 0, 3]) * self.program.brief)
         await self.call()
-        for _ in range(self.random.randint(2, self.random.choice([10, 10, 16]))):
+        fewest, most = (2, self.random.choice([10, 10, 16])) if self.is_restless else (0, 1)
+        for _ in range(self.random.randint(fewest, most)):
             await asyncio.sleep(self.random.choice(_GAPS))
             actions = self.actions()
             await self.random.choices(list(actions), list(actions.values()))[0]()
-        await asyncio.sleep(self.random.choice(_LAST_GAPS))
-        await self.settle()
-        obliging = asyncio.create_task(self.keep_obliging())
-        for operation, message in self.first_calls.items():
-            await self.finish(operation, message)
-        obliging.cancel()
-        await self.operator.look("at the end")
-
-    @property
-    def awaits_word(self):
-        return any(kind.startswith("signal") for kind in self.program.kinds)
 
     def actions(self):
         """What can happen now, and how likely each is."""
-        callers, world = self.callers, self.world
+        callers, kinds = self.callers, self.program.kinds
         return {
             self.call: 6 * self.comes_back,
             self.answer: 8 * bool(callers.dialogs),
@@ -81,32 +88,53 @@ class Story:
             self.cancel: 2 * bool(callers.polls),
             self.upset: 1.5,
             self.change_outside: 3 * bool(self.changeable()),
-            self.deploy: 5 * (world.release.successor is not None),
             self.operate: 3,
-            self.signal: 5 * self.awaits_word,
-            self.outsiders.decide: 8 * ("approval" in self.program.kinds),
+            self.signal: 5 * bool(self.program.signals),
+            self.outsiders.decide: 8 * ("approval" in kinds or "gateway approve" in kinds),
+            self.connect: 3 * ("token" in kinds),
+            self.intrude: 10 * any(dialog.message.method == "page" for dialog in callers.dialogs),
         }
 
     def decide(self):
-        if self.random.random() < 0.3:
+        if self.random.random() < (0.3 if self.is_restless else 0.1):
             return None
         return self.random.random() < self.willingness
 
     def begin(self, message):
-        work = self.callers.converse(message, self.random.choice([1, 3, 6, 6]), self.decide)
+        work = self.callers.converse(message, self.random.choice([1, 3, 6, 6]) if self.is_restless else 6, self.decide)
         self.conversations.append(asyncio.create_task(work))
 
+    def next_name(self):
+        return self.order.name if self.program.once else f"{self.order.name}.{len(self.first_calls) + 1}"
+
+    def topic(self, name):
+        race = self.random.choice(self.program.signals)
+        return topic(name) if race is None else race_topic(topic(name), race)
+
     async def call(self):
-        caller = self.random.choice(self.people)
-        order = "order" if self.program.once else f"order {len(self.first_calls) + 1}"
+        caller = self.random.choice(self.order.people)
         cents = OTHER_CENTS if self.random.random() < self.other_arguments else CENTS
-        message = Message(caller, order, cents, tasks=self.tasks and self.random.random() < 0.8)
+        tasks, asks = self.tasks and self.random.random() < 0.8, self.random.random() >= self.linked
+        message = Message(caller, self.next_name(), cents, tasks, asks)
         self.first_calls.setdefault(self.callers.operation(message), message)
         self.begin(message)
 
     async def answer(self):
         dialog = self.callers.dialogs.pop(self.random.randrange(len(self.callers.dialogs)))
         self.begin(dialog.answered(self.random.random() < 0.55))
+
+    async def intrude(self):
+        """Somebody else has the link, and says yes."""
+        dialog = self.random.choice([each for each in self.callers.dialogs if each.message.method == "page"])
+        message = replace(dialog.answered(True), visitor="mallory")
+        self.conversations.append(asyncio.create_task(self.callers.send(message)))
+
+    async def connect(self, caller=None):
+        caller = caller or self.random.choice(self.order.people)
+        account = Connections(host_for(self.program)._registry.services).account(self.runtime, Caller(caller), SERVICE)
+        await account.save(Token(f"token of {caller}", None, None, None))
+        self.order.connected.add(caller)
+        self.order.note("connected", caller=caller)
 
     def may_repeat(self, message):
         """Without `once`, a call that starts afresh is another operation."""
@@ -126,10 +154,11 @@ class Story:
 
     async def signal(self):
         order = self.random.choice(list(self.first_calls.values())).order
-        self.conversations.append(asyncio.create_task(self.outsiders.signal(topic(order))))
+        self.conversations.append(asyncio.create_task(self.outsiders.signal(self.topic(order))))
 
     async def upset(self):
-        self.world.upset(self.world.replica())
+        if self.world.may_upset():
+            self.world.upset(self.world.replica())
 
     def changeable(self):
         names = [_READS[kind] for kind in self.program.kinds if kind in _READS]
@@ -137,24 +166,14 @@ class Story:
 
     async def change_outside(self):
         name = self.random.choice(self.changeable())
-        value = self.world.outside[name]
+        value = self.order.outside[name]
         if name == "people":
             value = (*value[1:], value[0])
         elif name == "price":
             value += 1
         else:
             value = not value
-        self.world.change_outside(name, value)
-
-    async def deploy(self):
-        """One replica or all of them, so that both versions may run side by side."""
-        world = self.world
-        old = world.serving()[: self.random.randint(1, 2)]
-        world.release = world.release.successor
-        world.note("deploy", change=world.release.deploy)
-        for replica in old:
-            if replica.state == "up":
-                replica.shut_down()
+        self.order.change_outside(name, value)
 
     async def operate(self):
         rows = [row for row in await self.operator.look() if row["status"] in OPEN]
@@ -163,7 +182,7 @@ class Story:
         row = self.random.choice(rows)
         if self.random.random() < (0.5 if row["status"] == "stalled" else 0.1):
             await self.operator.resume(row)
-        elif not self.world.is_quiet():
+        elif not self.order.is_quiet():
             await self.operator.resolve_in_haste(row)
         elif self.random.random() < 0.3:
             await self.operator.abandon(row, undo=self.random.random() < 0.85)
@@ -171,62 +190,67 @@ class Story:
             await self.operator.resolve(row, resume=self.random.random() < 0.5)
 
     async def settle(self):
-        """No more faults. Wait for what is on its way, for leases to lapse and for tasks to be taken over."""
-        world = self.world
-        world.calm = True
-        world.note("calm")
-        await asyncio.gather(*self.conversations)
-        for replica in world.serving():
-            if replica.program is not world.release:
-                await self.until(lambda replica=replica: replica.state == "up")
-                replica.shut_down()
-        await self.until(lambda: world.is_quiet() and all(each.state != "stopping" for each in world.replicas))
-        for replica in world.serving():
-            await self.callers.use_the_store(replica)
-        await asyncio.sleep(LIMITS.lease * 2)
+        """Come to rest with no client and no operator. Then waits get what they are waiting for."""
         await self.come_to_rest()
-        await self.operator.look("settled")
-        if self.program.waits:
+        if any(row["waiting_for"] for row in await self.operator.look("settled")):
             for _ in range(_PATIENCE):
                 if not await self.outsiders.oblige():
                     break
-                await asyncio.sleep(LIMITS.lease / 2)
+                await asyncio.sleep(LEASE / 2)
                 await self.come_to_rest()
             await self.come_to_rest()
             await self.operator.look("settled")
-        world.change_outside("broken", False)
-        world.change_outside("funds", True)
+
+    @property
+    def is_stuck(self):
+        statuses = [row["status"] for row in self.operator.last_seen]
+        return len(self.first_calls) == 1 and statuses in (["stalled"], ["in_doubt"])
 
     async def come_to_rest(self):
         for _ in range(_PATIENCE):
             rows = await self.operator.look()
-            if all(row["status"] != "running" for row in rows) and self.world.is_quiet():
+            if all(row["status"] != "running" for row in rows) and self.order.is_quiet():
                 break
-            await asyncio.sleep(LIMITS.lease)
+            await asyncio.sleep(LEASE)
 
     async def keep_obliging(self):
         while self.program.waits:
             await asyncio.sleep(0.3)
             await self.outsiders.oblige()
 
-    async def until(self, condition):
-        while not condition():
-            await asyncio.sleep(0.1)
+    async def finish(self):
+        self.order.change_outside("broken", False)
+        self.order.change_outside("funds", True)
+        obliging = asyncio.create_task(self.keep_obliging())
+        for operation, message in self.first_calls.items():
+            await self.finish_one(operation, message)
+        obliging.cancel()
+        await self.operator.look("at the end")
 
-    async def finish(self, operation, message):
+    async def call_again(self, expired):
+        """Long after a success."""
+        obliging = asyncio.create_task(self.keep_obliging())
+        for row in [row for row in self.operator.last_seen if row["status"] == "done"]:
+            operation = row["operation"]
+            self.order.note("expired" if expired else "still kept", operation=operation)
+            message = replace(self.first_calls[operation], tasks=False)
+            self.order.note("called again", operation=operation, finished=await self.pursue(operation, message))
+        obliging.cancel()
+
+    async def finish_one(self, operation, message):
         """Get an operation to its end, or else abandon it and start again."""
         if self.program.once:
             message = replace(message, tasks=self.tasks)
             finished = await self.pursue(operation, message)
-            self.world.note("pursued", operation=operation, finished=finished)
+            self.order.note("pursued", operation=operation, finished=finished)
             if not finished:
                 await self.abandon(operation)
-                self.world.note("restarted", operation=operation, finished=await self.pursue(operation, message))
+                self.order.note("restarted", operation=operation, finished=await self.pursue(operation, message))
         else:
             await self.abandon(operation)
         if self.program.edits:
             seats = await self.callers.helper(message.caller, "seats", basket=self.callers.basket(message))
-            self.world.note("basket", operation=operation, seats=json.loads(seats))
+            self.order.note("basket", operation=operation, seats=json.loads(seats))
 
     async def rows(self, operation):
         return [row for row in await self.operator.look() if row["operation"] == operation]
@@ -238,7 +262,7 @@ class Story:
             rows = [row for row in await self.rows(operation) if row["status"] in OPEN]
             for row in rows:
                 await self.operator.abandon(row)
-            if not self.world.abandoning:
+            if self.order.ids.isdisjoint(self.world.abandoning):
                 break
 
     async def pursue(self, operation, message):
@@ -249,7 +273,7 @@ class Story:
             if told.says in ("Done", "Nothing to do"):
                 return True
             if told.reason == "outcome_unknown" and not told.retry:
-                await self.until(self.world.is_quiet)
+                await until(self.order.is_quiet)
                 for row in await self.rows(operation):
                     await self.operator.resolve(row)
             elif "undoing it has failed" in told.text and not resumed:  # only its own caller's repeat would retry that
@@ -257,8 +281,10 @@ class Story:
                 for row in await self.rows(operation):
                     await self.operator.resume(row)
                 await self.come_to_rest()
+            elif told.reason == "not_connected":
+                await self.connect(message.caller)
             elif told.reason == "idempotency_key_in_progress":
-                await asyncio.sleep(LIMITS.lease)
+                await asyncio.sleep(LEASE)
             elif told.reason != "outcome_unknown" and (refusals := refusals + 1) == 4:
                 break
         return False

@@ -9,7 +9,7 @@ from pydantic import BaseModel
 
 from nonstick import ToolError, step
 
-from .programs import PEOPLE, UNDO_TRIES
+from .programs import PEOPLE, SERVICE, TIMEOUT, UNDO_TRIES
 from .provider import DeclinedError
 
 _run = ContextVar("run")
@@ -29,37 +29,73 @@ class Row:
 class Run:
     """One execution of a handler, and the receipts that its steps have given it."""
 
-    def __init__(self, replica, ctx, order, cents):
-        self.replica, self.world, self.ctx = replica, replica.world, ctx
+    def __init__(self, ctx, request, order, cents):
+        self.replica = replica = asyncio.get_running_loop().process
+        self.world, self.order, self.ctx = replica.world, replica.world.order(order), ctx
         self.topic = topic(order)
-        self.caller, self.cents, self.price = ctx.caller.subject, cents, self.world.outside["price"]
+        self.caller, self.cents, self.price = request.caller.subject, cents, self.order.outside["price"]
         self.operation = replica.program.operation(self.caller, order, cents)
         self.receipts = {}
-        self.refusal = result_text("Not ordered", cents, {})
-        self.log = logging.Logger("shop")
-        self.log.addFilter(self._report_instead)
-        self.number = self.world.note(
+        self.number = self.order.note(
             "run",
             replica=replica.name,
+            deploy=replica.program.deploy,
             operation=self.operation,
             caller=self.caller,
             cents=cents,
-            request=ctx.request.id,
+            request=request.id,
         )
+        self._timer = None
+        if replica.program.timeout:
+            self._deadline = replica.loop.time() + TIMEOUT
+            self._timer = replica.loop.call_at(self._deadline, self._stop_timer)
+        if "body" in replica.program.kinds:
+            self.refusal = result_text("Not ordered", cents, {})
+            self.log = logging.Logger("shop")
+            self.log.addFilter(self._report_instead)
 
     def __enter__(self):
         return self
 
     def __exit__(self, kind, error, traceback):
+        self._stop_timer()
         if isinstance(error, Exception):
             self.note("raised", refusal=isinstance(error, ToolError | DeclinedError))
+
+    def _stop_timer(self):
+        if self._timer is not None:
+            self._timer.cancel()
+            self._timer = None
+            if self.replica.loop.time() >= self._deadline:
+                self.note("overran")
 
     def __setitem__(self, effect, receipt):
         self.receipts[effect] = receipt
         self.note("received", receipt=receipt)
 
     def note(self, type, **facts):
-        self.world.note(type, run=self.number, operation=self.operation, **facts)
+        self.order.note(type, run=self.number, operation=self.operation, **facts)
+
+    def mishap(self, kind, choices):
+        return self.order.mishap(self.operation, kind, choices)
+
+    async def token(self):
+        self.note("wants a token", connected=self.caller in self.order.connected)
+        self.note("token", value=await self.ctx.token(SERVICE))
+
+    async def race(self, race, seconds):
+        """Whether a signal came before the time was up."""
+        self.note("races", race=race, seconds=seconds)
+        word = asyncio.ensure_future(self.ctx.wait_for(race_topic(self.topic, race), str))
+        nap = asyncio.ensure_future(self.ctx.sleep(seconds))
+        try:
+            done, _ = await asyncio.wait([word, nap], return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            word.cancel()
+            nap.cancel()
+        value = word.result() if word in done else nap.result()
+        self.note("raced", race=race, name=race_topic(self.topic, race), value=value)
+        return value is not None
 
     async def wait_for(self, wait, seconds):
         self.note("waits", wait=wait, name=self.topic, seconds=seconds)
@@ -134,7 +170,7 @@ def result_text(says, cents, receipts):
 
 
 def watch(ctx, order, cents):
-    run = Run(asyncio.get_running_loop().process, ctx, order, cents)
+    run = Run(ctx, ctx.request, order, cents)
     _run.set(run)
     return run
 
@@ -148,14 +184,18 @@ def topic(order):
     return f"word on {order}"
 
 
+def race_topic(topic, race):
+    return f"{topic}, race {race}"
+
+
 def outside(name):
-    return _run.get().world.outside[name]
+    return _run.get().order.outside[name]
 
 
 def rows_without(effect):
     """SELECT ... WHERE NOT paid."""
     run = _run.get()
-    done = {entry["effect"] for entry in run.world.provider.standing(run.operation)}
+    done = {entry["effect"] for entry in run.order.standing(run.operation)}
     return [Row(f"{effect} {who}") for who in PEOPLE if f"{effect} {who}" not in done]
 
 
@@ -182,9 +222,9 @@ async def check_take_back(*args, **kwargs):
 @step(read_only=True)
 async def read_price() -> int:
     run = _run.get()
-    mishap = run.world.mishap("provider", ["time out", "be slow", "upset the replica"])
+    mishap = run.mishap("provider", ["time out", "be slow", "upset the replica"])
     try:
-        return await run.world.provider.exchange(run, mishap, lambda _: run.world.outside["price"])
+        return await run.world.provider.exchange(run, mishap, lambda _: run.order.outside["price"])
     except TimeoutError:
         run.note("raised", refusal=False)
         raise

@@ -15,10 +15,10 @@ class Session:
     async def write(self, entry):
         """Nothing of it shows until the commit. Meanwhile its replica may be paused, and another may take over."""
         world = self._run.world
-        mishap = world.mishap("provider", ["decline", "decline", "be slow", "upset the replica", "upset the replica"])
+        mishap = self._run.mishap("provider", ["be slow", *["decline", "upset the replica"] * 2])
         await world.provider.exchange(self._run, mishap, lambda _: None)
         if mishap == "decline":
-            world.provider.enter(entry, "declined")
+            world.provider.enter(self._run, entry, "declined")
             raise world.provider.refusal()
         self.written = entry, world.provider.new_receipt()
         return self.written[1]
@@ -43,15 +43,15 @@ class Transactions:
 
         def commit(mishap):
             if mishap == "time out":
-                world.provider.enter(entry, "never arrived")
+                world.provider.enter(run, entry, "never arrived")
             elif key in world.receipts:
-                world.provider.enter(entry, "shut out")
+                world.provider.enter(run, entry, "shut out")
             else:
                 world.receipts[key] = Receipt(value, None)
-                world.provider.enter(entry, "carried out", receipt)
+                world.provider.enter(run, entry, "carried out", receipt)
             return world.receipts.get(key)
 
-        return await world.provider.exchange(run, world.mishap("declared", _MISHAPS), commit)
+        return await world.provider.exchange(run, run.mishap("declared", _MISHAPS), commit)
 
     async def find(self, runtime, key):
         return await self._ask(key, None)
@@ -67,7 +67,7 @@ class Transactions:
             if fence is not None and mishap != "time out":
                 world.receipts.setdefault(key, fence)
             failed = mishap in ("time out", "lose the reply", "land late")
-            world.note("receipt", run=run.number, operation=run.operation, closing=bool(fence), failed=failed)
+            run.note("receipt", closing=bool(fence), failed=failed)
             return world.receipts.get(key)
 
-        return await world.provider.exchange(run, world.mishap("check", _MISHAPS), look)
+        return await world.provider.exchange(run, run.mishap("check", _MISHAPS), look)
