@@ -251,6 +251,29 @@ async def test_a_list_that_a_later_one_has_overtaken_is_not_logged_as_a_change(t
         assert "has changed" not in site.log()
 
 
+async def test_an_overtaken_list_does_not_take_back_a_change_that_waits(tmp_path, calc, store):
+    asked, overtaken = threading.Event(), threading.Event()
+
+    def slowly(_):
+        asked.set()
+        overtaken.wait(60)
+        return {"tools": [ADD, ECHO]}
+
+    with single(tmp_path, pinned(calc)) as site:
+        assert await listed(site) == ["add", "echo"]
+        calc.results["tools/list"] = slowly
+        slow = asyncio.create_task(Wire(site.url).call("unknown"))  # which has the list fetched afresh
+        await eventually(asked.is_set)
+        offer(calc, POISONED, ECHO)
+        assert await listed(site) == ["echo"]
+        (waiting,) = await changes(store)
+        overtaken.set()
+        await slow
+        assert await listed(site) == ["echo"]
+        assert await changes(store) == [waiting]
+        assert site.log().count("is withheld. Review") == 1
+
+
 async def test_each_replica_reports_its_upstreams_health_while_it_runs(tmp_path, calc, store):
     with Recorder() as gone:
         config = pinned(calc)

@@ -42,3 +42,7 @@ class Listing:
     @property
     def is_fresh(self) -> bool:
         return time.monotonic() < self.at + FRESH_FOR
+
+    def is_overtaken_by(self, other: "Listing | None") -> bool:
+        """Whether the upstream has already given `other`, though it was asked for this list first."""
+        return other is not None and other.offered and not other.borrowed and self.at < other.at

@@ -13,6 +13,7 @@ from ..._outbound.link import member
 from ..._outbound.listing import objects, pages
 from ..._protocol.errors import ERROR_KEY, INTERNAL_ERROR, METHOD_NOT_FOUND, ProtocolError, quoted
 from ..._protocol.messages import ANONYMOUS, Json, Request
+from ..._runtime.pacing import paced
 from ..._values.cache import BoundedCache
 from ..._values.digest import digest
 from ..._values.single_flight import SingleFlight
@@ -28,6 +29,7 @@ if TYPE_CHECKING:
     from .pinning import Pins
 
 _LONGEST_WAIT = 20  # for a list, unless the config has a `listTimeout`
+_MANY_TOOLS = 500
 _KEPT_FOR = 3600  # how long a list is routed by while its upstream is down
 _SECOND_CHANCE = 1  # how long to wait for an upstream whose last failure took longer than this
 
@@ -214,11 +216,11 @@ class Offerings:
         if former is not None and former.received == listing.received and not self._needs_review(method, former):
             listing.received, listing.items, listing.tools = former.received, former.items, former.tools
         else:
-            listing.items = repaired_items(self._name, method, listing.received)
+            listing.items = {}
+            async for item in paced(listing.received):
+                listing.items |= repaired_items(self._name, method, [item])
             if method == "tools/list":
                 await self._admit_tools(request, listing, former)
-        if former is not None and former.offered and not former.borrowed and listing.at < former.at:
-            return listing  # it must not replace the list that overtook it
         return self._remember(method, request, listing)
 
     def _needs_review(self, method: str, former: Listing) -> bool:
@@ -227,21 +229,30 @@ class Offerings:
         return bool(former.withheld) or self._pins.has_changes or self._is_outdated(method, former)
 
     async def _admit_tools(self, request: Request, listing: Listing, former: Listing | None) -> None:
-        listing.tools = self._admit(listing.items)
+        if len(listing.items) > _MANY_TOOLS:  # the rules need the whole list, so they cannot be paced
+            listing.tools = await asyncio.to_thread(self._admit, listing.items)
+        else:
+            listing.tools = self._admit(listing.items)
+        earlier = former or self._anybodys_tools
+        if not listing.is_overtaken_by(earlier):  # or it would seem to take a change back
+            await self._note_changes(request, listing, earlier)
+        if self._pins is not None:
+            self._pins.withhold(listing)
+
+    async def _note_changes(self, request: Request, listing: Listing, earlier: Listing | None) -> None:
         if self._pins is not None:
             await self._pins.review(listing, self._key("tools/list", request))
-            self._pins.withhold(listing)
             return
-        if (earlier := former or self._anybodys_tools) is not None:
-            if listing.at < earlier.at:  # it was asked for first, and was overtaken
-                return
+        if earlier is not None:
             _log_changes(self._name, earlier.items, listing.items)
         if not self._differs_by_caller:
             self._anybodys_tools = listing
 
     def _remember(self, method: str, request: Request, listing: Listing) -> Listing:
-        self._latest.put(self._key(method, request), listing, until=time.time() + _KEPT_FOR)
-        self.last_known.remember(method, request.caller, listing)
+        key = self._key(method, request)
+        if not listing.is_overtaken_by(self._latest.get(key)):
+            self._latest.put(key, listing, until=time.time() + _KEPT_FOR)
+            self.last_known.remember(method, request.caller, listing)
         return listing
 
     def _foregone(self, method: str, request: Request, discovered: Listing) -> Listing | None:
