@@ -5,7 +5,6 @@ Failing to get a connection proves that nothing was sent. Once there is one, no 
 
 import asyncio
 import os
-import re
 import socket
 import ssl
 import time
@@ -30,7 +29,7 @@ _KEEP_ALIVE = 4
 _CONNECT_TIMEOUT = 10
 _NEXT_ADDRESS_AFTER = 0.25  # RFC 8305
 _ADDRESSES_KEPT_FOR = 10
-_CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f]")
+_CONTROL = bytes([*range(0x09), *range(0x0A, 0x20), 0x7F])  # all but the tab
 
 
 class HttpPool:
@@ -198,10 +197,12 @@ def proxy_refused(name: str, url: URL, status: int) -> ConnectError:
 
 
 def _encode_head(method: str, target: str, headers: Iterable[tuple[str, str]]) -> bytes:
-    lines = [f"{method} {target} HTTP/1.1", *map(": ".join, headers), "", ""]
-    if _CONTROL.search("".join(lines)):
+    lines = [f"{method} {target} HTTP/1.1", *map(": ".join, headers), ""]
+    head = "\r\n".join(lines).encode("utf-8", "surrogateescape") + b"\r\n"
+    controls = len(head) - len(head.translate(None, _CONTROL))
+    if controls != 2 * len(lines):  # each line ends with two
         raise ValueError("A header has a line break or control character in it.")
-    return "\r\n".join(lines).encode("utf-8", "surrogateescape")
+    return head
 
 
 def _server_name(url: URL) -> str:
