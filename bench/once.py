@@ -33,9 +33,9 @@ def _against_peers(bench, postgres):
         check_steps_ran(load)
         load.server.kill()
     report.rates("`tools/call`", samples)
-    ours = samples[_POSTGRES].rate
-    report.target("A `once` call, against the official SDK with DBOS", ours / samples[_DBOS].rate, "x", at_least=10)
-    report.target("A `once` call, against the official SDK's plain call", ours / samples[_PLAIN].rate, "x", at_least=1.2)
+    for peer, what, times in ((_DBOS, "the official SDK with DBOS", 10), (_PLAIN, "the SDK's plain call", 1.2)):
+        measured = samples[_POSTGRES].rate / samples[peer].rate
+        report.target(f"A `once` call, against {what}", measured, "x", at_least=times)
 
 
 def _on_replicas(bench, postgres):
@@ -47,7 +47,7 @@ def _on_replicas(bench, postgres):
     for load in loads:
         check_steps_ran(load)
     bench.report.table(
-        ["Replicas, all on one core", "Calls/s", "Replica's µs", "PostgreSQL's µs", "WAL bytes", "Calls/s for its core"],
+        ["Replicas on one core", "Calls/s", "Replica's µs", "PostgreSQL's µs", "WAL bytes", "Calls/s for its core"],
         [[str(count), rate, own, spent, wal, 1e6 / spent] for count, (rate, own, spent, wal) in figures.items()],
     )
 

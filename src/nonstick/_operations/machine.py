@@ -648,8 +648,13 @@ def _outcome_of_undoing(undoing: Undoing, ending: Ending) -> Event:
     return events.AttemptFailed(value=text_value(ending.text), no=undoing.no)
 
 
-def take_up(record: Record, token: str, attempts: int, given_up: Callable[[Record], bytes], now: float) -> list[Event]:
-    """A worker's claim. What has lost too many workers stops instead: a task with the value that `given_up` makes."""
+def take_up(
+    record: Record, token: str, attempts: int, setting: str, given_up: Callable[[Record], bytes], now: float
+) -> list[Event]:
+    """A worker's claim. What has lost too many workers stops instead: a task with the value that `given_up` makes.
+
+    `setting` is what its operator knows the limit of `attempts` by.
+    """
     task = record.active_task
     if record.held or record.suspended or (record.due or 0) > now:
         return []
@@ -657,7 +662,7 @@ def take_up(record: Record, token: str, attempts: int, given_up: Callable[[Recor
         if not goes_on(record):
             return []
         if record.lapses >= attempts:
-            return [refused(record, f"It was interrupted {record.lapses} times.")]
+            return [refused(record, f"It was interrupted {record.lapses} times, the most that {setting} allows.")]
     elif task.status != "working":
         return []
     elif task.lapses >= attempts and record.final is None:

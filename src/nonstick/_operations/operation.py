@@ -30,7 +30,10 @@ log = logging.getLogger("nonstick")
 
 
 class Operation:
-    """One request's or worker's view of an operation. Its `token` is the fencing token with which it holds that."""
+    """One request's or worker's view of an operation. Its `token` is the fencing token with which it holds that.
+
+    Events may be *deferred*: they are in its `record` at once, and go to the store with the next commit.
+    """
 
     def __init__(self, runtime: Runtime, id: str) -> None:
         self.id = id

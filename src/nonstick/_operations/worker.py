@@ -119,8 +119,9 @@ class Worker:
         limits = self._runtime.limits
         if self._runtime.draining.is_set():
             return []
-        given_up = partial(_given_up, operation.id, setting_name(limits, "task_attempts"))
-        decided = machine.take_up(record, operation.token, limits.task_attempts, given_up, operation.now)
+        setting = setting_name(limits, "task_attempts")
+        given_up = partial(_given_up, operation.id, setting)
+        decided = machine.take_up(record, operation.token, limits.task_attempts, setting, given_up, operation.now)
         if any(isinstance(each, events.TakenUp) for each in decided) and not self._suspects.admit(operation, record):
             self._due.set_aside(operation.id)
             self.wake()  # for another to have its place

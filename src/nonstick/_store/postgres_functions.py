@@ -159,6 +159,7 @@ _WRITES = f"""
         RETURN FOUND;
     END $$;
 
+    -- Its row, and what is seldom written with it. `nonstick_put_histories` has to follow.
     CREATE FUNCTION nonstick_put_operation(w nonstick_operation_write, now float8) RETURNS boolean
     LANGUAGE plpgsql AS $$
     DECLARE
@@ -188,23 +189,28 @@ _WRITES = f"""
         IF w.audit IS NOT NULL THEN
             PERFORM nonstick_append_audit(w.audit);
         END IF;
-        FOR n IN 1..cardinality(w.erase) LOOP
-            UPDATE nonstick_history SET {_ERASED} WHERE operation = w.id AND position = w.erase[n];
-        END LOOP;
         IF w.trim IS NOT NULL THEN
             -- Entries are in the order of their age, so this reads only those that go, and one more.
             DELETE FROM nonstick_history WHERE operation = w.id AND position < coalesce((
                 SELECT position FROM nonstick_history WHERE operation = w.id AND position < w.start
                     AND at > now - w.trim ORDER BY position LIMIT 1), w.start);
         END IF;
-        IF cardinality(w.entries) > 0 THEN
-            INSERT INTO nonstick_history
-            SELECT w.id, w.length - cardinality(w.entries) + ordinality - 1, now, type, tag,
-                CASE WHEN value IS NOT NULL THEN now + value_ttl END, coalesce(length(value), 0),
-                nonstick_json(facts), nonstick_json(value)
-            FROM unnest(w.entries) WITH ORDINALITY;
-        END IF;
         RETURN true;
+    END $$;
+
+    -- What the writes that were `made` do to their histories, all in two statements.
+    CREATE FUNCTION nonstick_put_histories(writes nonstick_operation_write[], made boolean[], now float8) RETURNS void
+    LANGUAGE plpgsql AS $$
+    BEGIN
+        INSERT INTO nonstick_history
+        SELECT w.id, w.length - cardinality(w.entries) + e.ordinality - 1, now, e.type, e.tag,
+            CASE WHEN e.value IS NOT NULL THEN now + e.value_ttl END, coalesce(length(e.value), 0),
+            nonstick_json(e.facts), nonstick_json(e.value)
+        FROM unnest(writes) WITH ORDINALITY AS w, unnest(w.entries) WITH ORDINALITY AS e WHERE made[w.ordinality];
+        -- A join could be planned, while the table is tiny, to read all of it.
+        UPDATE nonstick_history SET {_ERASED} WHERE ctid = ANY(ARRAY(
+            SELECT (SELECT ctid FROM nonstick_history WHERE operation = w.id AND position = erased)
+            FROM unnest(writes) WITH ORDINALITY AS w, unnest(w.erase) AS erased WHERE made[w.ordinality]));
     END $$;
 
     -- Writes that have no limit and stand alone. They come in the order of their locks.
@@ -222,6 +228,9 @@ _WRITES = f"""
         FOREACH o IN ARRAY operations LOOP
             made := made || nonstick_put_operation(o, now);
         END LOOP;
+        IF cardinality(operations) > 0 THEN
+            PERFORM nonstick_put_histories(operations, made[cardinality(vals) + 1:], now);
+        END IF;
         RETURN made;
     END $$;
 
@@ -313,7 +322,7 @@ _WRITES = f"""
                     PERFORM nonstick_put_value(v, now);
                 END LOOP;
                 FOREACH o IN ARRAY g.operations LOOP
-                    PERFORM nonstick_put_operation(o, now);
+                    PERFORM nonstick_put_histories(ARRAY[o], ARRAY[nonstick_put_operation(o, now)], now);
                 END LOOP;
             END IF;
             outcomes := outcomes || outcome;
