@@ -80,7 +80,8 @@ class _Window:
             return True
         if now < self._full_until:
             return False
-        self._waiting.append(verdict := asyncio.get_running_loop().create_future())
+        verdict: asyncio.Future[bool] = asyncio.get_running_loop().create_future()
+        self._waiting.append(verdict)
         self._wanted.set()
         return await verdict
 
