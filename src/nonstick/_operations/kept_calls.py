@@ -10,6 +10,7 @@ import msgspec
 from .._protocol.errors import quoted
 from .._protocol.messages import AWAITING_KEY, IDEMPOTENCY_KEY, REVISION, Caller, Json, Request, RequestId, Send
 from .._protocol.request_extensions import Extensions, LinkPrefix
+from .._runtime.shares import current_holder
 from .operation import Operation
 from .record import Stored
 
@@ -78,7 +79,9 @@ def for_recovery(request: Request, context: Context) -> bytes:
 def variables(context: Context) -> list[str]:
     """An app around the server may set these, say to a tenant. A worker does not come through that app."""
     return [
-        each.name for each, value in context.items() if type(value).__module__.partition(".")[0] not in _INSTRUMENTS
+        each.name
+        for each, value in context.items()
+        if each is not current_holder and type(value).__module__.partition(".")[0] not in _INSTRUMENTS
     ]
 
 
