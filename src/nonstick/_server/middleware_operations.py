@@ -9,6 +9,7 @@ import msgspec
 from .._operations.engine import execute
 from .._operations.identity import identify
 from .._operations.round import Round, RunOptions
+from .._protocol.errors import ToolError
 from .._protocol.messages import Json, Request
 from .._protocol.request_extensions import Cancellation
 from .._values.codec import result_codec
@@ -64,5 +65,7 @@ async def run_operation(request: Request, name: str, handler: Callable[[Context]
         return {"content": [], "value": msgspec.Raw(text)}
 
     result = await execute(round, body)
+    if result.get("resultType") in ("cancelled", "paused"):  # its client has left, so nobody reads this
+        raise ToolError("The call was cancelled.")
     value: T = codec.load(msgspec.json.encode(result["value"]))
     return value
