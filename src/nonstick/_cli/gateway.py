@@ -1,7 +1,6 @@
 """`nonstick gateway`."""
 
 import argparse
-import gc
 from functools import partial
 from pathlib import Path
 
@@ -9,9 +8,6 @@ from .._gateway.app import Gateway
 from .._gateway.config.document import explained
 from . import hosting
 from .main import CommandError
-
-# A few dozen calls in flight hold more objects than Python's default, so it would keep searching them for cycles.
-_OBJECTS_BETWEEN_COLLECTIONS = 10_000
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -24,7 +20,6 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def _load(path: str, alone: bool) -> Gateway:
-    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     try:
         gateway = Gateway(path)
         if alone:

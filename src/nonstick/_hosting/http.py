@@ -93,5 +93,6 @@ def _worker(load: Callable[[], App], inherit: Callable[[], None] | None) -> App:
         sys.exit(1)
     gc.freeze()  # what has been imported lives as long as the process, so collections need not visit it
     # What the requests in progress hold goes when they end. By default, every few of them would start a collection.
-    gc.set_threshold(max(gc.get_threshold()[0], _YOUNG_OBJECTS))
+    if 0 < gc.get_threshold()[0] < _YOUNG_OBJECTS:
+        gc.set_threshold(_YOUNG_OBJECTS)
     return app

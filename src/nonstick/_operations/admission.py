@@ -45,17 +45,11 @@ async def enter(round: "Round", needs: Sequence[Need], *, valid: bool) -> Json |
     """
     if round.identity is not None and round.identity.formerly is not None and round.ticket is None:
         await _adopt_former_identity(round)
+    if valid and not needs and _is_probably_new(round) and await _enter_unread(round):
+        return None
     operation = round.operation
-    guess = valid and not needs and _is_probably_new(round)
-    if guess:
-        round.request.extensions.add(_Guessed())
-        if round.options.only_steps and not round.options.detach and round.link_prefix is None:
-            operation.defer_claim(_claim_events(round, None, body=False))
-            round.adopt()
-            return None
     while True:
-        admission = Admission.OPEN if guess else await _await_turn(round)
-        guess = False
+        admission = await _await_turn(round)
         if admission not in (Admission.OPEN, Admission.TAKE):
             return await _reply_without_running(round, admission)
         record = operation.record if admission is Admission.TAKE else None
@@ -68,17 +62,22 @@ async def enter(round: "Round", needs: Sequence[Need], *, valid: bool) -> Json |
             if await operation.load():
                 continue
             return await _unable(round, record, error)
-        claimed = await _claim_before_handler(round, record)
-        if round.cancellation.abandoned and not round.cancellation.shielded:
-            round.halter.stop(endings.Interrupted())
+        if await _claim_before_handler(round, record):
             return None
-        if claimed:
-            await _recall_answers(round)
-            return None
+
+
+async def _enter_unread(round: "Round") -> bool:
+    """Claim the operation as a new one. False if it is there after all."""
+    round.request.extensions.add(_Guessed())
+    if not round.options.only_steps or round.options.detach or round.link_prefix is not None:
+        return await _claim_before_handler(round, None)
+    round.operation.defer_claim(_claim_events(round, None, body=False))
+    round.adopt()
+    return True
 
 
 def _is_probably_new(round: "Round") -> bool:
-    """Then its claim is made without a read, and is refused if the operation is there after all.
+    """Whether to try without a read.
 
     A repeat must not wait for a thread, and in an outage a read that fails leaves less to put right than a write.
     """
@@ -94,7 +93,10 @@ def _continues_a_record(round: "Round") -> bool:
 
 
 async def _claim_before_handler(round: "Round", record: Record | None) -> bool:
-    """A disconnect cannot cancel the claim, nor the handler after it if effects may then be under way or stand."""
+    """False if somebody else wrote first, and its client is still there to try again.
+
+    A disconnect cannot cancel the claim, nor the handler after it if effects may then be under way or stand.
+    """
     body = _body_is_step(round, record)
     if body and round.options.blocking and round.thread is None:
         round.thread = await round.runtime.threads.reserve()
@@ -103,6 +105,11 @@ async def _claim_before_handler(round: "Round", record: Record | None) -> bool:
     round.cancellation.shielded = claimed and (body or round.held.has_effect)
     if claimed and body:
         round.begin_acting()
+    if round.cancellation.abandoned and not round.cancellation.shielded:
+        round.halter.stop(endings.Interrupted())
+        return True
+    if claimed:
+        await _recall_answers(round)
     return claimed
 
 

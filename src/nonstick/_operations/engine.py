@@ -252,6 +252,12 @@ async def _record(round: Round, ending: Ending) -> Ending:
     if isinstance(ending, endings.Outage):
         _record_later(round, decisions)
         return ending
+    return await _conclude(round, ending, decisions)
+
+
+async def _conclude(round: Round, ending: Ending, decisions: Sequence[Decision]) -> Ending:
+    """For a request. The last of the `decisions` is the conclusion itself."""
+    operation = round.operation
     recorded, had_deferred = False, operation.has_deferred
 
     def concluded(record: Record) -> list[events.Event]:

@@ -28,7 +28,7 @@ class RateLimiter:
 
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
-        self._windows: dict[str, _Window] = {}
+        self._windows: dict[str, _RateWindow] = {}
 
     async def charge(self, rates: Iterable[RateLimit], caller: Caller, tool: str) -> None:
         """Count a call against each limit in turn. Raises `ProtocolError` at the first that is full."""
@@ -37,12 +37,12 @@ class RateLimiter:
             per_tool = tool if "tool" in rate.per else None
             key = self._runtime.key("rate", rate, per_caller, per_tool)
             if (window := self._windows.get(key)) is None:
-                window = self._windows[key] = _Window(self._runtime, key, rate)
+                window = self._windows[key] = _RateWindow(self._runtime, key, rate)
                 self._runtime.spawn(self._keep(key, window), daemon=True)
             if not await window.admit():
                 raise self._refusal(rate, window.ends)
 
-    async def _keep(self, key: str, window: "_Window") -> None:
+    async def _keep(self, key: str, window: "_RateWindow") -> None:
         try:
             await window.count_while_in_use()
         finally:
@@ -58,7 +58,7 @@ class RateLimiter:
         return ProtocolError(RATE_LIMITED, message, data, status=429)
 
 
-class _Window:
+class _RateWindow:
     """One replica's side of one row. Times are by `time.monotonic()`."""
 
     def __init__(self, runtime: Runtime, key: str, rate: RateLimit) -> None:

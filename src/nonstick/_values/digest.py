@@ -64,12 +64,14 @@ def canonical(value: Any) -> Any:
         return int(value) if value.is_integer() else value
     if isinstance(value, (list, tuple)):
         return [canonical(item) for item in value]
-    if type(value) is not dict and isinstance(value, SECRET_TYPES):
+    if type(value) is dict:
+        return _canonical_mapping(value)
+    if isinstance(value, SECRET_TYPES):
         return canonical(value.get_secret_value())
-    if type(value) is not dict and isinstance(value, BaseModel):
+    if isinstance(value, BaseModel):
         return _canonical_model(value)
-    if isinstance(value, (dict, Mapping)):
-        return {str(canonical(name)): canonical(item) for name, item in value.items()}
+    if isinstance(value, Mapping):
+        return _canonical_mapping(value)
     if isinstance(value, set | frozenset):
         return sorted((canonical(item) for item in value), key=_sort_key)
     if hasattr(type(value), "_canonical"):
@@ -80,6 +82,10 @@ def canonical(value: Any) -> Any:
         return None if isinstance(value, Iterator) else to_jsonable_python(value, bytes_mode="hex")
     except PydanticSerializationError:
         return None
+
+
+def _canonical_mapping(mapping: Mapping[Any, Any]) -> dict[str, Any]:
+    return {str(canonical(name)): canonical(item) for name, item in mapping.items()}
 
 
 def _sort_key(value: object) -> bytes:
