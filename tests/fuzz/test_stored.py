@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 from nonstick._audit.records import NAME_BYTES, storable
 from nonstick._cluster.relay import _RelayedRequest
 from nonstick._operations import events
+from nonstick._operations.events import Fingerprint
 from nonstick._protocol.messages import REVISION, Caller, Request
 from nonstick._store.base import StoreError
 from nonstick._store.rows import HistoryEntry
@@ -24,6 +25,7 @@ from .inputs import altered, fuzz, values
 
 OBJECTS = st.dictionaries(st.text(max_size=4), values(), max_size=3)
 FACTS = {str: st.text(), int: st.integers(0, 2**53), float: st.floats(0, 1e12), bool: st.booleans()}
+FACTS[Fingerprint] = st.builds(lambda text: Fingerprint(arguments=text, site=text), st.text())
 
 
 @fuzz

@@ -10,7 +10,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from nonstick import Caller, Context, Limits, OperationError, ProtocolError, Server, ToolError
+from nonstick import Caller, Client, Context, Limits, OperationError, ProtocolError, Server, ToolError
 from nonstick._cli import audit as audit_command
 from nonstick._cli.main import main
 from nonstick._signin.revocation import enrol
@@ -278,6 +278,16 @@ async def test_the_command_filters_exports_in_pages_and_prints_text_as_text(file
 def test_an_included_servers_audit_is_not_dropped_silently():
     with pytest.raises(ValueError, match="audit=True"):
         Server("outer").include(Server("inner", audit=True), prefix="inner_")
+
+
+async def test_an_included_server_finds_its_records_by_its_own_names(file_url):
+    outer, inner = Server("outer", store=file_url, audit=True), Server("inner")
+    inner.tool(lambda: "pong", name="ping")
+    outer.include(inner, prefix="inner_")
+    async with Client(outer) as client:
+        await client.call("inner_ping")
+    [record] = await eventually(lambda: inner.operations.audit(tool="ping"))
+    assert record["tool"] == "inner_ping"
 
 
 async def test_a_revocation_is_recorded(file_url, monkeypatch):
