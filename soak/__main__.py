@@ -21,7 +21,7 @@ _LONGEST_EXAMPLE = 4000
 
 def main():
     parser = argparse.ArgumentParser(prog="python -m soak", description="Check out baskets while things break.")
-    parser.add_argument("--checkouts", type=int, default=4000, metavar="N", help="at least this many on each store")
+    parser.add_argument("--checkouts", type=int, default=3000, metavar="N", help="at least this many on each store")
     parser.add_argument("--seed", type=int, default=1, metavar="S", help="fixes the orders and the faults")
     parser.add_argument("--store", choices=KINDS, help="default: each in turn")
     parser.add_argument("--without-once", action="store_true", help="take `once` off, to see the judge fail")

@@ -4,17 +4,16 @@ import asyncio
 import json
 from contextlib import AsyncExitStack, suppress
 
-from nonstick import Client, OperationError
+from nonstick import Client
 
 from .orders import APPROVED, UNAUTHORIZED, USERS
 from .shoppers import FAILURES, PATIENCE, other_user
 
 
 class Approvers(AsyncExitStack):
-    def __init__(self, site, operations, orders):
+    def __init__(self, site, orders):
         super().__init__()
         self._site = site
-        self._operations = operations
         self._orders = orders
         self._clients = {}
         self._deciding = set()
@@ -26,12 +25,11 @@ class Approvers(AsyncExitStack):
                 client = Client(self._site.url(), auth=user, timeout=PATIENCE)
                 self._clients[user] = await self.enter_async_context(client)
             while True:
-                with suppress(OperationError):  # the store is away
-                    for operation in await self._operations.list(approvals=True):
-                        for wait in operation["waiting_for"]:
-                            if (request := (operation["id"], wait["name"])) not in self._deciding:
-                                self._deciding.add(request)
-                                deciding.create_task(self._decide(request, json.loads(wait["message"])))
+                with suppress(*FAILURES):
+                    for id, name, message in (await self._clients[USERS[0]].call("list_approvals")).data["approvals"]:
+                        if (request := (id, name)) not in self._deciding:
+                            self._deciding.add(request)
+                            deciding.create_task(self._decide(request, json.loads(message)))
                 await asyncio.sleep(0.25)
 
     async def _decide(self, request, message):

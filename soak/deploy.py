@@ -26,7 +26,11 @@ class Backlog:
     async def release(self):
         """After the deploy, the replicas go on with each by themselves. Then the customers of the gifts call."""
         await asyncio.gather(*(warehouse.signal(self._server, receipt) for receipt in self._receipts))
-        await asyncio.gather(*map(self._follow, self._orders))
+        await self._follow()
+        for order in self._orders:
+            if order.delivery == GIFT:
+                reply = await self._shoppers.wire(order).call(order.tool, order.arguments)
+                order.stalled &= bool(reply.result.get("isError"))
 
     async def collect(self):
         """After the deploy has been rolled back, a stalled order goes on when its customer calls."""
@@ -39,20 +43,20 @@ class Backlog:
         self._shoppers.agree(order.user, asked.result)
         calling = asyncio.create_task(wire.call(order.tool, order.arguments, **asked.answered(YES)))
         try:
-            return (await eventually(lambda: self._requests(order, "charge")))[0]["id"]
+            return (await eventually(lambda: self._requests(order)))[0]["id"]
         finally:
             calling.cancel()
 
-    async def _follow(self, order):
-        deadline = time.monotonic() + PATIENCE
-        while not (self._requests(order, "shipment") or order.stalled) and time.monotonic() < deadline:
+    async def _follow(self):
+        """Until each has been shipped, or is listed as stalled."""
+        going, deadline = self._orders, time.monotonic() + PATIENCE
+        while going and time.monotonic() < deadline:
             await asyncio.sleep(0.25)
-            listed = await self._server.operations.list(status="stalled")
-            order.stalled = any(order.basket in str(each["arguments"]) for each in listed)
-        if order.delivery == GIFT:
-            reply = await self._shoppers.wire(order).call(order.tool, order.arguments)
-            order.stalled &= bool(reply.result.get("isError"))
+            stalled = str([each["arguments"] for each in await self._server.operations.list(status="stalled")])
+            shipped = {each["basket"] for each in self._site.ledgers.requests.read() if each["kind"] == "shipment"}
+            for order in going:
+                order.stalled = order.basket in stalled
+            going = [order for order in going if not order.stalled and order.basket not in shipped]
 
-    def _requests(self, order, kind):
-        requests = self._site.ledgers.requests.read()
-        return [each for each in requests if (each["basket"], each["kind"]) == (order.basket, kind)]
+    def _requests(self, order):
+        return [each for each in self._site.ledgers.requests.read() if each["basket"] == order.basket]

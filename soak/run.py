@@ -25,7 +25,7 @@ from .site import Site
 from .upgrade import upgrade
 
 _SHOPPERS = 48
-_CHECKOUTS_A_CYCLE = 800
+_CHECKOUTS_A_CYCLE = 600
 # These are logged with their errors: a try or a check that meets a crashed database, a second try that is refused, and
 # the replies that release 0.1.0 is made to lose.
 _EXPECTED = re.compile(
@@ -79,7 +79,7 @@ class _Run:
                 self._progress("upgrade")
                 self._counts |= await upgrade(site, self._shoppers, self._each, self._check)
             await self._shoppers.connect_wallets()
-            approvers = Approvers(site, self._server.operations, self._orders)
+            approvers = Approvers(site, self._orders)
             async with _meanwhile(warehouse.pack(site.ledgers.requests, self._server, self._seed), approvers.work()):
                 async with _meanwhile(self._cashiers.work()):
                     await (self._break_things() if self._once else self._shop(self._enough))

@@ -1,4 +1,4 @@
-"""The server, with all that no deploy changes: baskets, the approvers' tool and tills."""
+"""The server, with all that no deploy changes: baskets, the approvers' tools and tills."""
 
 import os
 import secrets
@@ -66,6 +66,17 @@ async def add_item_once(basket: Handle[Basket], item: str, ctx: Context) -> str:
 @server.tool(read_only=True)
 async def show_basket(basket: Handle[Basket]) -> Basket:
     return basket.value
+
+
+@server.tool(read_only=True)
+async def list_approvals() -> dict:
+    try:
+        listed = await server.operations.list(approvals=True)
+    except OperationError as error:
+        raise ToolError(str(error)) from None
+    return {
+        "approvals": [[each["id"], wait["name"], wait["message"]] for each in listed for wait in each["waiting_for"]]
+    }
 
 
 @server.tool
