@@ -55,6 +55,7 @@ class LiveObjects:
         self._shares = Shares(runtime.limits.replica_objects)
         self._held: dict[str, LiveObject] = {}  # until each has been closed
         self._unconfirmed: set[str] = set()  # the keys of those that may have been reported as lost
+        self._lost_at_shutdown: dict[str, Kind] = {}  # the store says so only a moment after they are closed
         self._chores: set[asyncio.Task[Any]] = set()
         self._warned: set[str] = set()
 
@@ -152,6 +153,8 @@ class LiveObjects:
 
     def _find(self, key: str) -> LiveObject | None:
         """This needs no store, so an outage does not stop the calls that land on the holder."""
+        if key in self._lost_at_shutdown:
+            raise self._lost_at_shutdown[key].lost()
         if (found := self._held.get(key)) is not None and time.time() >= found.expires:
             self.close(found)
         if found is not None and found.closing is not None:
@@ -241,6 +244,7 @@ class LiveObjects:
     async def close_with_runtime(self) -> None:
         """Each object is closed as its last call ends. The runtime waits for that, or cancels the call in the end."""
         self._runtime.drain()
+        self._lost_at_shutdown = {key: held.kind for key, held in self._held.items() if held.closing is None}
         if closing := [self.close(held, lost=True) for held in list(self._held.values())]:
             self._runtime.spawn(asyncio.wait(closing))
         await self._runtime.close()
