@@ -8,7 +8,7 @@ import time
 from collections import Counter, deque
 from concurrent.futures import ProcessPoolExecutor
 
-from .history import histories
+from .history import MOST_ORDERS, histories
 from .tally import FAULTED, OPERATIONS, tally
 
 _CHUNK = 5  # histories that a process is given at a time
@@ -16,10 +16,10 @@ _CHUNKS_PER_PROCESS = 400  # after which it is replaced, so that nothing builds 
 _STOPS = (signal.SIGINT, signal.SIGTERM)
 
 
-def run(seeds):
+def run(seeds, most_orders):
     """For each history, its seed, its tally, its first violation and the processor time that it took."""
     outcomes, began = [], time.process_time()
-    for history in histories(seeds):
+    for history in histories(seeds, most_orders):
         counts, now = tally(history), time.process_time()
         outcomes.append((history.seed, counts, history.violations[:1], now - began))
         began = now
@@ -31,14 +31,14 @@ def _leave_stopping_to_the_parent():
         signal.signal(number, signal.SIG_IGN)
 
 
-def outcomes_from(first, processes):
+def outcomes_from(first, processes, most_orders):
     """In the order of their seeds, and without end."""
     chunks = (range(start, start + _CHUNK) for start in itertools.count(first, _CHUNK))
     while True:
         with ProcessPoolExecutor(processes, initializer=_leave_stopping_to_the_parent) as pool:
             running = deque()
             for chunk in itertools.islice(chunks, processes * _CHUNKS_PER_PROCESS):
-                running.append(pool.submit(run, chunk))
+                running.append(pool.submit(run, chunk, most_orders))
                 if len(running) == processes:
                     yield from running.popleft().result()
             for each in running:
@@ -88,7 +88,7 @@ def survey(options):
     for number in _STOPS:
         signal.signal(number, found.stop)
     try:
-        for outcome in outcomes_from(options.first, options.processes):
+        for outcome in outcomes_from(options.first, options.processes, options.most_orders):
             found.add(*outcome)
             if options.histories is None:
                 is_done = found.counts[OPERATIONS] >= options.operations
@@ -106,8 +106,8 @@ def survey(options):
     return 130 if found.is_stopped else 0
 
 
-def show(seed, order):
-    (history,) = histories([seed])
+def show(seed, order, most_orders):
+    (history,) = histories([seed], most_orders)
     print(history if order is None else history.text(order))
     return bool(history.violations)
 
@@ -118,6 +118,7 @@ def main():
     size.add_argument("--operations", type=int, default=5000, metavar="N", help="run histories until they have so many")
     size.add_argument("--histories", type=int, metavar="N")
     parser.add_argument("--from", type=int, default=0, dest="first", metavar="SEED")
+    parser.add_argument("--most-orders", type=int, default=MOST_ORDERS, metavar="N", help="in one history")
     parser.add_argument("--processes", type=int, default=1, metavar="P")
     parser.add_argument("--progress", type=float, default=60, metavar="SECONDS", help="between two lines of progress")
     parser.add_argument(
@@ -126,7 +127,7 @@ def main():
     parser.add_argument("--order", type=int, metavar="N", help="with --show, print what concerns this order")
     options = parser.parse_args()
     if options.show is not None:
-        return show(options.show, options.order)
+        return show(options.show, options.order, options.most_orders)
     return survey(options)
 
 

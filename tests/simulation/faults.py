@@ -19,9 +19,11 @@ class Fault(NamedTuple):
     promise: str  # that it breaks
     planted: object  # a function that gives a context manager
     needs: str = ""  # in a handler's source or among its features, for the fault to show
+    is_shared: bool = False  # it shows only where two users share an operation
 
     def may_show_in(self, program):
-        return self.needs in program.source or self.needs in program.features
+        has_it = self.needs in program.source or self.needs in program.features
+        return has_it and (program.shared or not self.is_shared)
 
 
 def a_lapse_forgets_begun_steps():
@@ -128,7 +130,7 @@ FAULTS = [
     Fault("once", a_new_step_may_pass_a_recorded_one),
     Fault("once", a_checks_answer_is_ignored, "check="),
     Fault("once", a_signal_is_delivered_twice, "for turn in (1, 2)"),
-    Fault("consent", a_yes_counts_for_everyone, "ctx.confirm"),
+    Fault("consent", a_yes_counts_for_everyone, "ctx.confirm", is_shared=True),
     Fault("consent", a_caller_may_approve_their_own_call, "ctx.approve"),
     Fault("consent", a_gateway_asks_nobody, "gateway approve"),
     Fault("consent", a_link_is_for_anybody, "links"),

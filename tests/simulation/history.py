@@ -22,6 +22,8 @@ from .storm import run_history
 from .transactions import Transactions
 from .world import World
 
+MOST_ORDERS = 175
+
 _EPOCH = 1_800_000_000
 _COLLECT_AFTER = 200_000  # allocations. By default the garbage collector takes a fifth of the time
 _UNSHOWN = ("n", "at", "type", "order")
@@ -150,11 +152,11 @@ def _open_store(url):
 
 
 def _explain(error):
-    place = traceback.extract_tb(error.__traceback__)[-1:]
+    place = traceback.extract_tb(error.__traceback__)[-3:][::-1]
     return " ".join([repr(error), *(f"in {frame.name}" for frame in place)])
 
 
-def histories(seeds, most_orders=175):
+def histories(seeds, most_orders=MOST_ORDERS):
     with Simulator().installed() as simulator:
         for seed in seeds:
             yield simulator.run(seed, most_orders)

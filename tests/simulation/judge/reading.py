@@ -232,7 +232,7 @@ def may_have_ended(operation, n):
     requests = operation.between("request", 0, n)
     if any(each["method"] == "tasks/cancel" or (each["answer"] and not each["answer"]["yes"]) for each in requests):
         return True
-    endings = ("raised", "returned", "abandoning", "overran")
+    endings = ("raised", "returned", "abandoning", "overran", "resolved")
     return any(operation.between(type, 0, n) for type in endings) or may_have_expired(operation, n)
 
 

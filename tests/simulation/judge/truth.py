@@ -77,7 +77,8 @@ def errors_name_the_finished_steps(operation):
             received = operation.received_for(reply)
             effects = [entry for entry in effects if entry["receipt"] in received and entry["step"] != "body"]
             # Where a step's value waits for the next commit, a handler may have had it while the step is still open.
-            if _may_share_commits(operation.order):
+            # So it is behind a gateway, where the value is seen at the upstream.
+            if _may_share_commits(operation.order) or "gateway" in operation.order.program["features"]:
                 open_steps = _open_steps(told, effects)
                 effects = [entry for entry in effects if step_name(entry) not in open_steps]
         for entry in effects:
