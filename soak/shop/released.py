@@ -71,10 +71,7 @@ async def ship(key: str, basket: str, delivery: str, parcel: str | None) -> str:
     return await services.request("shipment", key, basket=basket, parcel=parcel, edition=RELEASED)
 
 
-async def checkout(
-    basket: Handle[Basket], delivery: str, ctx: Context, approval: bool = False, wallet: bool = False
-) -> str:
-    """It has the parameters of later editions, since a call is recorded with its defaults."""
+async def checkout(basket: Handle[Basket], delivery: str, ctx: Context) -> str:
     user, items = ctx.caller.subject, await ctx.step("read", contents, basket)
     if not await ctx.confirm(json.dumps([user, basket.id, items])):
         raise ToolError("Not confirmed.")
