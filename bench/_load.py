@@ -59,6 +59,8 @@ class Load:
             connection.request("POST", "/mcp", body.encode(), self.headers)
             reply = connection.getresponse()
             text = reply.read().decode()
+        if reply.headers.get_content_type() == "text/event-stream":  # a step was slow
+            text = text.rpartition("\ndata:")[2]
         result = json.loads(text).get("result") if reply.status == 200 and self.expect in text else None
         if result is None or result.get("isError"):
             raise self._wrong(f"the reply was {reply.status} {text[:500]}")
