@@ -57,6 +57,46 @@ async def test_one_users_yes_does_not_charge_another_who_says_no(pair, shared, p
     assert (provider.calls, cards.charged) == (["reserve"], ["bob"])
 
 
+async def test_a_second_users_no_that_leads_to_a_step_of_its_own_is_not_final(pair, provider, cards):
+    @pair.tool(once="order", owner="server")
+    async def buy(order: int, ctx: Context) -> str:
+        if not await ctx.confirm("Buy?"):
+            await ctx.step("log", provider.charge, "log")
+            raise ToolError("Not confirmed.")
+        await ctx.step("reserve", provider.charge, "reserve")
+        return await ctx.step("charge", cards.charge, ctx.caller.subject)
+
+    assert "Card declined." in words(await converse(ways(pair, "alice"), "buy", ORDER, YES))
+    refused = await converse(ways(pair, "bob"), "buy", ORDER, NO)
+    assert "The answer was No" in words(refused)
+    await assert_stalled(pair.servers[0], "buy", refused, "reserve")
+    assert words(await converse(ways(pair, "bob"), "buy", ORDER, YES)) == "ticket-1"
+    assert (provider.calls, cards.charged) == (["reserve"], ["bob"])
+
+
+@pytest.mark.parametrize("limits", [{"wait": 0.1}])
+async def test_a_second_users_rejection_does_not_keep_the_first_from_asking_again(pair, provider, cards):
+    @pair.tool(once="order", owner="server")
+    async def buy(order: int, ctx: Context) -> str:
+        if not await ctx.approve("Buy?", scope="orders.approve"):
+            raise ToolError("Not approved.")
+        await ctx.step("reserve", provider.charge, "reserve")
+        return await ctx.step("charge", cards.charge, ctx.caller.subject)
+
+    async def decided(caller, decide):
+        asked = (await pair.user(caller).call("buy", ORDER)).result
+        assert reason(asked) == "pending", asked
+        await decide(meta(asked, "operation"))
+        await statuses(pair.servers[0], "buy")
+        return words((await pair.user(caller).call("buy", ORDER)).result)
+
+    operations = pair.servers[0].operations
+    assert "Card declined." in await decided("alice", operations.approve)
+    assert "Not approved." in await decided("bob", operations.reject)
+    assert "ticket-1" in await decided("alice", operations.approve)
+    assert (provider.calls, cards.charged) == (["reserve"], ["alice"])
+
+
 @pytest.mark.parametrize("second", ["alice", "bob"])
 async def test_a_no_in_a_dialog_that_was_open_during_a_yes_charges_nothing(pair, shared, provider, cards, second):
     here, there = ways(pair, second)

@@ -83,12 +83,23 @@ def _imposed(round: Round, outcome: Json | BaseException) -> Ending | None:
     """The ending of a handler that was stopped, whatever it made of that. A timeout gives way to any other reason."""
     verdict = round.halter.verdict
     stopped = round.halter.interrupted or isinstance(outcome, NotStartedError)
+    if isinstance(verdict, endings.Diverged) and (no := _no_before_recorded_steps(round)) is not None:
+        return endings.Raised(ToolError("The answer was No, so the call was stopped."), no)
     if verdict is not None and (stopped or endings.severity(verdict) is endings.Severity.FAILURE):
         return verdict
     if stopped and round.timed_out:
         assert round.options.timeout is not None
         return endings.Crashed(TimedOutError(round.options.timeout))
     return None
+
+
+def _no_before_recorded_steps(round: Round) -> endings.No | None:
+    """A new No, where another caller's yes has led to steps. If it stood, no later call could come to those again."""
+    no, record = round.answers.last_no(), round.record
+    if no is None or record is None or not round.replay.unreached:
+        return None
+    recorded = record.answers.get(no.key)
+    return no if recorded is None or recorded.relied_at is None else None
 
 
 def _returned(round: Round, result: Json) -> Ending:

@@ -92,7 +92,7 @@ class Round:
     ending: endings.Ending | None = None  # as it was recorded
 
     joined = False  # it has claimed the operation, or may have
-    _joining: asyncio.Lock | None = None
+    _joining: asyncio.Task[None] | None = None
     since = 0  # the length of the history then
     acted = False  # an effect has begun in this round
     withdraw_body = False  # the handler has not started, or has shown that it does not count as one step
@@ -299,11 +299,11 @@ class Round:
 
     async def join(self) -> Record:
         """Hold the operation, before anything is recorded in it."""
-        if not self.joined or (self._joining is not None and self._joining.locked()):
-            self._joining = self._joining or asyncio.Lock()
-            async with self._joining:
-                if not self.joined and not self.halter.stopping:
-                    await self.halter.finish(self._join())
+        if not self.joined and self._joining is None and not self.halter.stopping:
+            self._joining = self.halter.start(self._join())
+        if self._joining is not None:  # it goes on even if the branch that began it has been cancelled
+            await asyncio.shield(self._joining)
+            self._joining = None
         if self.halter.stopping:
             await self.halter.halt()
         return self.held

@@ -166,7 +166,7 @@ class Waits:
     def _passed_over(self, slot: str) -> str | None:
         """A finished step that should have come before a wait which is new, as after a deploy has reworded it."""
         record, unreached = self._round.held, self._round.replay.unreached
-        known = slot in record.waits or slot in record.answers or slot in record.dropped
+        known = any(slot in each for each in (record.waits, record.answers, record.followed, record.dropped))
         if known or not unreached or not self._only_branch or sites.in_loop(sites.call_site()):
             return None
         return unreached[0]
