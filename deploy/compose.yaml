@@ -35,6 +35,7 @@ configs:
               proxy_pass http://shop:8000;  # the name has an address for each replica
               proxy_http_version 1.1;
               proxy_set_header Host $$http_host;
+              proxy_set_header X-Forwarded-For $$proxy_add_x_forwarded_for;
           }
       }
 

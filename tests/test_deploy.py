@@ -14,6 +14,17 @@ from tests.harness.processes import PATIENCE, Process, eventually, free_port, se
 from tests.harness.programs import ROOT, program
 
 DEPLOY = ROOT / "deploy"
+HOPS = """
+from nonstick import Context, Server
+
+server = Server("hops")
+
+@server.tool
+async def hops(ctx: Context) -> str:
+    return ctx.request.header("x-forwarded-for")
+"""
+
+each_balancer = pytest.mark.parametrize("name", ["nginx.conf", "haproxy.cfg"])
 
 
 def status_of(port, path):
@@ -22,19 +33,22 @@ def status_of(port, path):
         return connection.getresponse().status
 
 
-@pytest.mark.parametrize("name", ["nginx.conf", "haproxy.cfg"])
+def balancer(name, folder, replicas):
+    ports = [free_port(), *(each.port for each in replicas)]
+    config = re.sub(r":800(\d)", lambda found: f":{ports[int(found[1])]}", (DEPLOY / name).read_text())
+    if name == "nginx.conf":
+        return nginx(folder, config, ports[0])
+    (folder / name).write_text(config)
+    return Process(program("haproxy"), "-db", "-f", folder / name, port=ports[0])
+
+
+@each_balancer
 async def test_a_balancer_spreads_calls_routes_by_name_and_survives_a_replica(name, tmp_path):
     env = {"NONSTICK_STORE": f"sqlite:///{tmp_path}/store.db", "SHOP_LEDGER": tmp_path / "ledger.db"}
     env["NONSTICK_METRICS"] = "true"
     with ExitStack() as stack:
         a, b, payments = (stack.enter_context(serve(ROOT / "examples/shop.py", "--access-log", env=env)) for _ in "abc")
-        ports = [free_port(), a.port, b.port, payments.port]
-        config = re.sub(r":800(\d)", lambda found: f":{ports[int(found[1])]}", (DEPLOY / name).read_text())
-        if name == "nginx.conf":
-            front = stack.enter_context(nginx(tmp_path, config, ports[0]))
-        else:
-            (tmp_path / name).write_text(config)
-            front = stack.enter_context(Process(program("haproxy"), "-db", "-f", tmp_path / name, port=ports[0]))
+        front = stack.enter_context(balancer(name, tmp_path, [a, b, payments]))
 
         for path in ("/metrics", "/metrics/", "/%6detrics"):
             assert [status_of(each.port, path) for each in (a, front)] == [200, 404]
@@ -51,6 +65,14 @@ async def test_a_balancer_spreads_calls_routes_by_name_and_survives_a_replica(na
             assert ["checkout" in replica.log() for replica in (a, b, payments)] == [False, False, True]
             a.kill()
             assert all([(await client.call("show_basket", basket)).data["cents"] for _ in range(4)])
+
+
+@each_balancer
+async def test_a_balancer_has_the_last_word_on_a_clients_address(name, tmp_path):
+    (tmp_path / "app.py").write_text(HOPS)
+    with serve(tmp_path / "app.py") as replica, balancer(name, tmp_path, [replica] * 3) as front:
+        async with Client(front.url, headers={"X-Forwarded-For": "192.0.2.1"}) as client:
+            assert (await client.call("hops")).text == "192.0.2.1, 127.0.0.1"
 
 
 def test_the_manifests_give_the_image_time_to_shut_down_and_probe_its_port():
