@@ -9,7 +9,7 @@ import sys
 import pytest
 from starlette.responses import PlainTextResponse
 
-from nonstick import Context, Gateway, Limits, Server, ToolError
+from nonstick import Context, Gateway, Limits, RateLimit, Server, ToolError
 from nonstick._monitoring import backlog
 from nonstick._runtime.runtime import Runtime
 from tests.gateway.cluster import Recorder, gateway, tool
@@ -70,6 +70,19 @@ async def test_requests_are_counted_under_names_that_the_server_has(monkeypatch)
     assert series['nonstick_request_seconds_sum{method="tools/call",tool="check"}'] > 0
     assert series["nonstick_audit_dropped_total"] == 0
     assert not any("made" in name for name in series)
+
+
+async def test_a_call_over_a_rate_limit_is_counted_under_its_tool(tmp_path):
+    server = new_server("shop", f"sqlite:///{tmp_path}/store.db", metrics=True, rate_limits=RateLimit(calls=1))
+    server.tool(lambda: "Sent.", name="send")
+    async with hosted(server) as url:
+        for _ in range(2):
+            await Wire(url, "alice").call("send")
+        series = await scrape(url)
+    assert calls(series) == {
+        '{method="tools/call",tool="send",outcome="ok"}': 1,
+        '{method="tools/call",tool="send",outcome="rate_limited"}': 1,
+    }
 
 
 async def test_it_is_an_option_and_an_authors_route_wins(monkeypatch):

@@ -9,6 +9,7 @@ from .._limits import RateLimit
 from .._operations.round import WorkerRun
 from .._protocol.envelope import string
 from .._protocol.messages import Handler, Json, Needs, Request
+from .._protocol.request_extensions import SpanTags
 from .._protocol.tags import selects
 from .._runtime.rates import RateLimiter
 from .._runtime.runtime import Runtime
@@ -46,6 +47,8 @@ class CountCalls:
         # A worker's call was counted when it came.
         if request.method == "tools/call" and request.extensions.get(WorkerRun) is None:
             tool = self._tools.find(string(request.params, "name"), request.caller)
+            if (tags := request.extensions.get(SpanTags)) is not None:  # so that a refusal is counted under its tool
+                tags["gen_ai.tool.name"] = tool.name
             rates = [rate for rate in self._rates if _covers(rate, tool)]
             await self._limiter.charge(rates, request.caller, tool.name)
         return await call_next(request)
