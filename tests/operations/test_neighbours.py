@@ -5,11 +5,13 @@ import json
 import shutil
 from contextlib import ExitStack
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 from nonstick import Limits
 from nonstick._operations import due
+from nonstick._operations.scheduling import Suspects
 from tests.harness.processes import eventually, serve
 from tests.harness.replicas import hosted, new_server, polled, reason, text
 from tests.harness.stores import query
@@ -203,7 +205,8 @@ async def test_a_replica_that_has_lost_its_sqlite_file_begins_no_effect(tmp_path
             again = Wire(second.url, "alice")
             await eventually(lambda: bought(again, "new"))  # it waits for the first to let go of a lost log
             refused = await alice.call("buy", {"name": "new"})
-            await under_way
+            cut_short = (await under_way).result["_meta"]
+            assert cut_short["nonstick/error"] == "outcome_unknown" and "nonstick/retry" not in cut_short
             assert site.names("charged") == ["earlier", "new"]
             if "wal" in damage or "shm" in damage:  # the first has saved what was only in its log
                 assert (await again.call("buy", {"name": "earlier"})).result["_meta"]["nonstick/repeat"]
@@ -230,3 +233,13 @@ async def test_replicas_share_a_postgresql_schema_that_was_dropped_and_made_agai
             await under_way
             await eventually(lambda: bought(alice, "new"))
     assert site.names("charged") == ["under way", "new"]
+
+
+def test_a_long_task_holds_up_the_last_try_of_a_step_only_for_a_while():
+    long_task = SimpleNamespace(lapses=1, active_task=None, begun={})
+    last_try = SimpleNamespace(lapses=1, active_task=None, begun={"charge#1": SimpleNamespace(most_tries=2, tries=1)})
+    suspects = Suspects(attempts=5, patience=30)
+    assert suspects.admit("long", long_task, now=0)
+    assert not suspects.admit("charge", last_try, now=29)
+    assert suspects.admit("charge", last_try, now=30)
+    assert not suspects.admit("another", long_task, now=31)

@@ -194,6 +194,16 @@ async def test_a_doubt_that_the_upstream_settles_is_settled_here(upstream, wires
     assert meta(doubt, "operation") in await listed(module_store_url, "done")
 
 
+async def test_a_resolved_call_is_not_the_result_of_other_arguments(upstream, wires, order, module_store_url):
+    upstream.results["charge"] = TOO_MANY_REQUESTS
+    await wires[0].call("charge", order | {"cents": 5})
+    upstream.results["charge"] = UNKNOWN
+    doubt = (await wires[0].call("charge", order | {"cents": 99999})).result
+    await ops("resolve", meta(doubt, "operation"), "--happened", "Paid 99999.", "--store", module_store_url)
+    assert reason((await wires[1].call("charge", order | {"cents": 10})).result) == "idempotency_key_conflict"
+    assert (await wires[1].call("charge", order | {"cents": 99999})).text == "Paid 99999."
+
+
 async def test_a_pending_reply_is_passed_on_and_not_stored(upstream, wires, order):
     upstream.results["safe_charge"] = said("Not yet.", isError=True, _meta={"nonstick/error": "pending"})
     assert reason((await wires[0].call("safe_charge", order)).result) == "pending"

@@ -14,6 +14,10 @@ class OwnError(ToolError):
         self.cause = cause  # without the advice, which holds only if nothing has been done yet
 
 
+class TooManyStepsError(OwnError, RuntimeError):
+    """Programs that were written for release 0.1.0 know it as a `RuntimeError`."""
+
+
 class HandleGoneError(OwnError):
     """It advises making a new handle, which is wrong once a step has finished."""
 

@@ -355,10 +355,14 @@ def _repeats_the_no(record: Record, call: Arrival) -> bool:
 
 
 def _admit_other_arguments(record: Record) -> Admission:
-    """Other arguments may correct a call that has failed, or has done nothing yet. Each step still checks its own."""
+    """Other arguments may correct a call that has failed, or has done nothing yet. Each step still checks its own.
+
+    An upstream's steps were given all of the arguments, so none that stands can serve for others.
+    """
     if record.doubts:
         return Admission.DOUBT
-    return Admission.TAKE if record.attempt > 0 or not record.has_effect else Admission.CONFLICT
+    may_be_corrected = record.attempt > 0 and record.opening.kind != "upstream"
+    return Admission.TAKE if may_be_corrected or not record.has_effect else Admission.CONFLICT
 
 
 # ---- Decisions ----

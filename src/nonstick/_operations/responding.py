@@ -6,7 +6,7 @@ import msgspec
 
 from .._protocol.errors import ProtocolError, ToolError, unavailable
 from .._protocol.messages import Json
-from .._store.base import StoreError
+from .._store.errors import StoreError, StoreLostError
 from . import endings, machine, replies, tasks
 from .endings import Ending
 from .errors import HandleGoneError, OwnError, Refusal, TimedOutError
@@ -111,9 +111,11 @@ def outage_reply(round: Round, error: StoreError) -> Exception:
     refusal, record = round.runtime.outage(error), round.after or round.record
     if round.in_worker:  # it will be taken up again
         return refusal
+    has_effects = round.acted or (record is not None and record.has_effect)
+    if has_effects and isinstance(error, StoreLostError):  # the record by which a repeat would be known may be gone
+        return replies.unsettled(round.operation.id, round.options.name, record, _STORE_FAILED)
     if record is not None and record.settles_itself and machine.goes_on(record):
         return round.replies(record).pending()
-    has_effects = round.acted or (record is not None and record.has_effect)
     if has_effects and round.identity is None:  # a call made afresh would repeat them
         return replies.unsettled(round.operation.id, round.options.name, record, _STORE_FAILED)
     if record is not None and record.doubts:

@@ -4,6 +4,7 @@ import itertools
 import math
 from collections import deque
 from collections.abc import Hashable, Iterable, Iterator
+from typing import NamedTuple
 
 from .._runtime.shares import Shares
 from .._store.rows import OperationRow
@@ -40,28 +41,41 @@ class Places:
         return self._shares.held_by(caller), self._last_turn[caller]
 
 
+class _Suspect(NamedTuple):
+    together: float  # with how many it may run
+    last_try: bool
+    began: float
+
+
 class Suspects:
     """The operations in this process that have lost a replica before.
 
     Nothing tells which of a dead replica's operations killed it, if any did. So they run in ever smaller groups, and
     each has its last run beside no other suspect: the one that is to blame cannot use up the runs of the rest. Others
     do not wait for a suspect, since they have runs to spare.
+
+    A step's last try also keeps apart from other suspects, but only from those that began less than `patience` ago.
+    Otherwise one long task would hold up the recovery of every caller's calls.
     """
 
-    def __init__(self, attempts: int) -> None:
+    def __init__(self, attempts: int, patience: float) -> None:
         self._attempts = attempts
-        self._running: dict[Hashable, float] = {}  # with how many may run together
+        self._patience = patience
+        self._running: dict[Hashable, _Suspect] = {}
 
-    def admit(self, run: Hashable, record: Record) -> bool:
+    def admit(self, run: Hashable, record: Record, now: float) -> bool:
         """Whether it may run now. Asking again for the same run takes no second place."""
         self.release(run)
         lapses = record.lapses if record.active_task is None else record.active_task.lapses
         if lapses == 0:
             return True
-        together = 1 if _has_last_try(record) else _TOGETHER.get(self._attempts - lapses, math.inf)
-        if len(self._running) >= min([together, *self._running.values()]):
+        new = _Suspect(_TOGETHER.get(self._attempts - lapses, math.inf), _has_last_try(record), now)
+        others = self._running.values()
+        if len(others) >= min(each.together for each in (new, *others)):
             return False
-        self._running[run] = together
+        if any(new.last_try or each.last_try for each in others if now < each.began + self._patience):
+            return False
+        self._running[run] = new
         return True
 
     def release(self, run: Hashable) -> bool:

@@ -13,7 +13,7 @@ from .._protocol.errors import ToolError
 from .._values.codec import codec_for, result_codec
 from . import declarations, endings, fingerprints, machine, performing, tool_errors
 from .endings import Ending
-from .errors import OwnError
+from .errors import TooManyStepsError
 from .performing import Outcome, StepRun, Value
 from .record import Record, Step, step_key, step_name
 from .replay import KeyReusedError
@@ -98,7 +98,7 @@ class Steps:
         declarations.check_call(name, function)
         if self._total >= (most := round.runtime.limits.steps):
             setting = setting_name(round.runtime.limits, "steps")
-            raise OwnError(f"The call has reached its limit of {most} steps, set by {setting}.")
+            raise TooManyStepsError(f"The call has reached its limit of {most} steps, set by {setting}.")
         self._total += 1
         self._counts[name] = self._counts.get(name, 0) + 1
         slot, call = f"{name}#{self._counts[name]}", fingerprints.describe(function, self._issued, site, round.masks)

@@ -49,7 +49,7 @@ class Worker:
         self._call = call
         self._due = DueOperations(runtime, tools)
         self._places = Places(runtime.limits.running_tasks)
-        self._suspects = Suspects(runtime.limits.task_attempts)
+        self._suspects = Suspects(runtime.limits.task_attempts, patience=3 * runtime.limits.lease)
         self._tending: set[str] = set()
         self._running: set[Operation] = set()
         runtime.spawn(self._scan(), daemon=True)
@@ -122,7 +122,8 @@ class Worker:
         setting = setting_name(limits, "task_attempts")
         given_up = partial(_given_up, operation.id, setting)
         decided = machine.take_up(record, operation.token, limits.task_attempts, setting, given_up, operation.now)
-        if any(isinstance(each, events.TakenUp) for each in decided) and not self._suspects.admit(operation, record):
+        taken = any(isinstance(each, events.TakenUp) for each in decided)
+        if taken and not self._suspects.admit(operation, record, time.monotonic()):
             self._due.set_aside(operation.id)
             self.wake()  # for another to have its place
             return []
