@@ -5,6 +5,7 @@ import gzip
 import socket
 import ssl
 import sys
+import time
 from contextlib import asynccontextmanager, suppress
 from functools import wraps
 
@@ -275,6 +276,48 @@ async def test_an_upload_that_falls_short_is_cut(fails):
 
 
 @on_both_loops
+async def test_an_upload_that_is_too_long_cannot_become_a_second_request():
+    received = asyncio.get_running_loop().create_future()
+
+    async def long():
+        yield b"{"
+        yield b"}GET /admin HTTP/1.1\r\n\r\n"
+
+    async def take(reader, writer):
+        received.set_result(await reader.read())
+
+    async with listening(take) as url, Caller(url) as caller:
+        with pytest.raises(ConnectionLost):
+            await caller.open(body=long(), **{"Content-Length": "2"})
+        assert (await received).endswith(b"\r\n\r\n{")
+
+
+@pytest.mark.parametrize(("given", "sent"), [("identity", b"identity"), ("br", b"gzip")])
+@on_both_loops
+async def test_compression_can_be_declined_but_no_unknown_kind_is_asked_for(given, sent):
+    site = Site(OK)
+    async with listening(site.serve) as url, Caller(url) as caller:
+        await caller.fetch(**{"Accept-Encoding": given})
+    assert b"Accept-Encoding: %s\r\n" % sent in site.heads[0]
+
+
+@on_both_loops
+async def test_a_connection_that_was_closed_while_the_loop_was_blocked_is_not_used():
+    site, sockets = Site(OK, OK), []
+
+    async def serve(reader, writer):
+        sockets.append(writer.get_extra_info("socket"))
+        await site.serve(reader, writer)
+
+    async with listening(serve) as url, Caller(url) as caller:
+        await caller.fetch()
+        with socket.socket(fileno=socket.dup(sockets[0].fileno())) as same:
+            same.shutdown(socket.SHUT_RDWR)
+        time.sleep(2 * http_pool._LOOK_AFTER)
+        assert await caller.fetch() == b"ok"
+
+
+@on_both_loops
 async def test_a_cancelled_request_takes_its_connection_with_it():
     site = Site(b"", OK)
     async with listening(site.serve) as url, Caller(url) as caller:
@@ -313,6 +356,26 @@ async def test_tls_connections_end_in_every_way(tls):
         for failure in (ConnectionLost, InvalidReply):
             with pytest.raises(failure):
                 await caller.fetch()
+
+
+@on_both_loops
+async def test_a_slow_reader_gets_all_of_a_body_after_which_a_tls_server_has_hung_up(tls):
+    more, size = asyncio.Event(), 2**18 + 1
+
+    async def serve(reader, writer):
+        await reader.readuntil(b"{}")
+        writer.write(b"HTTP/1.1 200 OK\r\nContent-Length: %d\r\n\r\n" % (size + 3) + bytes(size))
+        await more.wait()
+        writer.write(b"end")
+        writer.transport.abort()
+
+    async with listening(serve, tls) as url, Caller(url) as caller:
+        response = await caller.open()
+        (connection,) = caller.pool._open
+        await eventually(lambda: connection._paused)
+        more.set()
+        await asyncio.sleep(0.1)  # in which the end must not overtake the last bytes
+        assert b"".join(await pieces(response)) == bytes(size) + b"end"
 
 
 @pytest.mark.parametrize("secure_proxy", [False, True])

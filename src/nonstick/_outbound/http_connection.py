@@ -128,6 +128,8 @@ class ClientConnection(asyncio.Protocol):
     """
 
     transport: asyncio.Transport
+    # Reading is paused beneath any TLS. Paused itself, uvloop's TLS drops what it holds when the server hangs up.
+    tcp: asyncio.Transport
     is_tunnel = False  # then it is left open after its response, whatever that says
 
     def __init__(
@@ -173,15 +175,16 @@ class ClientConnection(asyncio.Protocol):
     def resume_reading(self) -> None:
         if self._paused:
             self._paused = False
-            self.transport.resume_reading()
+            self.tcp.resume_reading()
 
     async def _write_stream(self, body: AsyncIterator[bytes], length: int) -> None:
         """It is written while the response is awaited, since a server may refuse a request without reading it."""
         try:
             async for chunk in body:
+                if (length := length - len(chunk)) < 0:  # the server would read the excess as another request
+                    break
                 await self._writable.wait()
                 self.transport.write(chunk)
-                length -= len(chunk)
         except Exception:  # the body's source has failed, and `send` reports the cut
             length = -1
         self._upload = None
@@ -203,7 +206,7 @@ class ClientConnection(asyncio.Protocol):
             self.transport.abort()
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
-        self.transport = cast(asyncio.Transport, transport)
+        self.transport = self.tcp = cast(asyncio.Transport, transport)
 
     def eof_received(self) -> None:
         if self._response is not None and _ends_with_connection(self._response):
@@ -263,7 +266,7 @@ class ClientConnection(asyncio.Protocol):
         self._head_bytes = 0
         if self._response.feed(chunk) > _BUFFER and not self._paused:
             self._paused = True
-            self.transport.pause_reading()
+            self.tcp.pause_reading()
 
     def on_message_complete(self) -> None:
         response = self._response

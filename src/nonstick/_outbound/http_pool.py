@@ -26,6 +26,7 @@ from .http_response import HttpResponse
 
 # Under the five seconds of uvicorn and Node.js: a call written just as the server hangs up has an unknown outcome.
 _KEEP_ALIVE = 4
+_LOOK_AFTER = 0.1  # the seconds of idleness after which a server may have hung up while the event loop was blocked
 _CONNECT_TIMEOUT = 10
 _NEXT_ADDRESS_AFTER = 0.25  # RFC 8305
 _ADDRESSES_KEPT_FOR = 10
@@ -53,6 +54,9 @@ class HttpPool:
     async def send(self, method: str, url: URL, headers: CIMultiDict[str], body: Body) -> HttpResponse:
         """Raises `TransportError`. It adds to `headers`, which must have the length of a body that is streamed."""
         head, length = self._head(method, url, headers, body)
+        if self._idle and next(reversed(self._idle.values())) - time.monotonic() < _KEEP_ALIVE - _LOOK_AFTER:
+            await asyncio.sleep(0)  # one turn of the loop polls the sockets, and by the next their events are handled
+            await asyncio.sleep(0)
         try:
             if (connection := self._take_idle()) is not None:
                 try:
@@ -78,8 +82,9 @@ class HttpPool:
     def _head(self, method: str, url: URL, headers: CIMultiDict[str], body: Body) -> tuple[bytes, int]:
         for name, value in self._defaults.items():
             headers.setdefault(name, value)
-        # How the bytes are framed and coded is not the caller's to say.
-        headers["Accept-Encoding"] = "gzip"
+        # How the bytes are framed and coded is not the caller's to say, but it may decline compression.
+        if headers.get("Accept-Encoding") != "identity":
+            headers["Accept-Encoding"] = "gzip"
         headers.popall("Transfer-Encoding", None)
         if body is None:
             length = 0
@@ -155,11 +160,16 @@ class HttpPool:
         return self._addresses
 
     async def _dial(self, addresses: Sequence[Any]) -> ClientConnection:
-        tls: dict[str, Any] = {}
-        if self._first_hop.scheme == "https":
-            tls = {"ssl": _tls_context(), "server_hostname": _server_name(self._first_hop)}
         sock = await aiohappyeyeballs.start_connection(addresses, happy_eyeballs_delay=_NEXT_ADDRESS_AFTER)
-        _, connection = await asyncio.get_running_loop().create_connection(self._new_connection, sock=sock, **tls)
+        loop = asyncio.get_running_loop()
+        if self._first_hop.scheme == "https":
+            tcp, _ = await loop.create_connection(asyncio.Protocol, sock=sock)
+            try:
+                return await self._start_tls(tcp, tcp, self._first_hop)
+            except BaseException:
+                tcp.close()
+                raise
+        _, connection = await loop.create_connection(self._new_connection, sock=sock)
         return connection
 
     async def _tunnel(self, to_proxy: ClientConnection) -> ClientConnection:
@@ -171,16 +181,22 @@ class HttpPool:
             response = await to_proxy.send(self._url, head, None, 0)
             if response.status >= 300:
                 raise proxy_refused(self._name, self._url, response.status)
-            connection = self._new_connection()
-            transport = await asyncio.get_running_loop().start_tls(
-                to_proxy.transport, connection, _tls_context(), server_hostname=_server_name(self._url)
-            )
-            if transport is None:
-                raise ConnectionResetError
+            return await self._start_tls(to_proxy.transport, to_proxy.tcp, self._url)
         except BaseException:
             to_proxy.abort()
             raise
-        connection.connection_made(transport)
+
+    async def _start_tls(self, carrier: asyncio.Transport, tcp: asyncio.Transport, peer: URL) -> ClientConnection:
+        """`carrier` is `tcp` itself, or else a TLS connection to a proxy over it."""
+        if carrier.is_closing():
+            raise ConnectionResetError
+        connection = self._new_connection()
+        transport = await asyncio.get_running_loop().start_tls(
+            carrier, connection, _tls_context(), server_hostname=_server_name(peer)
+        )
+        if transport is None:
+            raise ConnectionResetError
+        connection.transport, connection.tcp = transport, tcp
         return connection
 
     def _new_connection(self) -> ClientConnection:
