@@ -8,6 +8,7 @@ from .._limits import Limits, setting_name
 from .._protocol import eras
 from .._protocol.envelope import log_level, mapping, string
 from .._protocol.errors import (
+    ERROR_KEY,
     INTERNAL_ERROR,
     INVALID_PARAMS,
     INVALID_REQUEST,
@@ -19,6 +20,7 @@ from .._protocol.errors import (
     quoted,
 )
 from .._protocol.messages import LOG_LEVEL_KEY, LOG_LEVELS, Caller, Json, Request
+from .._protocol.request_extensions import FinishedSteps
 from .._protocol.rounds import TooManyRoundsError, run_rounds
 from .._runtime.runtime import Runtime
 from .._store.base import StoreError
@@ -33,7 +35,11 @@ log = logging.getLogger("nonstick")
 
 
 class _UnansweredError(Exception):
-    """A question got no usable answer. The text is for the client."""
+    """A call cannot go on after its question. The `advice` holds only if no step has finished."""
+
+    def __init__(self, cause: str, advice: str = "") -> None:
+        super().__init__(f"{cause} {advice}".rstrip())
+        self.cause = cause
 
 
 def session(peer: Peer) -> eras.OldClientSession:
@@ -59,9 +65,12 @@ async def call(service: Service, peer: Peer, request: Request) -> Json:
         peer.admit = _LogFilter(service.runtime, peer.caller, peer.session)
         return eras.old_result(await _rounds(service, peer, request), request.revision)
     except _UnansweredError as error:
+        text, details = str(error), {}
+        if (finished := request.extensions.get(FinishedSteps)) is not None:
+            text, details = f"{error.cause} {finished.note}", finished.details
         if request.method == "tools/call":
-            return error_result(str(error))
-        raise ProtocolError(INTERNAL_ERROR, str(error), status=200) from None
+            return error_result(text, **details)
+        raise ProtocolError(INTERNAL_ERROR, text, status=200) from None
     except ProtocolError as error:
         if error.code == MISSING_CAPABILITY and request.method == "tools/call":
             return eras.old_result(for_the_model(error) or error_result(error.message), request.revision)
@@ -111,6 +120,19 @@ async def _rounds(service: Service, peer: Peer, request: Request) -> Json:
     except TooManyRoundsError as error:
         hint = "" if error.idle else " Perhaps the answers were not valid."
         raise _UnansweredError(f"The call was given up, because the server {error}.{hint}") from None
+    except StoreError as error:
+        _stop_if_retry_repeats(request, service.runtime.outage(error))
+        raise
+    except ProtocolError as error:
+        _stop_if_retry_repeats(request, error)
+        raise
+
+
+def _stop_if_retry_repeats(request: Request, refusal: ProtocolError) -> None:
+    """A new client would send the refused round again. An old one can only start over, and so repeat its steps."""
+    finished, data = request.extensions.get(FinishedSteps), refusal.data
+    if finished is not None and "retry" not in finished.details and type(data) is dict and data.get("retryable"):
+        raise _UnansweredError(f"The server could not go on after the question ({data.get(ERROR_KEY)}).") from None
 
 
 async def _ask(runtime: Runtime, peer: Peer, question: Json, revision: str) -> Json:
@@ -129,7 +151,7 @@ async def _ask(runtime: Runtime, peer: Peer, question: Json, revision: str) -> J
     if (response := await old_sessions.ask(runtime, peer.caller, put, grace=grace)) is None:
         await peer.send({"jsonrpc": "2.0", "method": "notifications/cancelled", "params": withdrawal})
         why = "the server is restarting" if runtime.draining.is_set() else _time_ran_out(runtime.limits)
-        raise _UnansweredError(f"A question was not answered, because {why}. Call again to be asked again.")
+        raise _UnansweredError(f"A question was not answered, because {why}.", "Call again to be asked again.")
     if not isinstance(response.get("result"), dict):
         raise _UnansweredError(f"The client refused {question['method']}: {quoted(response.get('error'))}")
     return dict(response["result"])

@@ -91,7 +91,10 @@ def unknown_cursor() -> ProtocolError:
 
 
 def foreign_state() -> ProtocolError:
-    message = "The requestState has expired, was altered, or belongs to another call. Call again without it."
+    message = (
+        "The requestState has expired, was altered, or belongs to another call. Call again without it. "
+        "Unless the tool is safe to repeat, that also repeats whatever it did before its question."
+    )
     return ProtocolError(INVALID_PARAMS, message, {ERROR_KEY: INVALID_STATE})
 
 

@@ -16,6 +16,7 @@ from .._operations.round import Round, RunOptions, WorkerRun
 from .._outbound.errors import RemoteError
 from .._protocol.errors import ScopeError
 from .._protocol.messages import TAGS_KEY, Caller, Json, Request
+from .._protocol.request_extensions import FinishedSteps
 from .._protocol.tags import checked_tags
 from .._runtime.runtime import Runtime
 from .._runtime.shares import work_for
@@ -201,10 +202,19 @@ class CatalogueEntry:
             injector = Injector(round, context, plan, values, environment.reported)
         run = execute if environment.live is None else partial(environment.live.execute, context._handles, handles)
         try:
-            return await run(round, partial(body, round.invoke), needs)
+            result = await run(round, partial(body, round.invoke), needs)
+            if result.get("resultType") == "input_required":
+                _note_finished_steps(round)
+            return result
         except CallAgain:
             pass
         finally:
             if injector is not None:
                 injector.restore_variables()
         return await self._run(environment, request, arguments, finish, options)
+
+
+def _note_finished_steps(round: Round) -> None:
+    if (record := round.record) is not None and record.has_effect:
+        told = round.replies(record)
+        round.request.extensions.add(FinishedSteps(told.partial_work(), told.details(retry=True)))
