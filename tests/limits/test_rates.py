@@ -146,3 +146,14 @@ async def test_a_limit_that_would_not_hold_is_pointed_out(caplog):
         Server("outer").include(Server("inner", rate_limits=RateLimit(calls=1)))
     async with Client(Server("shop", rate_limits=RateLimit(calls=1, tools="sned_*"))):
         assert "'sned_*') matches no tool" in caplog.text
+
+
+async def test_a_loop_that_starts_tasks_eagerly_admits_calls(request, module_store_url):
+    loop = asyncio.get_running_loop()
+    loop.set_task_factory(getattr(asyncio, "eager_task_factory", None))  # from Python 3.12
+    try:
+        async with Client(shop(request.node.name, module_store_url, RateLimit(calls=2)), auth="alice") as client:
+            async with asyncio.timeout(30):
+                assert (await client.call("cheap")).text == "done"
+    finally:
+        loop.set_task_factory(None)

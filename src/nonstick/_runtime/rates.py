@@ -86,6 +86,7 @@ class _RateWindow:
         return await verdict
 
     async def count_while_in_use(self) -> None:
+        await self._wanted.wait()  # an eager task factory starts this before the first call has come
         while self._waiting:
             await self._count_waiting()
             if not self._waiting:
