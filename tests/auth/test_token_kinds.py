@@ -41,6 +41,14 @@ async def test_only_access_tokens_pass(start, provider, caplog):
         assert await whoami(url, provider.token(AUDIENCE, **claims)) == "alice", claims
 
 
+@pytest.mark.parametrize("subject", ["al\0ice", "al\ud800ice"], ids=["NUL", "surrogate"])
+async def test_a_subject_that_no_store_holds_is_refused(serve, provider, caplog, subject):
+    url = serve(JWTAuth(provider.issuer, AUDIENCE))
+    assert await whoami(url, provider.token(AUDIENCE, sub=subject)) == 401
+    assert "a NUL or a lone surrogate" in caplog.text
+    assert await whoami(url, provider.token(AUDIENCE, sub="zoë 😀")) == "zoë 😀"
+
+
 async def test_id_tokens_by_an_option_that_admits_nothing_else(start, provider):
     url = start(accept_id_tokens=True)
     for claims in ID_TOKENS:

@@ -106,6 +106,7 @@ async def test_callers_by_a_claim_of_a_token_that_the_app_has_verified():
     async with hosted(gateway(guarded(verifies), caller="claim:email")) as wire:
         assert [await paid(wire, token) for token in tokens] == ["receipt 1", "receipt 2", "receipt 1"]
         assert await paid(wire, jwt.encode({"email": "a"}, KEY + "?")) == 401
+        assert await paid(wire, jwt.encode({"email": "a\0"}, KEY)) == 403
 
 
 async def test_one_shared_token():

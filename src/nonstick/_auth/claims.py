@@ -2,6 +2,7 @@
 
 import copy
 import logging
+import re
 from collections.abc import Iterable, Mapping
 from typing import Any, Self
 from urllib.parse import quote, urlsplit
@@ -14,6 +15,8 @@ SCOPE_CLAIMS = ("scope", "scp")
 # An issuer signs these with the keys of its access tokens.
 _OTHER_MEDIA_TYPES = ("oauth-id-jag+jwt", "logout+jwt", "secevent+jwt", "token-introspection+jwt")
 
+_NOT_TEXT = re.compile(r"[\0\ud800-\udfff]")
+
 log = logging.getLogger("nonstick.refusals")
 
 
@@ -25,6 +28,11 @@ def refuse(reason: str) -> Caller | None:
     """Log why a token is refused, and return None. The client learns only that its token is invalid."""
     log.warning("Token refused: %s.", reason)
     return None
+
+
+def has_storable_name(caller: Caller) -> bool:
+    """PostgreSQL's text holds no NUL, and no store holds half of a surrogate pair."""
+    return not _NOT_TEXT.search(f"{caller.issuer}{caller.subject}")
 
 
 class ClaimRules:

@@ -14,7 +14,7 @@ from .._protocol.errors import UNAUTHORIZED, ProtocolError, ScopeError, unavaila
 from .._protocol.messages import Caller
 from .._values.cache import BoundedCache
 from .._values.single_flight import SingleFlight
-from .claims import ClaimRules, names, refuse
+from .claims import ClaimRules, has_storable_name, names, refuse
 from .grants import ClaimGrants, Grants
 from .provider import ProviderError
 
@@ -94,6 +94,8 @@ class Auth:
         caller = await self._call_verifier(token)
         if caller is not None and caller.expires_at is not None and caller.expires_at <= now:
             caller = refuse("it has expired")
+        if caller is not None and not has_storable_name(caller):
+            caller = refuse("its subject or issuer has a NUL or a lone surrogate in it, which cannot be stored")
         if caller is None:
             raise ProtocolError(UNAUTHORIZED, "The access token is invalid or has expired.")
         caller = replace(caller, scopes=self._implied(self._granted(caller)))

@@ -7,8 +7,10 @@ from dataclasses import dataclass
 from typing import Any
 from urllib.parse import parse_qsl
 
+from ..._auth.claims import has_storable_name
 from ..._hosting.app import HostingError
 from ..._outbound.asgi import QUERY
+from ..._protocol.errors import INVALID_REQUEST, ProtocolError
 from ..._protocol.messages import ANONYMOUS, Caller, Json
 from ..._values.digest import digest
 
@@ -57,7 +59,11 @@ class CallerRule:
             expires_at = getattr(token, "expires_at", None)
             scopes = frozenset(getattr(token, "scopes", ()))
             issuer = str(claims.get("iss") or "app")
-            return Caller(str(subject), issuer=issuer, scopes=scopes, claims=claims, expires_at=expires_at)
+            caller = Caller(str(subject), issuer=issuer, scopes=scopes, claims=claims, expires_at=expires_at)
+            if not has_storable_name(caller):
+                message = "The caller's name has a NUL or a lone surrogate in it, which cannot be stored."
+                raise ProtocolError(INVALID_REQUEST, message, status=403)
+            return caller
         credentials = credentials_in(headers)
         if credentials or guarded or self.kind == "header":
             return Caller(digest(credentials or headers.get("cookie")), issuer=UNIDENTIFIED)
