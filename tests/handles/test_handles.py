@@ -106,7 +106,8 @@ async def test_an_edit_holds_up_other_edits_but_not_reads(pair, basket, provider
 
     editing = await provider.held(pair.a.call("slow", basket))
     for wire in (pair.a, pair.b):
-        assert "held by another edit" in (await wire.call("add", basket | {"cents": 100})).text
+        refused = (await wire.call("add", basket | {"cents": 100})).text
+        assert "held by another edit" in refused and "Limits(wait=)" in refused
         assert (await wire.call("total", basket)).text == "10"
     provider.gate.set()
     await editing

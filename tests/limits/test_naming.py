@@ -182,6 +182,7 @@ async def test_a_scripts_limit(field, value, provoke):
 async def test_the_number_of_scripts():
     async with hosted(shop({"scripts": 1}, limits=Limits(shutdown=0.1, wait=0.1))) as wire:
         await check(crowd("run_code", code="await hang()"), wire, 1, "CodeMode(scripts=)")
+        await check(crowd("run_code", code="await hang()"), wire, 0.1, "Limits(wait=)")
 
 
 async def test_a_servers_rate_limit():

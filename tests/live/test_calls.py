@@ -121,6 +121,7 @@ async def test_a_call_that_does_not_get_its_turn_has_done_nothing(lab):
     await eventually(lambda: lab.made[0].running)
     refused = await lab.b.call("run_once", kernel | {"line": "x"})
     assert "busy with another call" in refused.text and reason(refused.result) is None
+    assert "Limits(wait=)" in refused.text
     lab.made[0].gate.set()
     await first
     assert (await lab.b.call("run_once", kernel | {"line": "x"})).text == "2"

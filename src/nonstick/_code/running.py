@@ -10,6 +10,7 @@ from typing import NoReturn
 
 import pydantic_monty as monty
 
+from .._limits import setting_name
 from .._operations.engine import execute
 from .._operations.identity import Basis, identify
 from .._operations.round import Round, RunOptions
@@ -39,7 +40,9 @@ async def sandbox(runtime: Runtime, slots: Shares, holder: Hashable, bounds: Bou
             await slots.acquire(holder)
     except TimeoutError:
         limit = f"{bounds.scripts} scripts, set by {bounds.setting('scripts')}"
-        raise unavailable("overloaded", f"This replica is at its limit of {limit}. Try again shortly.") from None
+        waited = f"{runtime.limits.wait:g} s, set by {setting_name(runtime.limits, 'wait')}"
+        message = f"This replica is at its limit of {limit}, and none ended in {waited}. Try again shortly."
+        raise unavailable("overloaded", message) from None
     opened = Sandbox(bounds)
     try:
         yield opened

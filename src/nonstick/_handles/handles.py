@@ -354,7 +354,7 @@ class Handles:
             async with asyncio.timeout(self._runtime.limits.wait):
                 await self._round.guard(lock.acquire())
         except TimeoutError:
-            raise _busy(kind) from None
+            raise _busy(kind, self._runtime.limits.wait) from None
         try:
             row, lease = await self._round.guard(self._acquire(kind, handle._key))
             held = _HeldRow(*unpack(row.value), lease)
@@ -428,7 +428,7 @@ class Handles:
                 self._release(kind, lease, row)
                 raise
             if not await backoff.pause():
-                raise _busy(kind)
+                raise _busy(kind, self._runtime.limits.wait)
         raise kind.unknown()
 
     def _release(self, kind: Kind, lease: Lease, row: Row) -> None:
@@ -438,5 +438,6 @@ class Handles:
         )
 
 
-def _busy(kind: Kind) -> OwnError:
-    return OwnError(f"The {kind.name} is held by another edit that has not finished.", "Try again shortly.")
+def _busy(kind: Kind, wait: float) -> OwnError:
+    cause = f"The {kind.name} is held by another edit that has not finished in {wait:g} s, set by Limits(wait=)."
+    return OwnError(cause, "Try again shortly.")

@@ -109,7 +109,9 @@ class LiveCall:
                     await held.turn.acquire()
                     self._turns.append(held)
         except TimeoutError:
-            raise OwnError(f"The {held.kind.name} is busy with another call.", "Try again shortly.") from None
+            waited = f"{round.runtime.limits.wait:g} s, set by Limits(wait=)"
+            cause = f"The {held.kind.name} is still busy with another call after {waited}."
+            raise OwnError(cause, "Try again shortly.") from None
         for held in self._turns:
             if held.closing is not None:
                 if held.key in self._named:
