@@ -11,7 +11,7 @@ from contextlib import ExitStack
 import pytest
 
 from tests.harness.processes import eventually
-from tests.harness.wire import Wire
+from tests.harness.wire import TASKS, Wire
 
 from .children import UnrulyChild, is_running, reason
 from .cluster import AUTH, page, single
@@ -24,6 +24,7 @@ KEYS = {
     "unasked": IMPATIENT | {"shared": True},
     "frozen": IMPATIENT,
     "busy": IMPATIENT,
+    "lingering": {"hangTimeout": 3},
     "overdue": IMPATIENT | {"timeout": 5},
     "crowded": {"shared": True},
 }
@@ -34,6 +35,7 @@ def site(tmp_path_factory):
     folder = tmp_path_factory.mktemp("unruly")
     with ExitStack() as stack:
         children = {name: stack.enter_context(UnrulyChild(folder / name, **keys)) for name, keys in KEYS.items()}
+        children["tasked"] = stack.enter_context(UnrulyChild(folder / "tasked", "new", **IMPATIENT))
         config = {"mcpServers": {name: each.entry for name, each in children.items()}, "auth": AUTH}
         site = stack.enter_context(single(folder, config))
         site.children = children
@@ -112,6 +114,25 @@ async def test_a_busy_child_finishes_its_effect_while_later_calls_are_refused(si
     assert (await wire.call("pid")).text == pid
     assert child.work[-2:] == [f"began-{job}", f"done-{job}"]
     assert job == "cancelled" or (await call).text == pid
+
+
+async def test_a_child_that_has_just_replied_is_not_taken_to_have_hung(site):
+    wire, child = reach(site, "lingering")
+    call = asyncio.create_task(wire.call("work", {"job": 1, "linger": 0.7}))
+    await eventually(lambda: child.work)
+    assert "hangTimeout" in (await wire.call("pid")).error["message"]
+    child.go.touch()
+    pid = (await call).text
+    await until_status(site, "lingering", "up")
+    assert (await wire.call("pid")).text == pid
+
+
+async def test_a_child_that_is_busy_with_a_task_finishes_it(site):
+    wire, child = Wire(f"{site.url}/tasked", "alice", capabilities=TASKS), site.children["tasked"]
+    assert (await wire.call("start", {"job": 1})).result["taskId"] == "job"
+    assert "hangTimeout" in json.dumps((await wire.call("pid")).messages)
+    child.go.touch()
+    await eventually(lambda: child.work == ["began-1", "done-1"])
 
 
 async def test_a_child_that_is_still_silent_after_its_calls_timeout_is_replaced(site):

@@ -1,7 +1,7 @@
-"""A single-threaded 2025-06-18 server on stdio, whose tools misbehave: unruly_child.py FOLDER [stubborn]
+"""A single-threaded 2025-06-18 server on stdio, whose tools misbehave: unruly_child.py FOLDER [stubborn] [new]
 
 It notes its process id in the file `starts`, and its work in `work`. A stubborn one ignores EOF and SIGTERM, and has
-a child that does too.
+a child that does too. A new one speaks 2026-07-28.
 """
 
 import json
@@ -45,6 +45,8 @@ def call(name, arguments):
             time.sleep(0.02)
         time.sleep(arguments.get("seconds", 0))
         note("work", f"done-{arguments['job']}")
+    if name == "start":
+        return {"resultType": "task", "taskId": "job", "status": "working"}
     if name == "flood":
         stream, line, waiting = getattr(sys, arguments["stream"]).buffer, FLOODS[arguments["kind"]], wait_for("go")
         while waiting():
@@ -59,12 +61,15 @@ note("starts", os.getpid())
 if stubborn := "stubborn" in sys.argv:
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
     note("starts", subprocess.Popen(SLEEP).pid)
-TOOLS = [{"name": name, "inputSchema": {"type": "object"}} for name in ("pid", "crash", "work", "flood", "wedge")]
+NAMES = ("pid", "crash", "work", "start", "flood", "wedge")
+TOOLS = [{"name": name, "inputSchema": {"type": "object"}} for name in NAMES]
 RESULTS = {
     "initialize": {"protocolVersion": "2025-06-18", "capabilities": {"tools": {}}, "serverInfo": {"name": "unruly"}},
     "ping": {},
     "tools/list": {"tools": TOOLS},
 }
+if "new" in sys.argv:
+    RESULTS["server/discover"] = {"supportedVersions": ["2026-07-28"], "capabilities": {"tools": {}}}
 for line in sys.stdin:
     message = json.loads(line)
     if "id" not in message:
@@ -77,6 +82,9 @@ for line in sys.stdin:
     else:
         outcome = {"error": {"code": -32601, "message": "No such method."}}
     print(json.dumps({"jsonrpc": "2.0", "id": message["id"]} | outcome), flush=True)
+    time.sleep(params.get("arguments", {}).get("linger", 0))
+    if params.get("name") == "start":
+        call("work", params["arguments"])
     if params.get("name") == "wedge":
         time.sleep(120)
 if stubborn:

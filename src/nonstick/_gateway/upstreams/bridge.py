@@ -305,7 +305,10 @@ class Bridge:
         if self.watchdog is None or request.method in _UNWATCHED:
             return await self.connection(request, headers, check)
         with self.watchdog.working():
-            return await self.connection(request, headers, check)
+            result = await self.connection(request, headers, check)
+        if result.get("resultType") == "task":
+            self.watchdog.note_task()
+        return result
 
     async def _run(self, call: _BridgedCall, request: Request, check: Check | None) -> None:
         try:

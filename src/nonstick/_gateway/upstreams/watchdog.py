@@ -14,9 +14,11 @@ from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
+from ..._outbound.errors import TransportError
 from ..._outbound.link import FAILURES
 from ..._outbound.session import ServerSession
 from ..._outbound.stdio import ProcessLink
+from ..._protocol.errors import ProtocolError
 from ..._protocol.messages import REVISION
 from ..config import schema
 from ..routed import DISCOVER
@@ -43,13 +45,16 @@ class Watchdog:
         self._wanted = asyncio.Event()
         self._working = 0
         self._last_work = -math.inf
-        self._abandoned = 0  # cancelled requests, which a single-threaded child goes on with
+        self._abandoned = 0  # requests that were given up, which a single-threaded child goes on with
+        self._has_tasks = False  # it has answered a request with a task, and so works when it owes nothing
+        self._silent_ticks = 0
 
     async def watch(self, session: ServerSession) -> None:
         """Begin to watch a new child, and wait a little for its first answer."""
         if session is not self._session:
             self._let_all_go()
             self._session, self._answers, self._abandoned = session, asyncio.Event(), 0
+            self._has_tasks = False
             session.link.spawn(self._watch(session, self._answers))
         with suppress(TimeoutError):
             await asyncio.wait_for(self._answers.wait(), _FIRST_ANSWER)
@@ -67,16 +72,24 @@ class Watchdog:
 
     @contextmanager
     def working(self) -> Iterator[None]:
-        """Around a request. If it is cancelled, the child still has until its `timeout`."""
+        """Around a request. If it is given up, the child still has until its `timeout`."""
         self._working += 1
         self.note_work()
         try:
             yield
-        except asyncio.CancelledError:
+        except (asyncio.CancelledError, TransportError):
             self._abandoned += 1
             raise
+        except ProtocolError:  # which is a reply too
+            self._silent_ticks = 0
+            raise
+        else:
+            self._silent_ticks = 0
         finally:
             self._working -= 1
+
+    def note_task(self) -> None:
+        self._has_tasks = True
 
     def note_work(self) -> None:
         """The child is given something to do: a request, or the answer to a question."""
@@ -108,10 +121,11 @@ class Watchdog:
 
     async def _check(self, session: ServerSession) -> None:
         """Return when the child has answered a ping, or has ended."""
-        abandoned, ticks = self._abandoned, 0
+        abandoned, self._silent_ticks = self._abandoned, 0
         ping = session.link.spawn(_ping(session))
         while not (await asyncio.wait([ping], timeout=self.spec.hang_timeout / _TICKS))[0]:
-            if (ticks := ticks + 1) < _TICKS:
+            self._silent_ticks += 1
+            if self._silent_ticks < _TICKS:
                 continue
             if self._is_stopped() or not self._may_be_at_work():
                 log.warning(
@@ -127,7 +141,7 @@ class Watchdog:
 
     def _may_be_at_work(self) -> bool:
         in_time = time.monotonic() < self._last_work + self.spec.timeout
-        return bool(self._working or (self._abandoned and in_time))
+        return bool(self._working or ((self._abandoned or self._has_tasks) and in_time))
 
     def _is_stopped(self) -> bool:
         link = self._session and self._session.link
