@@ -9,7 +9,9 @@ import sys
 
 import pytest
 
-from tests.harness.processes import eventually
+from nonstick import Client
+from nonstick._outbound import reaper
+from tests.harness.processes import PATIENCE, eventually
 from tests.harness.wire import Wire
 
 from .children import UnrulyChild
@@ -53,6 +55,37 @@ async def test_a_killed_gateways_children_end_though_they_ignore_eof_and_sigterm
             else:
                 process.signal(signal.SIGKILL)
             await eventually(lambda: not child.running and not is_listening(process.port), 40)
+
+
+def test_a_group_that_takes_the_number_of_an_ended_one_is_left_alone():
+    leads_later = "import os; input(); os.setsid(); print(flush=True); input()"
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "bufsize": 0}
+    with (
+        subprocess.Popen([sys.executable, "-c", leads_later], **pipes) as stranger,
+        subprocess.Popen([sys.executable, reaper.__file__], **pipes) as program,
+    ):
+        line = b"%d\n" % stranger.pid
+        for _ in range(2**18 // len(line)):  # more than a pipe holds, so it has been read and looked at
+            program.stdin.write(line)
+        stranger.stdin.write(b"\n")
+        stranger.stdout.readline()
+        program.stdin.close()
+        program.wait(PATIENCE)
+        stranger.stdin.write(b"\n")
+    assert stranger.returncode == 0
+
+
+async def test_a_frozen_app_does_not_start_itself(tmp_path, monkeypatch, caplog):
+    (app := tmp_path / "app").write_text(f"#!/bin/sh\ntouch {shlex.quote(str(tmp_path))}/started\n")
+    app.chmod(0o755)
+    with UnrulyChild(tmp_path / "child") as child:
+        monkeypatch.setattr("nonstick._outbound.stdio.reaper", reaper.Reaper())
+        monkeypatch.setattr(sys, "frozen", True, raising=False)
+        monkeypatch.setattr(sys, "executable", str(app))
+        async with Client(child.command) as client:
+            await client.call("pid")
+    assert not (tmp_path / "started").exists()
+    assert "would outlive this process" in caplog.text
 
 
 async def test_a_killed_clients_child_ends(tmp_path):

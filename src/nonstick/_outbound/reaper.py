@@ -6,6 +6,7 @@ and not the server behind `npx` or `sh`.
 """
 
 import os
+import select
 import signal
 import subprocess
 import sys
@@ -14,6 +15,7 @@ import time
 from contextlib import suppress
 
 GRACE = 2  # the seconds that a child has to exit after EOF, and again after SIGTERM
+_POLL = 0.5
 
 
 class Reaper:
@@ -49,6 +51,8 @@ class Reaper:
         """Each line has all the groups, so a program that has died can simply be replaced."""
         if self._program is None or self._program.poll() is not None:
             self._stop()
+            if getattr(sys, "frozen", False) or not sys.executable:  # it would start the app, which starts children
+                raise OSError("this program is frozen or embedded, and has no Python to run.")
             self._program = subprocess.Popen(
                 [sys.executable, "-I", "-S", __file__],
                 bufsize=0,
@@ -68,11 +72,23 @@ class Reaper:
             self._program = None
 
 
+def _groups_at_end() -> list[int]:
+    """Those of the last whole line, less any that has ended since: its number may by now be a stranger's."""
+    groups: set[int] = set()
+    ended: set[int] = set()
+    begun = b""
+    while True:
+        if select.select([0], [], [], _POLL)[0]:
+            if not (chunk := os.read(0, 2**16)):
+                return list(groups - ended)
+            *lines, begun = (begun + chunk).split(b"\n")
+            if lines:
+                groups = set(map(int, lines[-1].split()))
+        ended = {group for group in groups if group in ended or not _signal(group, 0)}
+
+
 def _reap() -> None:
-    groups: list[int] = []
-    for line in sys.stdin:
-        if line.endswith("\n"):  # or it was cut short, perhaps within a number
-            groups = [int(group) for group in line.split()]
+    groups = _groups_at_end()
     for number in (signal.SIGTERM, signal.SIGKILL):
         deadline = time.monotonic() + GRACE
         while groups and time.monotonic() < deadline:
