@@ -8,7 +8,7 @@ import threading
 
 import pytest
 
-from tests.gateway.cluster import READ_ONLY, Raw, Recorder, cluster, gateway, names, old_child, tool
+from tests.gateway.cluster import READ_ONLY, Raw, Recorder, cluster, gateway, names, old_child, single, tool
 from tests.harness.old_wire import initialized
 from tests.harness.processes import eventually, free_port
 from tests.harness.wire import Wire, messages
@@ -119,6 +119,17 @@ async def test_doubt_is_not_forgotten_in_a_failover_or_an_operation(lossy):
     for name in ("once_put", "guarded_add") * 2:
         assert (await wire.call(name)).result["_meta"]["nonstick/error"] == "outcome_unknown"
     assert (len(lossy.cutting.calls("put")) - before, len(lossy.doubting.calls("add"))) == (1, 2)
+
+
+async def test_one_callers_large_result_is_fetched_once_and_takes_no_upstream_down(tmp_path):
+    with Recorder(tool("get", **READ_ONLY)) as upstream:
+        entry = {"url": [upstream.url] * 2, "maxResultBytes": 9000, "listTimeout": 60}
+        with single(tmp_path, {"mcpServers": {"up": entry}}) as site:
+            for path, name in [("", "up_get"), ("/up", "get")]:
+                reply = await Wire(site.url + path).call(name, {"text": "x" * 10_000})
+                assert "raise maxResultBytes" in reply.error["message"]
+            assert len(upstream.calls("get")) == 2
+            assert "An upstream is down" not in site.log()
 
 
 async def test_an_error_after_a_failover_does_not_hide_the_lost_write(lossy, monkeypatch):

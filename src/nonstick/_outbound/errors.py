@@ -51,6 +51,10 @@ class InvalidReply(TransportError):
     """The reply is not MCP, or is too large."""
 
 
+class ReplyTooLarge(InvalidReply):
+    """The server answered, with more than the limit allows."""
+
+
 class TimedOut(TransportError):
     """No reply came in time."""
 

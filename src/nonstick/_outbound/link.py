@@ -15,7 +15,7 @@ from .._oauth.credentials import AuthError
 from .._protocol.envelope import MAX_DEPTH, decode
 from .._protocol.errors import CANNOT_ASK, ERROR_KEY, INVALID_REQUEST, PARSE_ERROR, ProtocolError, quoted
 from .._protocol.messages import SUBSCRIPTION_KEY, Json, RequestId
-from .errors import ConnectError, ConnectionLost, InvalidReply, RemoteError, TransportError
+from .errors import ConnectError, ConnectionLost, InvalidReply, RemoteError, ReplyTooLarge, TransportError
 from .log_budget import LogBudget
 from .redaction import Redactor
 
@@ -155,7 +155,7 @@ class Link(ABC):
 
     def too_large(self) -> InvalidReply:
         advice = f"Ask for less, or raise {self.limit_setting}."
-        return InvalidReply(self.name, f"the reply is over {self.limit} bytes. {advice}")
+        return ReplyTooLarge(self.name, f"the reply is over {self.limit} bytes. {advice}")
 
     def unreadable(self) -> InvalidReply:
         return InvalidReply(self.name, f"the reply is not valid JSON, or is nested more than {MAX_DEPTH} levels deep.")

@@ -13,7 +13,15 @@ from ..._auth.resource import bearer_token
 from ..._oauth.credentials import AuthError
 from ..._oauth.exchange import ExchangeRefused, TokenExchange
 from ..._oauth.unattended import ClientCredentials
-from ..._outbound.errors import ConnectError, ConnectionLost, InvalidReply, RemoteError, StatusError, TransportError
+from ..._outbound.errors import (
+    ConnectError,
+    ConnectionLost,
+    InvalidReply,
+    RemoteError,
+    ReplyTooLarge,
+    StatusError,
+    TransportError,
+)
 from ..._outbound.http import Endpoint
 from ..._outbound.link import Target, member
 from ..._outbound.redaction import Redactor
@@ -232,6 +240,8 @@ class ReplicaPool:
                 if doubt is not None and not only_reads(request):
                     raise ConnectionLost(self._name, f"its session ended during the call.{LOST_IN_CALL}") from None
                 raise
+            except ReplyTooLarge:  # another replica would only send as much again
+                raise
             except (RemoteError, TransportError) as error:
                 is_answer = isinstance(error, RemoteError) and not error.retryable
                 if is_answer and only_reads(request):
@@ -281,6 +291,8 @@ class ReplicaPool:
             raise
         except TransportError as error:
             if self._accounts is not None:  # the cause may be this user's credentials, or their own child
+                raise
+            if isinstance(error, ReplyTooLarge) and request.method != "tools/list":  # this caller asked for too much
                 raise
             if self._spec.command and request.tool and isinstance(error, ConnectionLost):
                 # The next call starts another. No check would undo a "down", nor would a list from the catalogue.
