@@ -36,6 +36,7 @@ def site(tmp_path_factory):
     with ExitStack() as stack:
         children = {name: stack.enter_context(UnrulyChild(folder / name, **keys)) for name, keys in KEYS.items()}
         children["tasked"] = stack.enter_context(UnrulyChild(folder / "tasked", "new", **IMPATIENT))
+        children["deaf"] = stack.enter_context(UnrulyChild(folder / "deaf", "deaf", timeout=20, **IMPATIENT))
         config = {"mcpServers": {name: each.entry for name, each in children.items()}, "auth": AUTH}
         site = stack.enter_context(single(folder, config))
         site.children = children
@@ -133,6 +134,13 @@ async def test_a_child_that_is_busy_with_a_task_finishes_it(site):
     assert "hangTimeout" in json.dumps((await wire.call("pid")).messages)
     child.go.touch()
     await eventually(lambda: child.work == ["began-1", "done-1"])
+
+
+async def test_a_child_that_ignores_pings_is_served_and_its_errors_are_heard(site):
+    wire, _ = reach(site, "deaf")
+    pid = (await wire.call("pid")).text
+    assert "Unreadable." in json.dumps((await wire.call("pid", {"unreadable": True})).messages)
+    assert (await wire.call("pid")).text == pid
 
 
 async def test_a_child_that_is_still_silent_after_its_calls_timeout_is_replaced(site):

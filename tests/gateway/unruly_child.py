@@ -1,7 +1,7 @@
-"""A single-threaded 2025-06-18 server on stdio, whose tools misbehave: unruly_child.py FOLDER [stubborn] [new]
+"""A single-threaded 2025-06-18 server on stdio, whose tools misbehave: unruly_child.py FOLDER [stubborn] [new] [deaf]
 
 It notes its process id in the file `starts`, and its work in `work`. A stubborn one ignores EOF and SIGTERM, and has
-a child that does too. A new one speaks 2026-07-28.
+a child that does too. A new one speaks 2026-07-28, and a deaf one answers no ping.
 """
 
 import json
@@ -72,10 +72,12 @@ if "new" in sys.argv:
     RESULTS["server/discover"] = {"supportedVersions": ["2026-07-28"], "capabilities": {"tools": {}}}
 for line in sys.stdin:
     message = json.loads(line)
-    if "id" not in message:
+    if "id" not in message or ("deaf" in sys.argv and message["method"] == "ping"):
         continue
     params = message.get("params", {})
-    if message["method"] == "tools/call":
+    if "unreadable" in params.get("arguments", {}):
+        outcome = {"id": None, "error": {"code": -32600, "message": "Unreadable."}}
+    elif message["method"] == "tools/call":
         outcome = {"result": call(params["name"], params.get("arguments"))}
     elif message["method"] in RESULTS:
         outcome = {"result": RESULTS[message["method"]]}

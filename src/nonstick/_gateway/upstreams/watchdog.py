@@ -40,6 +40,7 @@ class Watchdog:
         self.silent = False  # the child has owed the answer to a ping for `hangTimeout`
         self._name = name
         self._session: ServerSession | None = None
+        self._watching: asyncio.Task[None] | None = None
         self._answers = asyncio.Event()
         self._waiting: dict[str, deque[asyncio.Future[None]]] = {}  # by caller
         self._wanted = asyncio.Event()
@@ -55,7 +56,7 @@ class Watchdog:
             self._let_all_go()
             self._session, self._answers, self._abandoned = session, asyncio.Event(), 0
             self._has_tasks = False
-            session.link.spawn(self._watch(session, self._answers))
+            self._watching = session.link.spawn(self._watch(session, self._answers))
         with suppress(TimeoutError):
             await asyncio.wait_for(self._answers.wait(), _FIRST_ANSWER)
 
@@ -81,12 +82,19 @@ class Watchdog:
             self._abandoned += 1
             raise
         except ProtocolError:  # which is a reply too
-            self._silent_ticks = 0
+            self._note_reply()
             raise
         else:
-            self._silent_ticks = 0
+            self._note_reply()
         finally:
             self._working -= 1
+
+    def _note_reply(self) -> None:
+        self._silent_ticks = 0
+        if self._watching is not None and not self._answers.is_set():
+            # It has passed over the first ping. While that is open, an error without an id cannot be given to a call.
+            self._session = None
+            self._watching.cancel()
 
     def note_task(self) -> None:
         self._has_tasks = True
