@@ -122,6 +122,13 @@ async def test_streams_with_large_requests_leave_room_for_the_largest_body(large
         await eventually(lambda: not is_shed(server.open(sent)))
 
 
+@pytest.mark.parametrize(("calls", "warns"), [(48, False), (60, True)])
+async def test_too_few_files_for_the_calls_are_named_at_start(calls, warns):
+    async with replica(files=128, calls=calls) as server:
+        assert ("Raise it to 160 (ulimit -n), or lower Limits(calls=) to 48." in server.process.log()) == warns
+        assert ("open files" in server.process.log()) == warns
+
+
 async def test_idle_connections_give_way_and_busy_ones_do_not():
     async with replica(files=128) as server:
         idle = [server.open() for _ in range(96)]

@@ -9,7 +9,7 @@ from functools import partial
 
 from .._inbound.capacity import ConnectionLimiter
 from .._inbound.connection import HttpConnection
-from .._limits import setting_name
+from .._limits import Limits, setting_name
 from .app import App, HostingError, Reloadable, prepared, reloader
 from .listening import is_loopback, listen, raise_file_limit
 from .options import HttpOptions
@@ -29,6 +29,7 @@ def serve_http(load: Callable[[], App], options: HttpOptions) -> int:
     workers = _worker_count(options.workers)
     limits = app._settings.limits
     connections = raise_file_limit(2 * (limits.calls + limits.streams))
+    _warn_of_few_files(connections, limits)
     limiter = ConnectionLimiter(connections, limits.buffered_bytes, setting_name(limits, "buffered_bytes"))
     inherit = app._for_workers() if workers > 1 and isinstance(app, Reloadable) else None
     config = WorkerConfig(
@@ -71,6 +72,19 @@ def _check_for_other_machines(app: App, host: str) -> None:
         app._http.check_for_other_machines(has_store=bool(app._settings.store))
     except ValueError as error:
         raise HostingError(str(error)) from None
+
+
+def _warn_of_few_files(connections: int, limits: Limits) -> None:
+    """Calls are shared out among callers, and files are not. A call may also hold a connection to an upstream."""
+    if connections < 2 * limits.calls:
+        logging.getLogger("nonstick").warning(
+            "The limit on open files is too low for %d calls, so one caller can keep the others out. "
+            "Raise it to %d (ulimit -n), or lower %s to %d.",
+            limits.calls,
+            math.ceil(limits.calls * 8 / 3),
+            setting_name(limits, "calls"),
+            connections // 2,
+        )
 
 
 def _worker_count(wanted: int) -> int:
