@@ -340,6 +340,14 @@ async def test_an_idle_connection_is_closed_by_either_side(monkeypatch):
         await eventually(lambda: site.ended == 2)
 
 
+async def test_no_call_is_written_to_a_connection_that_a_server_may_be_closing():
+    site = Site(OK, OK)
+    async with listening(site.serve) as url, Caller(url) as caller:
+        await caller.fetch()
+        await asyncio.sleep(1.8)  # Gunicorn hangs up at 2 s
+        assert (await caller.fetch(), site.connections) == (b"ok", 2)
+
+
 @pytest.fixture
 def tls(tmp_path, monkeypatch):
     """A server's context for localhost, which the client trusts."""

@@ -24,8 +24,8 @@ from .errors import ConnectError, ConnectionLost, InvalidReply
 from .http_connection import Body, ClientConnection, NotHttp
 from .http_response import HttpResponse
 
-# Under the five seconds of uvicorn and Node.js: a call written just as the server hangs up has an unknown outcome.
-_KEEP_ALIVE = 4
+# Under Gunicorn's two seconds, and uvicorn's five: a call written just as the server hangs up has an unknown outcome.
+_KEEP_ALIVE = 1.5
 _LOOK_AFTER = 0.1  # the seconds of idleness after which a server may have hung up while the event loop was blocked
 _CONNECT_TIMEOUT = 10
 _NEXT_ADDRESS_AFTER = 0.25  # RFC 8305
