@@ -5,6 +5,8 @@ import asyncio
 import pytest
 
 from nonstick import Context, ToolError, step
+from nonstick._store.base import Store, StoreError
+from nonstick._store.rows import OperationWrite
 from tests.durable.services import ORDER, LostReply, history, reaches, reason
 from tests.harness.replicas import ops
 from tests.promises.outcomes import ended, meta, words
@@ -79,6 +81,26 @@ async def test_a_check_that_fails_is_asked_again_later_with_no_client(pair, shop
     await reaches(pair, "done")
     assert (await pair.b.call("pay", ORDER)).text == "charge-receipt"
     assert len(shop.keys["charge"]) == 1
+
+
+@pytest.mark.parametrize("limits", [{"lease": 1}])
+async def test_a_call_that_was_told_pending_in_an_outage_gets_its_error_once(pair, shop, monkeypatch):
+    write, holders = Store.write, []
+
+    async def cut_off(store, *writes):
+        """Once the charge has been sent, only a worker that takes over gets through."""
+        holders.extend(each.holder for each in writes if isinstance(each, OperationWrite) and each.holder)
+        if shop.keys["charge"] and len(set(holders)) == 1:
+            raise StoreError("no reply")
+        return await write(store, *writes)
+
+    monkeypatch.setattr(Store, "write", cut_off)
+    offer(pair, shop.step("charge", check=True, tries=1))
+    shop.faults["charge"] = [TimeoutError]
+    assert reason((await pair.a.call("pay", ORDER)).result) == "pending"
+    await reaches(pair, "failed")
+    assert "did not happen" in (await pair.b.call("pay", ORDER)).text
+    assert (await pair.b.call("pay", ORDER)).text == "charge-receipt"
 
 
 @pytest.mark.parametrize("limits", [{"checks": 1}])

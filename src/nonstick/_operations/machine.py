@@ -852,6 +852,13 @@ def _hold(record: Record, holder: str, *, by_worker: bool) -> None:
     record.by_worker = record.unattended = by_worker
 
 
+def _taken_up(record: Record, event: events.TakenUp, _: Stored) -> None:
+    """A request that could not reach the store may have answered `pending`, with nothing recorded of that."""
+    from_request = record.holder is not None and not record.by_worker
+    record.pending |= from_request and (record.unattended or _has_checked_step(record))
+    _hold(record, event.holder, by_worker=True)
+
+
 def _call_kept(record: Record, event: events.CallKept, value: Stored) -> None:
     record.call = (value.position,)
 
@@ -1425,7 +1432,7 @@ def _abandoned(record: Record, event: events.Abandoned, _: Stored) -> None:
 _TRANSITIONS: dict[type[Event], Callable[[Record, Any, Stored], None]] = {
     events.Called: _called,
     events.CallKept: _call_kept,
-    events.TakenUp: lambda record, event, _: _hold(record, event.holder, by_worker=True),
+    events.TakenUp: _taken_up,
     events.HolderStopping: _holder_stopping,
     events.Lapsed: _lapsed,
     events.Regained: _regained,
