@@ -204,6 +204,15 @@ async def test_a_resolved_call_is_not_the_result_of_other_arguments(upstream, wi
     assert (await wires[1].call("charge", order | {"cents": 99999})).text == "Paid 99999."
 
 
+async def test_a_result_that_is_replayed_from_its_step_is_marked_as_a_repeat(upstream, wires, order, module_store_url):
+    upstream.results["charge"] = UNKNOWN
+    doubt = (await wires[0].call("charge", order)).result
+    await ops("resolve", meta(doubt, "operation"), "--happened", "Paid.", "--store", module_store_url)
+    result = (await wires[1].call("charge", order)).result
+    assert (words(result), meta(result, "repeat")) == ("Paid.", True)
+    assert len(upstream.calls("charge")) == 1
+
+
 async def test_a_pending_reply_is_passed_on_and_not_stored(upstream, wires, order):
     upstream.results["safe_charge"] = said("Not yet.", isError=True, _meta={"nonstick/error": "pending"})
     assert reason((await wires[0].call("safe_charge", order)).result) == "pending"

@@ -14,6 +14,7 @@ from .events import WaitKind
 from .record import BODY, Record, RecordedResult, TaskRecord, step_names
 
 CONFLICT = "idempotency_key_conflict"
+REPLAYED = "This repeats an identical, earlier call. It was not done again; above is its result."
 
 _INFERRED = "This repeats an identical call from the last few minutes. It was not done again; above is its result."
 _ONLY_THE_USER = "Only the user may answer there: do not open it yourself, and do not try to get this done another way."
@@ -248,7 +249,7 @@ def timed_out_unrecorded(cause: str, *, running: bool) -> Refusal:
     return Refusal("outcome_unknown", _sentences(cause, state, advice))
 
 
-def repeated(result: Json, origin: RecordedResult | TaskRecord, caller: Caller, note: str | None) -> Json:
+def repeated(result: Json, origin: Record | RecordedResult | TaskRecord, caller: Caller, note: str | None) -> Json:
     """A recorded result, marked as one. `note` is for a caller who may have meant a new call."""
     if not machine.same_caller(origin, caller.subject, caller.issuer):
         note = f"A call by {origin.caller!r} did this. It was not done again; above is the result of that call."

@@ -30,6 +30,8 @@ async def reply_to(round: Round, ending: Ending) -> Json | Exception:
     if record is not None and _leaves_doubt(round, record, ending):
         return round.replies(record).unknown(_doubt(round, ending))
     match ending:
+        case endings.Returned(result) if record is not None and _repeats_an_upstream(round, record):
+            return replies.repeated(result, record, round.request.caller, replies.REPLAYED if round.inferred else None)
         case endings.Returned(result) | endings.Repeated(result):
             return result
         case endings.NeedsInput() if record is not None and round.page_question and round.link_prefix:
@@ -51,6 +53,11 @@ async def reply_to(round: Round, ending: Ending) -> Json | Exception:
         case endings.Cancelled() | endings.Undone():
             return {"resultType": "cancelled"}
     return {"resultType": "paused"}
+
+
+def _repeats_an_upstream(round: Round, record: Record) -> bool:
+    """Whether its result is that of an earlier round, which may have given it and failed to record that it was done."""
+    return round.options.kind == "upstream" and record.has_effect and not (round.acted or round.in_worker)
 
 
 def _leaves_doubt(round: Round, record: Record, ending: Ending) -> bool:
