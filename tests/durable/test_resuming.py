@@ -122,6 +122,23 @@ async def test_a_context_variable_of_the_app_is_never_missed_in_silence(module_s
     assert declared or shop.keys["ship"] == ["acme"]
 
 
+async def test_a_context_variable_that_the_handler_sets_is_not_taken_for_the_apps(pair, shop):
+    own = ContextVar("own")
+
+    @pair.tool(once="order")
+    async def buy(order: str, ctx: Context) -> str:
+        own.set(order)
+        await ctx.step("charge", shop.step("charge"))
+        await ctx.sleep(0.05)
+        if shop.faults["handler"]:
+            raise shop.faults["handler"].pop()
+        return await ctx.step("ship", shop.step("ship"))
+
+    shop.faults["handler"] = [KeyError, KeyError]  # for the worker, and then for the request's second run
+    await pair.servers[0].operations.resume(meta((await pair.a.call("buy", ORDER)).result, "operation"))
+    await reaches(pair, "done")
+
+
 async def test_a_middleware_that_changes_the_arguments_does_not_change_them_twice(module_store_url, shop):
     shop.faults["handler"] = [KeyError]
 

@@ -166,6 +166,7 @@ class CatalogueEntry:
         arguments: Json,
         finish: Callable[[Any], Json],
         options: Callable[[RunOptions, Json, Json], RunOptions] | None = None,
+        earlier: Round | None = None,
     ) -> Json:
         work_for(request.caller)  # a worker's call, and one that another replica has relayed, passed no edge here
         handles: list[Handle[Any]] = []
@@ -191,6 +192,8 @@ class CatalogueEntry:
         own.only_steps = self._stepped and self._only_steps
         own.reads_headers = request.extensions.get(WorkerRun) is not None and self._reads_headers
         round = Round(environment.runtime, request, options(own, values, sent) if options else own)
+        if earlier is not None:  # the variables that its handler has set are not the request's
+            round.context = earlier.context
         context = environment.context(round)
         if self.signature.context:
             values[self.signature.context] = context
@@ -211,7 +214,7 @@ class CatalogueEntry:
         finally:
             if injector is not None:
                 injector.restore_variables()
-        return await self._run(environment, request, arguments, finish, options)
+        return await self._run(environment, request, arguments, finish, options, round)
 
 
 def _note_finished_steps(round: Round) -> None:
