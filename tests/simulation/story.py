@@ -271,6 +271,9 @@ class Story:
         for _ in range(_TRIES):
             told = await self.outcome(message)
             if told.says in ("Done", "Nothing to do"):
+                if self.program.night and told.report["cents"] != message.cents:
+                    # A conflict only quotes the result. Until its own call fetches that, it may be kept for a week.
+                    await self.outcome(replace(message, cents=told.report["cents"]))
                 return True
             if told.reason == "outcome_unknown" and not told.retry:
                 await until(self.order.is_quiet)

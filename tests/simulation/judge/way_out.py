@@ -202,6 +202,9 @@ def _has_ended(operation, since, n):
     is_gateway = "gateway" in operation.order.program["features"]  # whose policy cannot be seen to refuse
     if is_gateway and any(not each["yes"] for each in operation.between("decided", since, n)):
         return True
+    # A handler without steps is not watched as it raises, and passes on the provider's refusal.
+    if any((each["step"], each["outcome"]) == ("body", "declined") for each in operation.between("provider", since, n)):
+        return True
     if may_have_expired(operation, n) or any(
         not each["connected"] for each in operation.between("wants a token", since, n)
     ):
