@@ -10,6 +10,7 @@ from .history import histories
 from .tally import FAULTED, OPERATIONS, tally
 
 _CHUNK = 5  # histories that a process is given at a time
+_CHUNKS_AHEAD = 3  # so that no process is idle while another has a slow one
 _CHUNKS_PER_PROCESS = 400  # after which it is replaced, so that nothing builds up in a long run
 _STOPS = (signal.SIGINT, signal.SIGTERM)
 
@@ -37,7 +38,7 @@ def outcomes_from(first, processes, most_orders):
             running = deque()
             for chunk in itertools.islice(chunks, processes * _CHUNKS_PER_PROCESS):
                 running.append(pool.submit(run, chunk, most_orders))
-                if len(running) == processes:
+                if len(running) == processes * _CHUNKS_AHEAD:
                     yield from running.popleft().result()
             for each in running:
                 yield from each.result()
