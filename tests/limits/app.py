@@ -1,6 +1,7 @@
 """A server whose memory, open files and `Limits` are set by the environment."""
 
 import asyncio
+import gc
 import json
 import os
 import resource
@@ -68,6 +69,12 @@ async def later() -> str:
 def block() -> str:
     started.append("block")
     time.sleep(600)
+
+
+@server.tool
+async def stop_collecting(value: Any = None) -> str:
+    gc.disable()
+    return "done"
 
 
 @server.tool

@@ -5,6 +5,7 @@ import socket
 
 import pytest
 
+from tests.harness.old_wire import initialized
 from tests.harness.processes import eventually
 
 from .capped import MIB, call, head, is_shed, listen, needs_linux, replica, rest
@@ -22,6 +23,23 @@ async def test_bodies_that_never_end_are_shed():
         for client in clients:
             client.shutdown(socket.SHUT_WR)
         assert sum(map(is_shed, clients)) > 180
+
+
+@pytest.mark.parametrize("ending", ["cut short", "unknown tool", "old client"])
+async def test_a_body_is_freed_without_waiting_for_a_collection(ending):
+    async with replica(body_bytes=8 * MIB) as server:
+        await server.wire.call("stop_collecting")
+        old = await initialized(server.process.url, token="quick")
+        arguments = {"value": "x" * (8 * MIB - 1000)}
+        for _ in range(60 if ending == "cut short" else 30):
+            if ending == "cut short":
+                with server.open(call("keep", arguments)[:-1]) as client:
+                    client.shutdown(socket.SHUT_WR)
+                    rest(client)
+            elif ending == "unknown tool":
+                assert (await server.wire.call("missing", arguments)).status == 400
+            else:
+                assert (await old.call("stop_collecting", arguments)).text == "done"
 
 
 async def test_without_the_limit_the_same_flood_passes_the_cap():

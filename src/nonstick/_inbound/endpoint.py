@@ -73,7 +73,9 @@ def _shows_no_questions(request: Request) -> bool:
 def public_error(service: Service, error: Exception) -> ProtocolError:
     """The error that a client may see. An unexpected exception is logged, and its text is withheld."""
     if isinstance(error, ProtocolError):
-        return error
+        # Its traceback holds the frames that hold the request, and the one that will hold the error. That cycle would
+        # keep the body in memory, uncounted, until a collection.
+        return error.with_traceback(None)
     if isinstance(error, StoreError):
         return service.runtime.outage(error)
     log.error("A request failed.", exc_info=error)

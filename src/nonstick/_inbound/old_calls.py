@@ -59,7 +59,8 @@ async def call(service: Service, peer: Peer, request: Request) -> Json:
         if request.method in _SESSION_METHODS:
             return await _SESSION_METHODS[request.method](service, peer, request)
         if request.revision == RESUMING_REVISION:
-            peer.resumable = request
+            # The peer and the request hold each other, and that cycle must not keep the arguments in memory.
+            peer.resumable = replace(request, params={}, meta={})
         # The core sends every log message, and the level is looked up only if there is one.
         request.meta[LOG_LEVEL_KEY] = LOG_LEVELS[0]
         peer.admit = _LogFilter(service.runtime, peer.caller, peer.session)
