@@ -78,5 +78,12 @@ async def stop_collecting(value: Any = None) -> str:
 
 
 @server.tool
+async def litter(value: Any) -> str:
+    cycle = [value]
+    cycle.append(cycle)
+    return "done"
+
+
+@server.tool
 async def count(name: str) -> str:
     return str(started.count(name))

@@ -42,6 +42,12 @@ async def test_a_body_is_freed_without_waiting_for_a_collection(ending):
                 assert (await old.call("stop_collecting", arguments)).text == "done"
 
 
+async def test_large_arguments_that_are_left_in_cycles_do_not_pile_up():
+    async with replica(body_bytes=8 * MIB) as server:
+        for _ in range(30):
+            assert (await server.wire.call("litter", {"value": "x" * (8 * MIB - 1000)})).text == "done"
+
+
 async def test_without_the_limit_the_same_flood_passes_the_cap():
     with pytest.raises((AssertionError, OSError), match=r"MemoryError|[Cc]onnect"):
         async with replica(buffered_bytes=2**40) as server:

@@ -1,6 +1,7 @@
 """One HTTP request and its response: JSON, until there is a reason to stream."""
 
 import asyncio
+import gc
 from collections.abc import Awaitable, Callable, Hashable, Iterable, MutableMapping
 from typing import Any
 
@@ -24,6 +25,7 @@ _TICK = 0.025
 _UPLOAD_SECONDS_WHEN_OVERLOADED = 1
 _VALUE_BYTES = 64  # about what Python needs for one small value
 _SMALL_BODY = 1024  # is not counted, since the number of calls bounds the sum of those
+_LARGE_REQUEST = 64 * 1024
 _JSON = (b"content-type", b"application/json")
 _STREAM = [
     (b"content-type", b"text/event-stream"),
@@ -58,6 +60,7 @@ class RequestLimiter:
         self._uncounted: set[HttpExchange] = set()  # calls that are not yet in `_places` or `_unwatched`
         self._unwatched: set[HttpExchange] = set()
         self._ticking = False
+        self._uncollected = 0  # bytes of the large requests that have ended since the last collection made here
         self.loop = asyncio.get_running_loop()
 
     def enter(self, exchange: "HttpExchange", holder: Hashable, *, may_answer: bool = False) -> None:
@@ -111,7 +114,16 @@ class RequestLimiter:
             if exchange in self.streams:
                 self.streams.remove(exchange)
                 self._stream_bytes.release(exchange.holder, exchange.buffered)
+            if exchange.buffered > _LARGE_REQUEST:
+                self._collect_if_due(exchange.buffered)
             exchange.buffered = 0
+
+    def _collect_if_due(self, ended: int) -> None:
+        """An error's traceback often keeps its request in a cycle. Python collects by counts of objects, not bytes."""
+        self._uncollected += ended
+        if self._uncollected > self.limits.buffered_bytes // 2 and gc.isenabled():
+            self._uncollected = 0
+            self.loop.call_soon(gc.collect)
 
     def stream_opened(self, exchange: "HttpExchange") -> None:
         """It is a call no longer, as streams have a limit of their own. It is still to be watched."""
