@@ -5,6 +5,9 @@ import asyncio
 import pytest
 
 from nonstick import Context, ToolError, step
+from nonstick._operations.operation import Operation
+from nonstick._store.base import Store, StoreError
+from nonstick._store.rows import OperationWrite
 from tests.durable.services import ORDER, LostReply, reaches, reason
 from tests.harness.replicas import agreed, ops, polled
 from tests.harness.wire import NO, YES
@@ -42,6 +45,52 @@ async def test_a_tool_error_undoes_in_reverse_and_the_next_call_starts_clean(pai
     assert words(await ended(pair.task_b, "buy", ORDER)) == "ship-receipt"
     assert shop.done[4:] == ["reserve", "charge", "ship"]
     assert len(set(shop.keys["charge"])) == 2
+
+
+@pytest.mark.parametrize("undo", [False, True])
+async def test_a_success_that_is_not_recorded_is_given_only_if_nothing_can_undo_it(pair, shop, monkeypatch, undo):
+    write = Store.write
+
+    async def lose_successes(store, first, *others):
+        if isinstance(first, OperationWrite) and first.status == "done":
+            raise StoreError("no reply")
+        return await write(store, first, *others)
+
+    @pair.tool
+    async def buy(order: str, ctx: Context) -> str:
+        return await ctx.step("charge", shop.step("charge", undo=undo))
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Store, "write", lose_successes)
+        result = (await pair.a.call("buy", ORDER)).result
+    assert (reason(result), meta(result, "finished")) == (("outcome_unknown", ["charge"]) if undo else (None, None))
+    await reaches(pair, "stalled" if undo else "done")
+
+
+@pytest.mark.parametrize("limits", [{"lease": 1}])
+async def test_a_success_is_not_given_after_an_operator_has_undone_it(pair, shop, monkeypatch):
+    @pair.tool
+    async def buy(order: str, ctx: Context) -> str:
+        return await ctx.step("charge", shop.step("charge", undo=True))
+
+    write, thawed = Store.write, asyncio.Event()
+
+    async def freeze_at_success(store, first, *others):
+        if isinstance(first, OperationWrite) and first.status == "done":
+            await thawed.wait()
+        return await write(store, first, *others)
+
+    async def renew_nothing(operation):
+        pass
+
+    monkeypatch.setattr(Store, "write", freeze_at_success)
+    monkeypatch.setattr(Operation, "_renew", renew_nothing)
+    call = asyncio.ensure_future(pair.a.call("buy", ORDER))
+    await pair.servers[1].operations.abandon((await reaches(pair, "stalled"))["id"])
+    await reaches(pair, "abandoned")
+    thawed.set()
+    result = (await call).result
+    assert result["isError"] and meta(result, "undone") == ["charge"]
 
 
 async def test_a_carrier_that_keeps_failing_gets_the_customer_refunded(pair, shop):

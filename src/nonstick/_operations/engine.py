@@ -268,15 +268,21 @@ async def _conclude(round: Round, ending: Ending, decisions: Sequence[Decision])
     try:
         await operation.commit(*decisions[:-1], concluded)
     except StoreError as error:
-        if had_deferred:  # the ending rests on what the store may not know
+        # The ending rests on what the store may not know, or may yet be taken back.
+        if had_deferred or _may_be_undone(round, ending):
             return await _record(round, endings.Outage(error))
         _record_later(round, decisions)
         if isinstance(ending, endings.NeedsInput):
             raise
         return ending
-    if recorded or (isinstance(ending, endings.Returned) and not had_deferred):
+    if recorded or (isinstance(ending, endings.Returned) and not (had_deferred or _may_be_undone(round, ending))):
         return ending
     return endings.Superseded()
+
+
+def _may_be_undone(round: Round, ending: Ending) -> bool:
+    """Whether it is a success whose steps a replay or an operator can undo, for as long as it is not recorded."""
+    return isinstance(ending, endings.Returned) and any(run.declaration.undo for run in round.steps.passed.values())
 
 
 def _pause(round: Round, ending: Ending) -> events.Event | None:
