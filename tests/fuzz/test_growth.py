@@ -53,7 +53,7 @@ PARSERS = {
     "registration": (lambda text, _: clients.register(text.encode()), ['{"a":'], ["[", " "]),
     "redirect URI": (lambda text, _: redirects.is_acceptable(text), [""], ["a", "a:/"]),
     "resource": (lambda text, _: addresses.normalized(text), [""], ["a", "a/"]),
-    "host": (lambda text, _: check_hosts([(b"host", f"{text} ".encode())], "1.1"), ["", "["], ["a", ":"]),
+    "host": (lambda text, _: check_hosts([f"{text} ".encode()], "1.1"), ["", "["], ["a", ":"]),
     "URL in a log": (lambda text, _: without_secrets_but_for_sign_in(text), ["", "://"], ["://", "a", "?", "@"]),
     "media": (lambda text, _: mime_types.confirmed("image", None, text.encode()), [""], [" ", "<?"]),
     "argument": (lambda text, _: arguments_for({"properties": {"aa": {}}}, {text: [text]}), [""], ["a", "["]),

@@ -17,14 +17,14 @@ import logging
 import time
 from collections import deque
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, lru_cache
 from http import HTTPStatus
 from typing import Any
 
 import httptools
 
 from .capacity import ConnectionLimiter
-from .exchange import Event, Scope, head_size
+from .exchange import JSON_TYPE, Event, Scope, head_size
 from .target import BadTarget, check_hosts, split_target
 
 _MAX_HEAD_BYTES = 64 * 1024
@@ -64,7 +64,8 @@ class HttpConnection(asyncio.Protocol):
         self._incoming: _RequestCycle | None = None  # whose body is arriving
         self._url = b""
         self._headers: list[tuple[bytes, bytes]] = []
-        self._valid_host = b""  # that of the request before, which seldom differs
+        self._hosts: list[bytes] = []  # the values of its Host headers
+        self._valid_hosts: list[bytes] = []  # those of the request before, which seldom differ
         self._head_bytes = self._last_read = self._unsent = 0
 
     def _new_parser(self) -> Any:
@@ -224,7 +225,7 @@ class HttpConnection(asyncio.Protocol):
 
     def _forget_head(self) -> None:
         self._url = b""
-        self._headers = []
+        self._headers, self._hosts = [], []
 
     def _stop_parsing(self) -> bool:
         """Take no more requests. True if whole ones are still to be answered, of which the last will close."""
@@ -257,7 +258,10 @@ class HttpConnection(asyncio.Protocol):
 
     def on_header(self, name: bytes, value: bytes) -> None:
         if self._incoming is None:  # or else it is a trailer
-            self._headers.append((name.lower(), value.rstrip(b" \t")))
+            name, value = name.lower(), value.rstrip(b" \t")
+            self._headers.append((name, value))
+            if name == b"host":
+                self._hosts.append(value)
 
     def on_headers_complete(self) -> None:
         if len(self._headers) > _MAX_HEADERS:
@@ -267,10 +271,9 @@ class HttpConnection(asyncio.Protocol):
         if (parser := self._parser).should_upgrade():
             return
         version = parser.get_http_version()
-        named = dict(self._headers)
-        if named.get(b"host") != self._valid_host or len(named) != len(self._headers):
-            check_hosts(self._headers, version)
-            self._valid_host = named.get(b"host", b"")
+        if not self._hosts or self._hosts != self._valid_hosts:
+            check_hosts(self._hosts, version)
+        self._valid_hosts, self._hosts = self._hosts, []
         path, query = ("/mcp", b"") if self._url == b"/mcp" else self._resolve_target()
         scope = {
             "type": "http",
@@ -337,7 +340,15 @@ class HttpConnection(asyncio.Protocol):
         if self.waiting and not self._running and not self._write_paused and not self.transport.is_closing():
             self._running = self.waiting.popleft()
             del self._limiter.idle[self.transport]
-            self.server.tasks.add(self.loop.create_task(self._running.run(), context=self._context.copy()))
+            task = self._running.task = self.loop.create_task(self._running.run(), context=self._context.copy())
+            self.server.tasks.add(task)
+
+
+@lru_cache(1)
+def _usual_template(*default_headers: tuple[bytes, bytes]) -> bytes:
+    """The head of a JSON reply, with its length left open. The date among the defaults changes each second."""
+    lines = b"\r\n".join([_STATUS[200], *map(b": ".join, (*default_headers, JSON_TYPE))])
+    return lines.replace(b"%", b"%%") + b"\r\ncontent-length: %d\r\n\r\n"
 
 
 def _refusal(status: int, text: str = "", headers: bytes = b"") -> bytes:
@@ -368,6 +379,7 @@ class _RequestCycle:
         self._sent_ahead = 0  # bytes of the status line that probes have written
         self._head = b""
         self.waiter: asyncio.Future[None] | None = None
+        self.task: asyncio.Task[None] | None = None
 
     @cached_property
     def head_size(self) -> int:
@@ -380,7 +392,8 @@ class _RequestCycle:
         except Exception:
             log.exception("A request failed.")
         finally:
-            connection.server.tasks.discard(asyncio.current_task(connection.loop))
+            connection.server.tasks.discard(self.task)
+            self.task = None
             if not self.ended:
                 connection.transport.close()
 
@@ -432,7 +445,8 @@ class _RequestCycle:
     async def _send(self, event: Event) -> None:
         connection = self._connection
         if event["type"] == "http.response.start":
-            self._head = self._response_head(event["status"], list(event.get("headers", ())))
+            status, headers = event["status"], list(event.get("headers", ()))
+            self._head = self._usual_head(status, headers) or self._response_head(status, headers)
             if self._owed is None:
                 connection.loop.call_soon(self._flush_head)
             return
@@ -473,6 +487,16 @@ class _RequestCycle:
         if self._chunked and not more:
             body += b"0\r\n\r\n"
         return body
+
+    def _usual_head(self, status: int, headers: list[tuple[bytes, bytes]]) -> bytes | None:
+        """What `_response_head` would give for the endpoint's ordinary reply, which needs none of its checks."""
+        if status != 200 or len(headers) != 2 or headers[0] is not JSON_TYPE or headers[1][0] != b"content-length":
+            return None
+        connection = self._connection
+        if connection.closing or not (self.keep_alive and self.request_complete) or self._scope["method"] != "POST":
+            return None
+        self._owed, self._chunked = int(headers[1][1]), False
+        return _usual_template(*connection.server.default_headers) % self._owed
 
     def _response_head(self, status: int, headers: list[tuple[bytes, bytes]]) -> bytes:
         named = dict(headers)

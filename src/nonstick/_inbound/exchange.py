@@ -26,7 +26,7 @@ _UPLOAD_SECONDS_WHEN_OVERLOADED = 1
 _VALUE_BYTES = 64  # about what Python needs for one small value
 _SMALL_BODY = 1024  # is not counted, since the number of calls bounds the sum of those
 _LARGE_REQUEST = 64 * 1024
-_JSON = (b"content-type", b"application/json")
+JSON_TYPE = (b"content-type", b"application/json")
 _STREAM = [
     (b"content-type", b"text/event-stream"),
     (b"cache-control", b"no-store, no-transform"),  # a proxy that compresses would hold events back
@@ -317,7 +317,7 @@ class HttpExchange(Peer):
             return
         length = (b"content-length", b"%d" % len(body))
         if body:
-            headers = [_JSON, length, *self.extra]
+            headers = [JSON_TYPE, length, *self.extra]
         elif status == 204:
             headers = self.extra
         else:

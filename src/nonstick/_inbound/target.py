@@ -13,8 +13,7 @@ class BadTarget(Exception):
     """A request that must get a 400. The message is for its sender."""
 
 
-def check_hosts(headers: list[tuple[bytes, bytes]], version: str) -> None:
-    hosts = [value for name, value in headers if name == b"host"]
+def check_hosts(hosts: list[bytes], version: str) -> None:
     if len(hosts) > 1 or (not hosts and version == "1.1"):
         raise BadTarget("Send exactly one Host header.")
     if hosts and not _HOST.fullmatch(hosts[0]):

@@ -163,7 +163,7 @@ class ToolOutput:
     def _serializer(self, **settings: str) -> Callable[[Any], bytes]:
         assert self._adapter is not None
         serializer = exact_serializer(self._adapter, **settings)
-        return lambda value: serializer.to_json(value, by_alias=True, fallback=_plain)
+        return partial(serializer.to_json, by_alias=True, fallback=_plain)
 
     @cached_property
     def _checker(self) -> RawSchema:

@@ -34,7 +34,6 @@ _CONFIG = ConfigDict(extra="forbid", allow_inf_nan=False)
 _SAFE_MODULES = ("builtins", "typing", "types", "collections.abc", "datetime", "decimal", "enum", "uuid", "pathlib")
 _NAMED = (inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONLY)
 _WRONG_TYPE = ("_type", "_parsing", "none_required", "literal_error", "enum")
-_SCALARS = frozenset({int, float, str, type(None)})
 _COLLECTIONS = ("list", "tuple", "set", "frozenset", "dict", "deque")
 # Collecting every fault of a large input takes seconds and gigabytes, so only a small one gets the full report.
 _SMALL = 4096
@@ -167,9 +166,8 @@ class Signature:
         if self._raw is not None:
             return self._accept_raw(self._raw, arguments)
         text = encode(arguments)
-        for name in self._numeric:
-            if type(arguments.get(name)) not in _SCALARS:
-                _refuse_booleans(name, arguments[name], text)
+        if b"true" in text or b"false" in text:
+            _refuse_booleans(self._numeric, arguments)
         validator = self._adapter.validator if len(text) < _SMALL else self._fail_fast_validator
         try:
             return validator.validate_json(text, context=handles), arguments
@@ -281,10 +279,11 @@ def _holds_only_numbers(schema: Any) -> bool:
     return schema.get("type") in ("integer", "number", "null")
 
 
-def _refuse_booleans(name: str, value: Any, text: bytes) -> None:
-    """pydantic would take `true` for 1, which is some row's id. `text` spares the walk through a long list."""
-    if (b"true" in text or b"false" in text) and _holds_boolean(value):
-        raise ToolError(f"Invalid arguments. {name}: a boolean is not a number. Correct this and call again.")
+def _refuse_booleans(numeric: list[str], arguments: Json) -> None:
+    """pydantic would take `true` for 1, which is some row's id."""
+    for name in numeric:
+        if _holds_boolean(arguments.get(name)):
+            raise ToolError(f"Invalid arguments. {name}: a boolean is not a number. Correct this and call again.")
 
 
 def _holds_boolean(value: Any) -> bool:
