@@ -6,7 +6,8 @@ import pytest
 from sqlalchemy.ext.asyncio import async_sessionmaker
 
 from nonstick import Client, Context, Server, ToolError, step
-from nonstick._database.transactions import DDL
+from nonstick._database.transactions import DDL, Transactions
+from nonstick._operations import events, performing
 from tests.database.orders import Order, Orders
 from tests.durable.services import ORDER, reaches, reason
 from tests.harness.programs import ROOT
@@ -100,6 +101,25 @@ async def test_a_commit_whose_reply_is_lost_is_found_by_its_receipt(database, pa
     monkeypatch.setattr(dialect, "do_commit", losing)
     assert (await pair.a.call("buy", ORDER)).text == "insert-receipt"
     assert lost and rows(database) == ["17"] and shop.done == ["insert", "ship"]
+
+
+async def test_a_step_may_be_reported_while_its_receipt_is_looked_for(database, pair, shop, monkeypatch, caplog):
+    run = Transactions.run
+
+    async def lose_the_reply(*arguments):
+        await run(*arguments)
+        raise ConnectionResetError
+
+    async def find_too_early(*_):
+        """Meanwhile the report of a replica that was frozen comes in."""
+        finished = events.StepFinished(step="record#1", value=b'"insert-receipt"')
+        await performing.current.get().round.operation.commit(lambda _: [finished])
+
+    monkeypatch.setattr(Transactions, "run", lose_the_reply)
+    monkeypatch.setattr(Transactions, "find", find_too_early)
+    offer(pair, shop, database)
+    assert (await pair.a.call("buy", ORDER)).text == "insert-receipt"
+    assert shop.done == ["insert", "ship"] and "The check of step" not in caplog.text
 
 
 @both_kinds

@@ -410,10 +410,11 @@ class _Performer:
             if inspect.iscoroutinefunction(check):
                 return self._found(await call_async(check))
             return self._found(await (await self._round.threads.reserve()).run(check))
+        began = self._round.held.begun[self._slot].at  # an earlier holder may report it finished at any time
         await transactions.prepare(runtime, self._limits.receipt_ttl)
         if (receipt := await transactions.find(runtime, self._receipt_key())) is not None:
             return self._by_receipt(*receipt)
-        if self._round.operation.now > self._round.held.begun[self._slot].at + self._limits.receipt_ttl:
+        if self._round.operation.now > began + self._limits.receipt_ttl:
             raise RuntimeError("The step began more than Limits(receipt_ttl=) ago, so its receipt may have been swept.")
         return None
 
