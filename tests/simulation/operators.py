@@ -90,10 +90,14 @@ class Operator:
             self._order.note("not resumed", operation=row["operation"], status=row["status"], why=str(error))
 
     async def abandon(self, row, undo=True):
+        # If this is a second time, its closing must not be noted before the act that has closed it.
+        is_watched = self._world.abandoning.pop(row["id"], None) is not None
         try:
             to_undo = await self._operations.abandon(row["id"], undo=undo)
             self._order.note("abandoning", operation=row["operation"], status=row["status"], undo=undo, steps=to_undo)
-            self._world.abandoning[row["id"]] = self._order, row["operation"]
-            self._world.note_closings()
+            is_watched = True
         except OperationError as error:
             self._order.note("not abandoned", operation=row["operation"], why=str(error))
+        if is_watched:
+            self._world.abandoning[row["id"]] = self._order, row["operation"]
+            self._world.note_closings()

@@ -94,9 +94,29 @@ def no_signal_is_lost(operation):
         oldest = order.records[n]["at"] - order.program["limits"].get("signal_ttl", 7 * 24 * 3600)
         may_be_gone = signals(order, "signal", name, lambda each, oldest=oldest: each["at"] <= oldest)
         received = {each["value"] for each in operation.records["woken"] if each["n"] > operation.born(since)}
-        for value in accepted:
-            if isinstance(value, str) and value not in received and value not in may_be_gone:
-                yield n, f"the signal {value!r} was accepted in time, and never received"
+        lost = [value for value in accepted if isinstance(value, str) and value not in (*received, *may_be_gone)]
+        for undo in _undos_of_open_waits(operation, name, operation.born(since), n):
+            sent = signals(order, "signal", name, lambda each, undo=undo: each["n"] < undo["n"])
+            if spent := [value for value in lost if value in sent]:
+                lost.remove(spent[0])
+        for value in lost:
+            yield n, f"the signal {value!r} was accepted in time, and never received"
+
+
+def _undos_of_open_waits(operation, name, born, n):
+    """For each wait that was undone with an earlier step before its handler woke, that undo. It may have a signal."""
+    effects, found = {entry["receipt"]: entry for entry in operation.effects}, {}
+    for waits in operation.between("waits", born, n):
+        undos = [
+            undo
+            for undo in operation.undos
+            if undo["undoes"] in effects and effects[undo["undoes"]]["n"] < waits["n"] < undo["n"] < n
+        ]
+        if waits["name"] == name and undos:
+            since = effects[undos[0]["undoes"]]["n"]
+            if all(each["wait"] != waits["wait"] for each in operation.between("woken", since, undos[0]["n"])):
+                found[waits["wait"], undos[0]["n"]] = undos[0]
+    return found.values()
 
 
 def failures_are_undone(operation):
