@@ -6,7 +6,7 @@ import pytest
 from pydantic import BaseModel
 
 from nonstick import Client, Context, Server, ToolError
-from tests.durable.services import ORDER, reaches, reason
+from tests.durable.services import ORDER, history, reaches, reason
 from tests.harness.processes import eventually
 from tests.harness.replicas import agreed, ops, polled, text
 from tests.promises.outcomes import meta, words
@@ -243,6 +243,26 @@ async def test_the_loser_of_a_race_loses_in_every_replay(pair, shop):
         return f"Closed, and then paid: {await ctx.wait_for('paid')}"
 
     assert (await pair.a.call("buy", ORDER)).text == "Closed, and then paid: True"
+
+
+async def test_a_wait_that_is_cancelled_from_outside_has_not_lost_a_race(pair, shop):
+    @pair.tool(once="order")
+    async def buy(order: str, ctx: Context) -> None:
+        request = asyncio.current_task()
+
+        async def charge():
+            is_first_run = not shop.done
+            await ctx.step("charge", shop.step("charge"))
+            if is_first_run:
+                request.cancel()  # as a shutdown does when its time is up
+
+        await asyncio.gather(ctx.wait_for("packed"), charge())
+
+    call = asyncio.ensure_future(pair.a.call("buy", ORDER))
+    events = [each["event"] for each in await history(pair, (await reaches(pair, "waiting"))["id"])]
+    call.cancel()
+    await asyncio.gather(call, return_exceptions=True)
+    assert "taken_up" in events and "wait_dropped" not in events
 
 
 async def test_a_task_that_the_handler_has_started_gets_to_ask_for_the_signal(pair):

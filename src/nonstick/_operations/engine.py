@@ -301,7 +301,10 @@ def _decisions(round: Round, ending: Ending, pause: events.Event | None) -> list
     token, reports = round.operation.token, list(round.steps.unreported.values())
     if round.withdraw_body or isinstance(ending, endings.Raised):
         reports.append(events.StepWithdrawn(step=BODY))
-    decisions: list[Decision] = [round.waits.dropped] if "waits" in vars(round) else []
+    decisions: list[Decision] = []
+    # A cancellation from outside, as at a shutdown, reaches every wait. None of them has lost a race by that.
+    if "waits" in vars(round) and not isinstance(ending, endings.Interrupted):
+        decisions.append(round.waits.dropped)
     if reports:
         decisions.append(partial(machine.report, token=token, reports=reports))
     return [*decisions, partial(machine.conclude, token=token, ending=ending, pause=pause)]
