@@ -1,10 +1,12 @@
 """`@step(undo=)`."""
 
 import asyncio
+import time
 
 import pytest
 
 from nonstick import Context, ToolError, step
+from nonstick._operations.due import DueOperations
 from nonstick._operations.operation import Operation
 from nonstick._store.base import Store, StoreError
 from nonstick._store.rows import OperationWrite
@@ -91,6 +93,21 @@ async def test_a_success_is_not_given_after_an_operator_has_undone_it(pair, shop
     thawed.set()
     result = (await call).result
     assert result["isError"] and meta(result, "undone") == ["charge"]
+
+
+async def test_a_task_that_has_expired_unnoticed_can_be_abandoned(pair, shop, monkeypatch):
+    offer(pair, shop, task=True)
+    await pair.task_a.call("buy", ORDER | {"ask": True})
+    id = (await reaches(pair, "waiting"))["id"]
+
+    async def nothing(due):
+        return []
+
+    with monkeypatch.context() as patch:
+        patch.setattr(DueOperations, "read", nothing)  # as when no replica is running
+        patch.setattr(Operation, "now", property(lambda _: time.time() + 2 * 86400))
+        assert await pair.servers[0].operations.abandon(id) == ["charge#1", "reserve#1"]
+    assert (await pair.servers[0].operations.show(id))["status"] != "waiting"
 
 
 async def test_a_carrier_that_keeps_failing_gets_the_customer_refunded(pair, shop):

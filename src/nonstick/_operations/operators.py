@@ -286,7 +286,7 @@ class Operations:
             status = machine.status(record)
             raise OperationError(f"Operation {id} is {status}. Only a waiting, stalled or in_doubt one is abandoned.")
 
-        record = await self._commit(id, abandon, by, seen)
+        record = await self._commit(id, abandon, by, seen, closes=True)
         return [] if record.abandoned else record.undoable
 
     async def approve(
@@ -385,6 +385,7 @@ class Operations:
         seen: str | None,
         *,
         needs_call: bool = False,
+        closes: bool = False,
     ) -> Record:
         """Append what an operator decides, in one write with its record in the audit log."""
         rules.check_caller("by", by)
@@ -393,6 +394,10 @@ class Operations:
             if seen not in (None, revision(record)):
                 raise _ChangedError
             return []
+
+        def expire(record: Record) -> builtins.list[events.Event]:
+            # A task or a wait whose time is up would become work for a replica, and could not be closed until then.
+            return [] if closes and not record.held else operation.expire(record)
 
         def signed(record: Record) -> builtins.list[events.Event]:
             decided = decision(record)
@@ -411,7 +416,7 @@ class Operations:
                 operation.preview(unchanged)
                 if needs_call:
                     await rules.check_call_is_kept(operation)
-                committed = await operation.commit(unchanged, operation.expire, signed)
+                committed = await operation.commit(unchanged, expire, signed)
             except _ChangedError:
                 assert operation.record is not None
                 news = await last_change(runtime, id, operation.record, str(seen))
