@@ -267,7 +267,7 @@ class Story:
 
     async def pursue(self, operation, message):
         """Say yes to everything and follow the server's advice. Call the operator only when told to."""
-        refusals, resumed = 0, False
+        refusals, resumes = 0, 0
         for _ in range(_TRIES):
             told = await self.outcome(message)
             if told.says in ("Done", "Nothing to do"):
@@ -279,8 +279,8 @@ class Story:
                 await until(self.order.is_quiet)
                 for row in await self.rows(operation):
                     await self.operator.resolve(row)
-            elif "undoing it has failed" in told.text and not resumed:  # only its own caller's repeat would retry that
-                resumed = True
+            elif "undoing it has failed" in told.text and resumes < 2:  # only its own caller's repeat would retry that
+                resumes += 1  # the first may be under a key that the provider has declined
                 for row in await self.rows(operation):
                     await self.operator.resume(row)
                 await self.come_to_rest()

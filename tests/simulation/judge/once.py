@@ -82,8 +82,19 @@ def races_have_one_winner(operation):
     for first, second in combinations(operation.records["raced"], 2):
         if first["race"] != second["race"] or first["value"] == second["value"]:
             continue
+        if any(_came_to_nothing(operation, each, second["n"]) for each in (first, second)):
+            continue
         if operation.life(first["run"]) == operation.life(second["n"]) and not may_have_ended(operation, second["n"]):
             yield second["n"], "a replay saw another winner of the race"
+
+
+def _came_to_nothing(operation, raced, n):
+    """Whether a run had lost the operation by `n`, and did nothing after its race. Only a recorded path is binding."""
+    order, run = operation.order, operation.order.records[raced["run"]]
+    later = [each for type in ("provider", "returned") for each in operation.records[type] if each["n"] > raced["n"]]
+    losses = [line for _, row in operation.rows for line in order.logs[row["id"]] if "lost its lease" in line["text"]]
+    losses += [each for each in order.by_type["stopped"] + order.by_type["crash"] if each["replica"] == run["replica"]]
+    return all(each["run"] != run["n"] for each in later) and any(run["n"] < each["n"] < n for each in losses)
 
 
 CHECKS = (

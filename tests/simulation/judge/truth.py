@@ -289,7 +289,8 @@ def _calls_that_ran(operation):
     order = operation.order
     if not _may_share_commits(order):
         return {run["request"] for run in operation.records["run"]}
-    acts = [each for type in ("provider", "received", "returned", "raised") for each in operation.records[type]]
+    types = ("provider", "check", "receipt", "received", "returned", "raised")
+    acts = [each for type in types for each in operation.records[type]]
     return {order.call_behind(each["run"]) for each in acts}
 
 

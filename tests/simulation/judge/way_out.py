@@ -135,7 +135,10 @@ def failures_are_undone(operation):
     for closed in operation.records["abandoned"]:
         born = operation.born(closed["n"])
         first, *more = operation.between("abandoning", born, closed["n"])
-        stopped_undoing = operation.between("undo", born, first["n"]) or may_be_stranded(operation)
+        # A transaction whose replicas all died before its commit is in no ledger.
+        listed = [step for each, row in operation.rows if born < each["n"] < first["n"] for step in row["steps"]]
+        undo_failed = any(step["step"].startswith("undo ") and step["status"] == "failed" for step in listed)
+        stopped_undoing = operation.between("undo", born, first["n"]) or undo_failed or may_be_stranded(operation)
         if (
             operation.order.program["keeps calls"]
             and first["undo"]
