@@ -5,10 +5,10 @@ import asyncio
 import pytest
 from pydantic import BaseModel
 
-from nonstick import Client, Context, Server, ToolError
+from nonstick import Client, Context, Handle, Server, ToolError
 from tests.durable.services import ORDER, history, reaches, reason
 from tests.harness.processes import eventually
-from tests.harness.replicas import agreed, ops, polled, text
+from tests.harness.replicas import Basket, agreed, ops, polled, text
 from tests.promises.outcomes import meta, words
 
 briefly_held = pytest.mark.parametrize("limits", [{"wait": 0.05}])
@@ -243,6 +243,20 @@ async def test_the_loser_of_a_race_loses_in_every_replay(pair, shop):
         return f"Closed, and then paid: {await ctx.wait_for('paid')}"
 
     assert (await pair.a.call("buy", ORDER)).text == "Closed, and then paid: True"
+
+
+async def test_the_loser_of_a_race_is_recorded_before_an_edit(pair, basket):
+    @pair.tool(once="order")
+    async def buy(order: str, basket: Handle[Basket], ctx: Context) -> None:
+        waits = [asyncio.ensure_future(each) for each in (ctx.wait_for("packed"), ctx.sleep(0))]
+        await asyncio.wait(waits, return_when=asyncio.FIRST_COMPLETED)
+        waits[0].cancel()
+        async with basket.edit() as value:
+            value.cents.append(5)
+
+    await pair.a.call("buy", ORDER | basket)
+    events = [each["event"] for each in await history(pair, (await reaches(pair, "done"))["id"])]
+    assert events.index("wait_dropped") < events.index("handle_changed")
 
 
 async def test_a_wait_that_is_cancelled_from_outside_has_not_lost_a_race(pair, shop):

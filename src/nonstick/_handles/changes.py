@@ -112,6 +112,8 @@ class Changes:
     async def _append(self, write: Write, event: HandleChanged) -> bool | None:
         round = self._round
         token, answers = round.operation.token, list(round.answers.used.values())
+        if "waits" in vars(round):  # which of them won a race may have led to this change
+            await round.operation.commit(round.waits.dropped)
         if await round.operation.commit(
             lambda record: machine.change(record, token, event, answers, round.since), also=[write]
         ):

@@ -303,7 +303,8 @@ def _decisions(round: Round, ending: Ending, pause: events.Event | None) -> list
         reports.append(events.StepWithdrawn(step=BODY))
     decisions: list[Decision] = []
     # A cancellation from outside, as at a shutdown, reaches every wait. None of them has lost a race by that.
-    if "waits" in vars(round) and not isinstance(ending, endings.Interrupted):
+    from_outside = isinstance(ending, endings.Interrupted) and round.halter.verdict is None
+    if "waits" in vars(round) and not from_outside:
         decisions.append(round.waits.dropped)
     if reports:
         decisions.append(partial(machine.report, token=token, reports=reports))
