@@ -873,6 +873,16 @@ def _lapsed(record: Record, event: events.Lapsed, _: Stored) -> None:
         record.task = replace(task, lapses=task.lapses + blamed, pause=0)
     else:
         record.lapses += blamed
+        _return_to_link(record)
+
+
+def _return_to_link(record: Record) -> None:
+    """A repeat that is cut short before it has done anything must not close the page that its user is looking at."""
+    if record.link is None or record.active_task is not None or record.final is not None:
+        return
+    if status_unheld(record) in (Status.FAILED, Status.DONE):
+        record.waits_until, record.pending = record.links[record.link].until, bool(record.call)
+        _let_go(record)
 
 
 def _regained(record: Record, event: events.Regained, _: Stored) -> None:
@@ -895,6 +905,8 @@ def _stopped(record: Record, event: events.Stopped, _: Stored) -> None:
         outage = event.cause == "outage"
         record.due, record.lapses = record.at + _PAUSE_AFTER_OUTAGE * outage, record.lapses + outage
         record.pending |= outage and not record.by_worker and _has_checked_step(record)
+    elif event.cause in ("interrupted", "outage"):
+        _return_to_link(record)
     _let_go(record)
 
 
