@@ -8,7 +8,7 @@ if TYPE_CHECKING:
     from ._auth.jwt import JWTAuth
     from ._auth.verifier import Auth, StaticTokens
     from ._gateway.app import Gateway
-    from ._handles.handles import Handle
+    from ._handles.handle import Handle
     from ._limits import Limits, RateLimit
     from ._operations.declarations import step
     from ._operations.operators import OperationError, Operations

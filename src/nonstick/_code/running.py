@@ -13,7 +13,8 @@ import pydantic_monty as monty
 from .._limits import setting_name
 from .._operations.engine import execute
 from .._operations.identity import Basis, identify
-from .._operations.round import Round, RunOptions
+from .._operations.round import Round
+from .._operations.run_options import RunOptions
 from .._protocol.envelope import encode
 from .._protocol.errors import ToolError, error_result, unavailable
 from .._protocol.messages import Handler, Json, Request, structured_result, text_result

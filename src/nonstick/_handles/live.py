@@ -28,7 +28,8 @@ from .._runtime.backoff import OUTAGE_SECONDS, retry_store
 from .._runtime.runtime import Runtime
 from .._runtime.shares import Shares, current_holder
 from .._store.base import StoreError
-from .handles import Handle, Handles, Kind
+from .handle import Handle, Kind
+from .handles import Handles
 from .live_call import HeldElsewhere, LiveCall, made_in
 from .live_directory import Directory
 from .live_object import LiveObject

@@ -18,7 +18,8 @@ from .._store.base import StoreFullError
 from .._store.rows import Write
 from .._values.digest import random_id
 from .changes import ChangePoint
-from .handles import Handle, Handles, Kind
+from .handle import Handle, Kind
+from .handles import Handles
 from .live_object import LiveObject
 
 if TYPE_CHECKING:

@@ -14,7 +14,7 @@ from .._runtime.runtime import Runtime
 from .._store.base import StoreFullError
 from .._store.rows import ABSENT, KEEP, NewValue, Row, Write
 from .._values.owners import owner_of
-from .handles import Kind
+from .handle import Kind
 
 _LOST = b"null"
 _TIME_TO_MAKE = 3600

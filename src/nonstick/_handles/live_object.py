@@ -9,7 +9,7 @@ from typing import Any
 
 from .._operations.errors import HandleGoneError
 from .._runtime.threads import Threads, call_async
-from .handles import Kind
+from .handle import Kind
 
 log = logging.getLogger("nonstick")
 

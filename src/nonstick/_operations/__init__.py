@@ -2,7 +2,8 @@
 
 the rules, without I/O    machine, with its events, record and endings
 the store                 operation, layout
-running one round         engine, admission, round, halting, timeouts, interpreting, responding, replies, errors
+running one round         engine, run_options, admission, round, halting, timeouts, interpreting, responding,
+                          replies, errors
 inside a handler          steps, answers, links, waits, signals, identity, tool_errors
 carrying out a step       declarations, performing, uncommitted, undoing; after it: cleanup
 checking a replay         replay, fingerprints, sites; after a No: declines, activity

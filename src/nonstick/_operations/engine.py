@@ -23,7 +23,7 @@ from .interpreting import NotStartedError, ending_of, masked, ungrouped
 from .operation import Decision
 from .record import BODY, Record
 from .responding import outage_reply, reply_to
-from .round import Round
+from .round import Round as Round
 from .timeouts import LeftRunning, Timeout
 
 Body = Callable[[], Awaitable[Json]]

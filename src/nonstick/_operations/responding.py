@@ -30,9 +30,9 @@ async def reply_to(round: Round, ending: Ending) -> Json | Exception:
     if record is not None and _leaves_doubt(round, record, ending):
         return round.replies(record).unknown(_doubt(round, ending))
     match ending:
-        case endings.Returned(result) if record is not None and _repeats_an_upstream(round, record):
-            return replies.repeated(result, record, round.request.caller, replies.REPLAYED if round.inferred else None)
-        case endings.Returned(result) | endings.Repeated(result):
+        case endings.Returned(result):
+            return _success(round, record, result)
+        case endings.Repeated(result):
             return result
         case endings.NeedsInput() if record is not None and round.page_question and round.link_prefix:
             return round.replies(record).pending_at_link(round.link_prefix.url)
@@ -53,6 +53,12 @@ async def reply_to(round: Round, ending: Ending) -> Json | Exception:
         case endings.Cancelled() | endings.Undone():
             return {"resultType": "cancelled"}
     return {"resultType": "paused"}
+
+
+def _success(round: Round, record: Record | None, result: Json) -> Json:
+    if record is not None and _repeats_an_upstream(round, record):
+        return replies.repeated(result, record, round.request.caller, replies.REPLAYED if round.inferred else None)
+    return result
 
 
 def _repeats_an_upstream(round: Round, record: Record) -> bool:

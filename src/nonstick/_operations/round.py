@@ -4,8 +4,9 @@ import asyncio
 import inspect
 import secrets
 from collections.abc import Awaitable, Callable, Iterable
+from contextlib import AbstractContextManager
 from contextvars import copy_context
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
@@ -16,7 +17,7 @@ from .._protocol.envelope import mapping
 from .._protocol.errors import ToolError, missing_capability
 from .._protocol.headers import NAMED_BY
 from .._protocol.messages import TASKS, Json, Request, declares
-from .._protocol.request_extensions import AuditNote, Cancellation, LinkPrefix, NotInherited, SpanTags
+from .._protocol.request_extensions import AuditNote, Cancellation, LinkPrefix, SpanTags
 from .._runtime.runtime import Runtime
 from .._runtime.threads import Thread, Threads
 from .._store.base import StoreError
@@ -25,16 +26,16 @@ from .._values.masks import Masks
 from . import admission, endings, links, machine, performing, replies
 from .activity import Activity
 from .answers import Answers, InputRequest, Ticket
-from .events import HandleChanged, Kind
+from .events import HandleChanged
 from .halting import Halter
 from .identity import Basis, Identity
-from .kept_calls import KeptCall
 from .links import PageQuestion
 from .machine import Obstacle
 from .operation import Operation
 from .record import APPROVAL, BODY, HandleChange, Record, RecordedResult, Stored
 from .replay import Replay
 from .replies import Repeat, Replies
+from .run_options import RunOptions, WorkerRun
 from .steps import Steps
 from .waits import Waits
 
@@ -44,38 +45,6 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 _BRANCHES_CATCH_UP = 1
-
-
-@dataclass(slots=True)
-class WorkerRun(NotInherited):
-    """The request extension of a call that a worker runs without its client, in an operation that it holds."""
-
-    operation: Operation
-    is_task: bool
-    call: KeptCall | None = None
-    round: "Round | None" = None
-    ending: endings.Ending | None = None
-
-
-class RunOptions(msgspec.Struct):
-    """How a handler is to be run."""
-
-    name: str
-    kind: Kind = "tool"
-    owner: str = "caller"
-    identity: Identity | None = None  # set for a `once` call
-    arguments: Json | None = None  # to show an operator
-    detach: bool = False
-    keeps_call: bool = False  # a worker can go on with it, as with any call of the kind "tool"
-    scopes: frozenset[str] = frozenset()  # what a request about its task needs
-    timeout: float | None = None  # for one run of the handler
-    blocking: bool = False  # it runs on a thread, which nothing can interrupt
-    effects: bool = True  # false for a tool that only reads
-    stepped: bool = False  # its code has steps
-    declared: bool = False  # and one has a `@step`, so it never counts as one step itself
-    only_steps: bool = False  # its code does nothing but run steps and ask, so it can neither act nor hang between them
-    branches: bool = False  # its code starts asyncio tasks
-    reads_headers: bool = False  # as far as its code shows
 
 
 class Round:
@@ -239,6 +208,10 @@ class Round:
     def forget_steps(self) -> None:
         """Once it has ended. They refer back to it, so all of it would be left to the garbage collector."""
         vars(self).pop("steps", None)
+
+    def own_wait(self) -> AbstractContextManager[None]:
+        """For a wait of Nonstick's, which is no work of the step or the handler that it comes in."""
+        return (performing.current.get() or self).activity.excused()
 
     def expect_tokens(self) -> None:
         """From here on, look out for what the handler does before it asks for a token."""

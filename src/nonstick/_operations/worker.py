@@ -26,7 +26,7 @@ from .machine import Status
 from .operation import Decision, Operation
 from .record import Record
 from .replies import Repeat, Replies, text_of
-from .round import WorkerRun
+from .run_options import WorkerRun
 from .scheduling import Places, Suspects
 
 _SCAN_EVERY = 0.5
@@ -53,10 +53,6 @@ class Worker:
         self._tending: set[str] = set()
         self._running: set[Operation] = set()
         runtime.spawn(self._scan(), daemon=True)
-
-    def wake(self) -> None:
-        self._runtime.store_wanted.set()
-        self._runtime.work_due.set()
 
     async def _scan(self) -> None:
         runtime = self._runtime
@@ -105,7 +101,7 @@ class Worker:
             if operation.mine:
                 await _Job(self._runtime, operation).run(self._call)
             if changed or out_of_date:
-                self.wake()
+                self._runtime.wake_worker()
         finally:
             operation.stop_renewing()
             self._tending.discard(operation.id)
@@ -125,7 +121,7 @@ class Worker:
         taken = any(isinstance(each, events.TakenUp) for each in decided)
         if taken and not self._suspects.admit(operation, record, time.monotonic()):
             self._due.set_aside(operation.id)
-            self.wake()  # for another to have its place
+            self._runtime.wake_worker()  # for another to have its place
             return []
         return decided
 

@@ -127,6 +127,10 @@ class Runtime:
         """Whether half of the time for a shutdown has gone."""
         return self.draining.is_set() and time.monotonic() > self._deadline - self.limits.shutdown / 2
 
+    def wake_worker(self) -> None:
+        self.store_wanted.set()
+        self.work_due.set()
+
     def local(self, owner: object, make: Callable[[], T]) -> T:
         """What `owner` keeps for this run of the server, made on first use. A server may run on several loops."""
         if owner not in self._locals:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from pydantic import Field
 
-from .._operations.round import WorkerRun
+from .._operations.run_options import WorkerRun
 from .._protocol.envelope import encode, mapping
 from .._protocol.errors import INVALID_PARAMS, ProtocolError, ToolError, error_result
 from .._protocol.messages import Handler, Json, Needs, Request, structured_result

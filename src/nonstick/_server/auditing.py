@@ -12,7 +12,8 @@ from .._audit.buffer import AuditBuffer
 from .._audit.records import NAME_BYTES, EndedCall, storable
 from .._inbound.refusals import tool_of
 from .._operations.errors import Refusal
-from .._operations.round import Round, WorkerRun
+from .._operations.round import Round
+from .._operations.run_options import WorkerRun
 from .._protocol.errors import ERROR_KEY, ProtocolError
 from .._protocol.messages import Handler, Json, Middleware, Request, needs_of
 from .._protocol.request_extensions import AuditNote, SpanTags

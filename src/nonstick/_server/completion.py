@@ -5,8 +5,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
-from .._operations.engine import execute
-from .._operations.round import Round, RunOptions
+from .._operations.run_options import RunOptions
 from .._protocol.envelope import mapping, string
 from .._protocol.messages import Json, Request
 from .._protocol.methods import ROUND_PARAMS
@@ -36,6 +35,8 @@ class Completing(CatalogueEntry):
         if not callable(completer):
             choices = map(str, self._choices(name) if completer is None else completer)
             return _completion(choice for choice in choices if choice.casefold().startswith(typed.casefold()))
+        from .._operations.engine import Round, execute
+
         params = {key: value for key, value in request.params.items() if key not in ROUND_PARAMS}  # it cannot ask
         round = Round(environment.runtime, replace(request, params=params), RunOptions(self.name, self.kind))
         offers = {"arguments": mapping(mapping(params, "context"), "arguments"), "ctx": environment.context(round)}

@@ -13,7 +13,7 @@ import msgspec
 from pydantic import BaseModel, TypeAdapter, ValidationError
 from pydantic_core import PydanticSerializationError, from_json, to_json, to_jsonable_python
 
-from .._handles.handles import Handle
+from .._handles.handle import Handle
 from .._protocol.envelope import encode
 from .._protocol.errors import error_result
 from .._protocol.messages import Json, structured_result, text_result

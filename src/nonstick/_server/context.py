@@ -10,11 +10,9 @@ from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar, TypeVarTuple, overloa
 from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
 
-from .._handles.handles import Handle, Handles, Kind
-from .._operations import performing
+from .._handles.handle import Handle, Kind
 from .._operations.answers import InputRequest
 from .._operations.declarations import TransactionStep
-from .._operations.round import Round
 from .._operations.sites import call_site
 from .._protocol.envelope import log_level
 from .._protocol.messages import LOG_LEVEL_KEY, LOG_LEVELS, Caller, Json, Request, declares
@@ -28,6 +26,8 @@ if TYPE_CHECKING:
     from mcp_types import CreateMessageResultWithTools, Root
 
     from .._credentials.services import ThirdParty
+    from .._handles.handles import Handles
+    from .._operations.round import Round
     from .tokens import Tokens
 
 T = TypeVar("T")
@@ -86,7 +86,7 @@ class Context:
 
     def __init__(
         self,
-        _round: Round,
+        _round: "Round",
         _kinds: dict[type, Kind],
         _lifespan_values: Mapping[object, Any],
         _client_logs: bool,
@@ -107,7 +107,9 @@ class Context:
             return missing_member(self, name, CONTEXT_MEMBERS)
 
     @cached_property
-    def _handles(self) -> Handles:
+    def _handles(self) -> "Handles":
+        from .._handles.handles import Handles
+
         return Handles(self._round, self._kinds)
 
     @cached_property
@@ -121,8 +123,7 @@ class Context:
         return self._round.ask(question)
 
     async def _notify(self, method: str, params: Json) -> None:
-        run = performing.current.get()
-        with (run or self._round).activity.excused():
+        with self._round.own_wait():
             await self.request.notify(method, params)
 
     def _refuse_tokens(self, question: object) -> None:

@@ -6,11 +6,8 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from .._handles.handles import Handle
+from .._handles.handle import Handle
 from .._inbound.service import Service, revisions
-from .._operations import kept_calls, tasks
-from .._operations.operation import Operation
-from .._operations.worker import Worker
 from .._protocol.envelope import mapping, string
 from .._protocol.errors import INVALID_PARAMS, NotFoundError, ProtocolError, unknown_method
 from .._protocol.headers import Mirror
@@ -29,6 +26,7 @@ from .subscriptions import listen
 
 if TYPE_CHECKING:
     from .._handles.live import LiveObjects
+    from .._operations.operation import Operation
 
 
 @asynccontextmanager
@@ -45,7 +43,7 @@ async def running(
         # This comes before the lifespans end, as begun steps and live objects may still need their values.
         stack.push_async_callback(dispatcher.close)
         if registry.confirm_by_link or any(tool.task or tool.once for tool in registry.tools.entries.values()):
-            dispatcher.worker.wake()
+            runtime.wake_worker()
         if registry.services:
             from .._credentials.connections import Connections
 
@@ -104,14 +102,20 @@ class _Dispatcher:
             "resources/read": self._read,
             "completion/complete": self._complete,
             "subscriptions/listen": self._listen,
-            "tasks/get": partial(self._task, tasks.get),
-            "tasks/update": partial(self._task, tasks.update),
-            "tasks/cancel": partial(self._task, tasks.cancel),
+            "tasks/get": self._task,
+            "tasks/update": self._task,
+            "tasks/cancel": self._task,
         }
         self.call = pipeline(self._runtime, info, environments.middleware(), self._route, environments.main)
         self._live = self._start_live_objects()
+        self._runtime.spawn(self._start_worker(), daemon=True)
+
+    async def _start_worker(self) -> None:
+        await self._runtime.store_wanted.wait()
+        from .._operations.worker import Worker
+
         runs_elsewhere = None if self._live is None else self._runs_elsewhere
-        self.worker = Worker(self._runtime, self.call, registry.tools.entries, runs_elsewhere)
+        Worker(self._runtime, self.call, self._registry.tools.entries, runs_elsewhere)
 
     def _start_live_objects(self) -> "LiveObjects | None":
         if not any(kind.live for kind in self._registry.all_kinds()):
@@ -123,8 +127,10 @@ class _Dispatcher:
             environment.live = live
         return live
 
-    async def _runs_elsewhere(self, operation: Operation) -> bool:
+    async def _runs_elsewhere(self, operation: "Operation") -> bool:
         """Whether a task or a kept call needs a live object that another replica holds."""
+        from .._operations import kept_calls
+
         assert self._live is not None
         record = operation.record
         tool = None if record is None else self._registry.tools.entries.get(record.opening.tool)
@@ -173,7 +179,7 @@ class _Dispatcher:
             tags["gen_ai.tool.name"] = tool.name
         result = await tool.call(self._only_environment or self._environments.of(tool), request)
         if "taskId" in result:
-            self.worker.wake()
+            self._runtime.wake_worker()
         return result
 
     async def _get_prompt(self, request: Request) -> Json:
@@ -215,10 +221,13 @@ class _Dispatcher:
         offered = self._registry.capabilities() if self._registry.changing_lists else {}
         return await listen(self._runtime, request, self.call, [kind for kind in LIST_KINDS if kind in offered])
 
-    async def _task(self, act: Any, request: Request) -> Json:
-        result: Json = await act(self._runtime, request)
+    async def _task(self, request: Request) -> Json:
+        from .._operations import tasks
+
+        act = {"tasks/get": tasks.get, "tasks/update": tasks.update, "tasks/cancel": tasks.cancel}[request.method]
+        result = await act(self._runtime, request)
         if request.method != "tasks/get":
-            self.worker.wake()
+            self._runtime.wake_worker()
         return result
 
 

@@ -7,12 +7,11 @@ from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, TypedDict
 
 from .._auth.verifier import scope_set
-from .._handles.handles import Handle, Kind
+from .._handles.handle import Handle, Kind
 from .._operations import tool_errors
-from .._operations.engine import execute
 from .._operations.errors import CallAgain
 from .._operations.events import Kind as OperationKind
-from .._operations.round import Round, RunOptions, WorkerRun
+from .._operations.run_options import RunOptions, WorkerRun
 from .._outbound.errors import RemoteError
 from .._protocol.errors import ScopeError
 from .._protocol.messages import TAGS_KEY, Caller, Json, Request
@@ -29,6 +28,7 @@ from .signature import Signature
 if TYPE_CHECKING:
     from .._credentials.services import ThirdParty
     from .._handles.live import LiveObjects
+    from .._operations.round import Round
 
 _Invoke = Callable[..., Awaitable[Any]]
 
@@ -83,7 +83,7 @@ class HandlerEnvironment:
         converted.__cause__ = error
         return converted
 
-    def context(self, round: Round) -> Context:
+    def context(self, round: "Round") -> Context:
         round.tool_errors = self.tool_errors
         return Context(round, self.kinds, self.provided, self.client_logs, self.services)
 
@@ -166,7 +166,7 @@ class CatalogueEntry:
         arguments: Json,
         finish: Callable[[Any], Json],
         options: Callable[[RunOptions, Json, Json], RunOptions] | None = None,
-        earlier: Round | None = None,
+        earlier: "Round | None" = None,
     ) -> Json:
         work_for(request.caller)  # a worker's call, and one that another replica has relayed, passed no edge here
         handles: list[Handle[Any]] = []
@@ -187,11 +187,13 @@ class CatalogueEntry:
 
         if self._plain and not handles:
             return await body(environment.runtime.invoke)
+        from .._operations import engine
+
         own = RunOptions(self.name, self.kind, arguments=dict(values), blocking=self._blocking)
         own.stepped, own.declared, own.branches = self._stepped, self._declared, self._branches
         own.only_steps = self._stepped and self._only_steps
         own.reads_headers = request.extensions.get(WorkerRun) is not None and self._reads_headers
-        round = Round(environment.runtime, request, options(own, values, sent) if options else own)
+        round = engine.Round(environment.runtime, request, options(own, values, sent) if options else own)
         if earlier is not None:  # the variables that its handler has set are not the request's
             round.context = earlier.context
         context = environment.context(round)
@@ -203,7 +205,8 @@ class CatalogueEntry:
 
             plan = self.signature.dependencies.plan(environment.dependency_overrides)
             injector = Injector(round, context, plan, values, environment.reported)
-        run = execute if environment.live is None else partial(environment.live.execute, context._handles, handles)
+        live = environment.live
+        run = engine.execute if live is None else partial(live.execute, context._handles, handles)
         try:
             result = await run(round, partial(body, round.invoke), needs)
             if result.get("resultType") == "input_required":
@@ -217,7 +220,7 @@ class CatalogueEntry:
         return await self._run(environment, request, arguments, finish, options, round)
 
 
-def _note_finished_steps(round: Round) -> None:
+def _note_finished_steps(round: "Round") -> None:
     if (record := round.record) is not None and record.has_effect:
         told = round.replies(record)
         round.request.extensions.add(FinishedSteps(told.partial_work(), told.details(retry=True)))

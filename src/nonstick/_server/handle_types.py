@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Container, Iterable
 from typing import Generic, TypeVar
 
-from .._handles.handles import Kind
+from .._handles.handle import Kind
 from .entries import CatalogueEntry
 
 Part = TypeVar("Part")

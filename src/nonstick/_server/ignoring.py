@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Iterable
 from dataclasses import replace
 from typing import Any
 
-from .._operations.round import WorkerRun
+from .._operations.run_options import WorkerRun
 from .._protocol.messages import Handler, Json, Needs, Request
 from .catalogue import Catalogue
 

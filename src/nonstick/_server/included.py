@@ -11,7 +11,7 @@ from operator import itemgetter
 from typing import Any
 
 from .._inbound.service import answering
-from .._operations.round import WorkerRun
+from .._operations.run_options import WorkerRun
 from .._protocol.errors import NotFoundError, ProtocolError, ToolError, unknown_name
 from .._protocol.messages import APPS, Handler, Json, Middleware, Needs, Prebuilt, Request, declares
 from .._protocol.paging import read_cursor

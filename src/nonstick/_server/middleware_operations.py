@@ -8,7 +8,8 @@ import msgspec
 
 from .._operations.engine import execute
 from .._operations.identity import identify
-from .._operations.round import Round, RunOptions
+from .._operations.round import Round
+from .._operations.run_options import RunOptions
 from .._protocol.errors import ToolError
 from .._protocol.messages import Json, Request
 from .._protocol.request_extensions import Cancellation

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 import msgspec
 
 from .._limits import RateLimit
-from .._operations.round import WorkerRun
+from .._operations.run_options import WorkerRun
 from .._protocol.envelope import string
 from .._protocol.messages import Handler, Json, Needs, Request
 from .._protocol.request_extensions import SpanTags

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from .._auth.resource import WELL_KNOWN
 from .._auth.verifier import Auth
-from .._handles.handles import Kind
+from .._handles.handle import Kind
 from .._limits import RateLimit, seconds
 from .._pages.sections import PageSection
 from .._protocol.messages import APPS, TASKS, Json, Middleware, Needs, needs_of

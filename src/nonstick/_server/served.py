@@ -3,7 +3,6 @@
 from typing import TYPE_CHECKING
 
 from .._inbound.service import answering
-from .._operations.operators import OperationError, Operations
 
 if TYPE_CHECKING:
     from .server import Server
@@ -22,6 +21,8 @@ def served(server: "Server") -> "Server":
     found = [each for each in candidates if each._lifecycle.running]
     found = found or [each for each in candidates if not each._outers]
     if len({(each.name, each._settings.store) for each in found}) > 1:  # more than replicas of one
+        from .._operations.operators import OperationError
+
         names = ", ".join(repr(each.name) for each in found)
         raise OperationError(
             f"The server {server.name!r} is included in several ({names}), and each has its own state. "
@@ -33,22 +34,3 @@ def served(server: "Server") -> "Server":
 def wholes(server: "Server") -> list["Server"]:
     """A server, and all that include it at any depth."""
     return [server, *(whole for outer in server._outers for whole in wholes(outer))]
-
-
-class ServedOperations(Operations):
-    __doc__ = Operations.__doc__
-
-    def __init__(self, _owner: "Server") -> None:
-        self._owner = _owner
-        self._open = _owner._runtime
-        self._operator = "operator"
-
-    @property
-    def _server(self) -> str:  # type: ignore[override]
-        return served(self._owner).name
-
-    def _tool_name(self, tool: str) -> str:
-        registry = self._owner._registry
-        if tool in registry.tools.entries or tool in registry.prompts.entries:
-            return registry.wholes()[served(self._owner)._registry] + tool
-        return tool

@@ -5,19 +5,18 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mappin
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from dataclasses import replace
 from datetime import timedelta
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar, Unpack, cast, overload
 
 from .._auth.verifier import Auth, scope_set
 from .._confirming.section import ConfirmationSection
-from .._handles.handles import Kind
+from .._handles.handle import Kind
 from .._inbound.exchange import Emit, Receive, Scope
 from .._inbound.http import HTTPApp
 from .._inbound.lifecycle import Lifecycle
 from .._inbound.service import Service
 from .._limits import Limits, RateLimit, seconds
-from .._operations import signals
 from .._operations import tool_errors as authors_errors
-from .._operations.operators import OperationError, Operations
 from .._protocol.errors import UNAUTHORIZED, ProtocolError
 from .._protocol.messages import ANONYMOUS, Caller, Handler, Middleware
 from .._protocol.methods import LIST_KINDS
@@ -33,7 +32,7 @@ from .prompts import Prompt
 from .registering import naming, registering
 from .registry import DEFAULT_TTL, Registry
 from .resources import CacheScope, Resource, ResourceOptions
-from .served import ServedOperations, served
+from .served import served
 from .settings import (
     listed,
     reading_settings,
@@ -46,6 +45,9 @@ from .settings import (
 )
 from .subscriptions import list_topic
 from .tools import Tool, ToolOptions
+
+if TYPE_CHECKING:
+    from .._operations.operators import Operations
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Class = TypeVar("Class", bound=type)
@@ -104,7 +106,6 @@ class Server:
             approvals that they may decide. It needs `auth=SignIn(...)`.
 
     Attributes:
-        operations: Lists, resolves, resumes and approves this server's operations.
     """
 
     def __init__(
@@ -189,7 +190,6 @@ class Server:
             self._http.sections.append(ConsoleSection(console, auth))
         self._registry.ignored_arguments = listed("IGNORE_ARGUMENTS", ignore_arguments)
         self._outers: list[Server] = []  # that include it
-        self.operations: Operations = ServedOperations(self)
         self._lifecycle = Lifecycle(
             lambda: running(self._registry, self._settings, info, self._registry.all_instructions(), old)
         )
@@ -527,6 +527,13 @@ class Server:
 
         run(self, transport, host, port)
 
+    @cached_property
+    def operations(self) -> "Operations":
+        """Lists, resolves, resumes and approves this server's operations."""
+        from .served_operations import ServedOperations
+
+        return ServedOperations(self)
+
     async def signal(self, name: str, value: Any = True) -> None:
         """Wake the operations that wait in `ctx.wait_for(name)`. The signal is also kept for those that come later.
 
@@ -541,6 +548,9 @@ class Server:
             TypeError: The value has no JSON form.
             OperationError: The store is unavailable. Send the signal again.
         """
+        from .._operations import signals
+        from .._operations.operators import OperationError
+
         signals.check_name(name)
         text = signals.encode(value, served(self)._settings.limits.signal_bytes)
         try:

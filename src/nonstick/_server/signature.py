@@ -15,7 +15,7 @@ from pydantic.fields import FieldInfo
 from pydantic_core import SchemaValidator
 from typing_extensions import TypedDict
 
-from .._handles.handles import Handle
+from .._handles.handle import Handle
 from .._protocol.envelope import decode, encode
 from .._protocol.errors import ProtocolError, ToolError, quoted
 from .._protocol.headers import Mirror, find_mirrors

@@ -6,8 +6,6 @@ from collections.abc import Collection
 from contextlib import suppress
 
 from .._inbound.service import check_followable
-from .._operations import tasks
-from .._operations.layout import task_topic
 from .._protocol.envelope import mapping
 from .._protocol.errors import INVALID_PARAMS, ProtocolError
 from .._protocol.messages import SUBSCRIPTION_KEY, Handler, Json, Request
@@ -26,6 +24,9 @@ def list_topic(kind: str) -> str:
 
 async def listen(runtime: Runtime, request: Request, call: Handler, changing: Collection[str]) -> Json:
     """`call` is the whole server: a caller may follow a resource only if reading it succeeds."""
+    from .._operations import tasks
+    from .._operations.layout import task_topic
+
     wanted = mapping(request.params, "notifications")
     lists = [kind for kind in changing if wanted.get(f"{kind}ListChanged") is True]
     uris, ids = await _permitted(runtime, request, call, wanted)
@@ -65,6 +66,8 @@ async def listen(runtime: Runtime, request: Request, call: Handler, changing: Co
 
 async def _permitted(runtime: Runtime, request: Request, call: Handler, wanted: Json) -> tuple[list[str], list[str]]:
     """The resources and tasks that the caller may follow. If that is none of those asked for, the reason why."""
+    from .._operations import tasks
+
     uris, ids, refusals = [], [], []
     for uri in strings(wanted, "resourceSubscriptions"):
         try:

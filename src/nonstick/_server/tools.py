@@ -10,11 +10,11 @@ from functools import partial
 from typing import Any, Literal, get_args, get_origin
 
 from .._confirming.section import offer_link
-from .._handles.handles import Handle, Kind
+from .._handles.handle import Handle, Kind
 from .._limits import seconds
 from .._operations.errors import Refusal
 from .._operations.identity import Identity, given, identify
-from .._operations.round import RunOptions, WorkerRun
+from .._operations.run_options import RunOptions, WorkerRun
 from .._protocol.envelope import mapping
 from .._protocol.errors import ERROR_KEY, INTERNAL_ERROR, ProtocolError, ToolError, error_result, missing_capability
 from .._protocol.messages import RETRY_SAFE_KEY, TASKS, Json, Request, declares

@@ -9,7 +9,8 @@ from ..._operations.answers import InputRequest
 from ..._operations.engine import execute
 from ..._operations.errors import CallAgain, Refusal
 from ..._operations.identity import identify
-from ..._operations.round import Round, RunOptions, WorkerRun
+from ..._operations.round import Round
+from ..._operations.run_options import RunOptions, WorkerRun
 from ..._operations.tasks import WAITING
 from ..._outbound.link import member
 from ..._protocol.confirmation import is_yes_or_no

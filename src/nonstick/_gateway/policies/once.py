@@ -17,7 +17,8 @@ from ..._operations.engine import execute
 from ..._operations.errors import CallAgain, Refusal, UnsettledError
 from ..._operations.identity import Basis, Identity, given, identify
 from ..._operations.replies import text_of
-from ..._operations.round import Round, RunOptions, WorkerRun
+from ..._operations.round import Round
+from ..._operations.run_options import RunOptions, WorkerRun
 from ..._outbound.errors import RemoteError, TransportError
 from ..._outbound.link import member
 from ..._protocol.envelope import encode, mapping

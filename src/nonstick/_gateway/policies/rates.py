@@ -1,6 +1,6 @@
 """The config's `rateLimits`."""
 
-from ..._operations.round import WorkerRun
+from ..._operations.run_options import WorkerRun
 from ..._protocol.messages import Json, Needs
 from ..._runtime.rates import RateLimiter
 from ..._runtime.runtime import Runtime
