@@ -30,10 +30,8 @@ async def reply_to(round: Round, ending: Ending) -> Json | Exception:
     if record is not None and _leaves_doubt(round, record, ending):
         return round.replies(record).unknown(_doubt(round, ending))
     match ending:
-        case endings.Returned(result):
-            return _success(round, record, result)
-        case endings.Repeated(result):
-            return result
+        case endings.Returned(result) | endings.Repeated(result):
+            return _success(round, record, ending, result)
         case endings.NeedsInput() if record is not None and round.page_question and round.link_prefix:
             return round.replies(record).pending_at_link(round.link_prefix.url)
         case endings.NeedsInput():
@@ -55,8 +53,8 @@ async def reply_to(round: Round, ending: Ending) -> Json | Exception:
     return {"resultType": "paused"}
 
 
-def _success(round: Round, record: Record | None, result: Json) -> Json:
-    if record is not None and _repeats_an_upstream(round, record):
+def _success(round: Round, record: Record | None, ending: Ending, result: Json) -> Json:
+    if isinstance(ending, endings.Returned) and record is not None and _repeats_an_upstream(round, record):
         return replies.repeated(result, record, round.request.caller, replies.REPLAYED if round.inferred else None)
     return result
 
