@@ -53,6 +53,7 @@ def test_a_planted_fault_is_found(fault):
         assert fault.promise in broken
 
 
+@pytest.mark.processes
 def test_a_seed_gives_the_same_history_in_another_process():
     among_others = list(histories(range(6)))
     longest = max(among_others, key=lambda history: len(history.records))
@@ -61,6 +62,7 @@ def test_a_seed_gives_the_same_history_in_another_process():
     assert alone.stdout == f"{longest}\n"
 
 
+@pytest.mark.processes
 def test_a_run_that_is_stopped_gives_its_tally_and_the_seed_to_go_on_from():
     command = [*COMMAND, "--operations", "1000000", "--from", "3", "--progress", "0"]
     with subprocess.Popen(command, cwd=ROOT, stdout=subprocess.PIPE, text=True) as process:
