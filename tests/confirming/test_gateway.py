@@ -10,7 +10,7 @@ import pytest
 from nonstick import Client
 from tests.gateway.cluster import AUTH, cluster, single
 from tests.harness.old_wire import initialized
-from tests.harness.processes import eventually, serve
+from tests.harness.processes import PATIENCE, eventually, serve
 from tests.harness.programs import old_python
 from tests.harness.replicas import agreed, reason
 from tests.harness.wire import Wire
@@ -93,7 +93,7 @@ async def test_an_upstreams_task_shows_the_link_while_it_is_polled(site, order, 
         link = message.split()[-1]
         assert link in caplog.text
         await alice.answer(link)
-        assert (await call).text == f"Paid {order['order']}."
+        assert (await asyncio.wait_for(call, PATIENCE)).text == f"Paid {order['order']}."
     assert payments(site, order) == 1
 
 

@@ -25,7 +25,8 @@ async def test_mistyped_addresses_get_a_page(desk):
     olga = await desk.browser("olga")
     for path, status in {
         "/operations?status=lost": 400,
-        "/operations?status=stalled&tool=%00%ff": 200,
+        "/operations?status=stalled&tool=%00": 400,
+        "/operations?status=stalled&tool=%ff": 200,
         "/operations?after=17": 400,
         "/operations?id=+": 200,
         "/operations/17": 400,

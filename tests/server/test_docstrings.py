@@ -170,7 +170,8 @@ import asyncio, sys
 from nonstick import Client, Server
 
 def loaded():
-    return [name for name in ("docstring_parser", "nonstick._server.dependencies", "fastapi") if name in sys.modules]
+    unwanted = ("docstring_parser", "nonstick._server.dependencies", "fastapi", "nonstick._operations.machine")
+    return [name for name in unwanted if name in sys.modules]
 
 async def main():
     for docstring, expected in [("Add.", []), ("Add.\\n\\nArgs:\\n    a: One.", ["docstring_parser"])]:

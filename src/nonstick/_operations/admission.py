@@ -84,6 +84,8 @@ def _is_probably_new(round: "Round") -> bool:
     request = round.request
     if round.ticket is not None or AWAITING_KEY in request.meta or request.extensions.get(_Guessed) is not None:
         return False
+    if round.operation.record is not None:  # it has been read already, and a claim would be made on that version
+        return False
     return not (round.options.blocking or round.runtime.store_failed_lately)
 
 
