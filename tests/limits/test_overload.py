@@ -1,14 +1,17 @@
 """Slow and greedy clients. The floods are larger than the server's memory cap, unless it sheds them."""
 
 import asyncio
+import re
 import socket
+from contextlib import suppress
+from pathlib import Path
 
 import pytest
 
 from tests.harness.old_wire import initialized
 from tests.harness.processes import eventually
 
-from .capped import MIB, call, head, is_shed, listen, needs_linux, replica, rest
+from .capped import CAP, MIB, call, head, is_shed, listen, needs_linux, replica, rest
 
 pytestmark = needs_linux
 
@@ -49,13 +52,24 @@ async def test_large_arguments_that_are_left_in_cycles_do_not_pile_up():
 
 
 async def test_without_the_limit_the_same_flood_passes_the_cap():
-    with pytest.raises((AssertionError, OSError), match=r"MemoryError|[Cc]onnect"):
+    """Which allocation fails, and so what becomes of the server, differs from run to run."""
+
+    def is_full(process):
+        status = Path(f"/proc/{process.popen.pid}/status").read_text()
+        data = re.search(r"VmData:\s*(\d+) kB", status)  # a process that has died has none
+        return data is None or int(data[1]) * 1024 > CAP - 8 * MIB or "MemoryError" in process.log()
+
+    full = False
+    with suppress(AssertionError, OSError):  # leaving the block checks that the server is well
         async with replica(buffered_bytes=2**40) as server:
             unfinished = call("keep", {"value": "x" * (2 * MIB - 1000)})[:-1]
-            for _ in range(200):
-                server.open(unfinished)
+            with suppress(OSError):
+                for _ in range(200):
+                    server.open(unfinished)
             # On a busy machine, much of the flood may still be in the kernel's buffers.
-            await eventually(lambda: "MemoryError" in server.process.log() or server.process.popen.poll() is not None)
+            full = await eventually(lambda: is_full(server.process))
+            server.process.popen.kill()
+    assert full
 
 
 @pytest.mark.parametrize("value", [[{}] * 30_000, "x" * 500_000 + "😀"], ids=["objects", "wide text"])
