@@ -225,6 +225,10 @@ def _has_ended(operation, since, n):
     is_gateway = "gateway" in operation.order.program["features"]  # whose policy cannot be seen to refuse
     if is_gateway and any(not each["yes"] for each in operation.between("decided", since, n)):
         return True
+    has_link = any("link" in each["told"].facts for each in operation.replies)
+    may_wait = operation.order.program["once"] or has_link or any(each["tasks"] for each in requests)
+    if not may_wait and (operation.between("waits", since, n) or operation.between("races", since, n)):
+        return True  # the wait is refused, since no later call could find the result
     # A handler without steps is not watched as it raises, and passes on the provider's refusal.
     if any((each["step"], each["outcome"]) == ("body", "declined") for each in operation.between("provider", since, n)):
         return True
