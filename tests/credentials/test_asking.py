@@ -240,3 +240,43 @@ async def test_a_call_that_a_worker_resumes(world, bank, host):
         await world.alice.connect(asked_link(result) if host == "asking" else link_of(result))
     assert (await wire.call("pay", ORDER)).text == "receipt-2"
     assert bank.calls == ["reserve", "charge"]
+
+
+@pytest.mark.parametrize("limits", [{"wait": 0.1}])
+@pytest.mark.parametrize("host", ["plain", "asking"])
+async def test_a_token_that_a_replay_misses_puts_a_check_off(world, bank, host):
+    services, answers = ["notes"], [OSError(), "found"]
+
+    async def find() -> str:
+        if isinstance(answer := answers.pop(0), Exception):
+            services.append("wiki")  # as when a grant is lost before the replay
+            raise answer
+        return answer
+
+    @step(check=find)
+    async def charge() -> str:
+        await bank.charge()
+        raise TimeoutError
+
+    @world.tool(once="order")
+    async def pay(order: str, ctx: Context) -> str:
+        await ctx.token(services[-1])
+        return await ctx.step("charge", charge)
+
+    async def events():
+        return [each["event"] for each in (await world.servers[0].operations.show(id))["history"]]
+
+    async def has_failed_twice():
+        return (await events()).count("check_failed") >= 2
+
+    async def has_succeeded():
+        return "succeeded" in await events()
+
+    await world.connect()
+    wire = world.a if host == "asking" else world.plain
+    id = operation((await wire.call("pay", ORDER)).result)
+    await eventually(has_failed_twice)
+    assert (await world.servers[0].operations.show(id))["status"] == "running"
+    services.pop()
+    await eventually(has_succeeded)
+    assert (await wire.call("pay", ORDER)).text == "found" and len(bank.calls) == 1

@@ -14,7 +14,7 @@ from .._protocol.errors import ToolError, foreign_state
 from .._protocol.messages import Json
 from .._runtime.backoff import OUTAGE_SECONDS, retry_store
 from .._store.base import StoreError, StoreFullError
-from . import admission, endings, events, kept_calls, links, machine, queueing, tasks, undoing
+from . import admission, endings, events, kept_calls, links, machine, performing, queueing, tasks, undoing
 from .admission import Need
 from .answers import Ticket
 from .endings import Ending
@@ -228,6 +228,9 @@ async def _after_undoing(round: Round, ending: Ending) -> Ending:
     if not round.joined or round.operation.record is None:
         return ending
     try:
+        if round.missed_token is not None and round.held.settles_itself:  # the replay did not come to the check
+            remark = f"It cannot be checked without a token for the user's {round.missed_token} account."
+            return await performing.put_off_check(round, round.held.doubts[0], remark) or ending
         return await undoing.finish(round, ending)
     except StoreError as error:
         return endings.Outage(error)

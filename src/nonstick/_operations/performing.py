@@ -114,6 +114,22 @@ async def report(round: "Round", slot: str) -> None:
     round.steps.unreported.pop(slot, None)
 
 
+async def put_off_check(round: "Round", slot: str, remark: str) -> Ending | None:
+    """Count a check as failed. A worker tries again after a pause, until `Limits(checks=)` of them have."""
+    if not await _report_check(round, events.CheckFailed(step=slot)):
+        return None
+    record = round.held
+    failed = record.begun[slot].failed_checks
+    if failed < round.runtime.limits.checks and record.call:
+        return endings.Deferred(min(2 ** min(failed - 1, 10), _LONGEST_DEFERRAL))
+    return endings.Doubted(remark, crashed=False, hopeful=not record.call)
+
+
+async def _report_check(round: "Round", found: events.StepFinished | events.StepFailed | events.CheckFailed) -> bool:
+    operation = round.operation
+    return await operation.commit(lambda record: machine.report_check(record, operation.token, found))
+
+
 def _may_defer_report(run: StepRun) -> bool:
     """A finished step can share the commit of whatever comes next, if none of the author's code can come between."""
     round = run.round
@@ -191,7 +207,7 @@ class _Performer:
             found = found or await self._give_up()
         except Exception as error:
             return await self._check_failed(error)
-        await self._report_check(found)
+        await _report_check(self._round, found)
         return None
 
     # Running it.
@@ -452,17 +468,7 @@ class _Performer:
     async def _check_failed(self, error: Exception) -> Outcome:
         operation = self._round.operation
         log.warning("The check of step %r of operation %s failed.", self._slot, operation.id, exc_info=error)
-        if not await self._report_check(events.CheckFailed(step=self._slot)):
-            return None
-        record = self._round.held
-        failed = record.begun[self._slot].failed_checks
-        if failed < self._limits.checks and record.call:
-            return endings.Deferred(min(2 ** min(failed - 1, 10), _LONGEST_DEFERRAL))
-        return endings.Doubted("Asking whether it happened has failed too.", crashed=False, hopeful=not record.call)
-
-    async def _report_check(self, found: events.StepFinished | events.StepFailed | events.CheckFailed) -> bool:
-        operation = self._round.operation
-        return await operation.commit(lambda record: machine.report_check(record, operation.token, found))
+        return await put_off_check(self._round, self._slot, "Asking whether it happened has failed too.")
 
 
 class _UnstorableError(Exception):

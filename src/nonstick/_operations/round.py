@@ -66,6 +66,7 @@ class Round:
     acted = False  # an effect has begun in this round
     withdraw_body = False  # the handler has not started, or has shown that it does not count as one step
     may_miss_token = False
+    missed_token: str | None = None  # the service for want of whose token the handler was stopped
     after: Record | None = None  # what its ending will make of the record, while the store is away
     changed_after_no = False  # since a No, it has changed a handle other than to take something back
 

@@ -51,7 +51,7 @@ class Tokens:
         except (NeedsUserError, ProtocolError) as error:  # the second, while the issuer is down
             if not may_replay:
                 await round.halter.halt(self._in_doubt(name, error.message))
-            round.withdraw_body = True
+            round.withdraw_body, round.missed_token = True, name
             await round.halter.halt(endings.Crashed(error))
         except StoreError as error:
             round.withdraw_body |= may_replay
@@ -118,7 +118,7 @@ class Tokens:
             self._answers[invitation.name] = found[0] if found else None
             round.answers.used.pop(invitation.key, None)  # no step rests on it, and a replay need not come to it
         if self._answers[invitation.name] is None:
-            round.withdraw_body = True
+            round.withdraw_body, round.missed_token = True, invitation.name
             await round.halter.halt(endings.NeedsInput())
         return self._answers[invitation.name]
 
