@@ -9,6 +9,7 @@ import pytest
 from aiohttp import web
 
 from nonstick import Client, OutcomeUnknown
+from nonstick._outbound.stdio import ProcessLink
 from nonstick.client import (
     AuthError,
     Change,
@@ -403,3 +404,16 @@ async def test_the_clock_stops_while_the_user_signs_in(scripted):
 def test_mistakes_are_named(target, options, words):
     with pytest.raises(ValueError, match=words):
         Client(target, **options)
+
+
+@pytest.mark.processes
+async def test_a_child_that_has_gone_before_the_first_request_says_why(monkeypatch):
+    request = ProcessLink.request
+
+    async def late(link, *arguments, **options):
+        await link.ended.wait()
+        return await request(link, *arguments, **options)
+
+    monkeypatch.setattr(ProcessLink, "request", late)
+    with pytest.raises(TransportError, match="serve MCP on stdio"):
+        await Client([sys.executable, "-c", "pass"]).__aenter__()

@@ -206,13 +206,17 @@ class SharedLink(Link):
     async def _write(self, message: Json, headers: Extra) -> None:
         """Pass any message to the server."""
 
+    async def _why_ended(self) -> TransportError:
+        """For a request that came too late to be sent."""
+        return ConnectError(self.name, "the connection has ended.")
+
     async def send(self, message: Json, headers: Extra) -> None:
         self._last_one_way = self._last_sent
         await self._write(message, headers)
 
     async def request(self, message: Json, receive: Receive, headers: Extra, on_stream: OnStream | None = None) -> Json:
         if self.ended.is_set():
-            raise ConnectError(self.name, "the connection has ended.")
+            raise await self._why_ended()
         id = self._last_sent = message["id"]
         inbox = self._pending[id] = _Unread()
         if message["method"] in ASKING:

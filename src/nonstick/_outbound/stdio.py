@@ -153,10 +153,13 @@ class ProcessLink(SharedLink):
                 return os.waitid(os.P_PID, self._process.pid, os.WSTOPPED | os.WNOHANG | os.WNOWAIT) is not None
         return False
 
+    async def _why_ended(self) -> TransportError:
+        await self._stop()
+        return self._exited(ConnectError)
+
     async def _write(self, message: Json, headers: Extra) -> None:
         if self._stdin.is_closing() or self._process.returncode is not None:
-            await self._stop()
-            raise self._exited(ConnectError)
+            raise await self._why_ended()
         self._stdin.write(encode(message) + b"\n")
         try:
             await self._stdin.drain()
