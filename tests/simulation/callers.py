@@ -5,6 +5,8 @@ from dataclasses import dataclass, field, replace
 
 from nonstick._protocol.messages import IDEMPOTENCY_KEY, TASKS
 
+from .desks import Desks
+from .judge import Told
 from .loop import deliver
 
 CENTS = 10
@@ -64,6 +66,7 @@ class Callers:
         self._order, self._world = order, order.world
         self._baskets = {}
         self._shown = {}
+        self.desks = Desks(order)
         self.sent = []
         self.dialogs = []
         self.polls = []
@@ -78,6 +81,14 @@ class Callers:
         params = {"name": world.program.prefix + tool, "arguments": arguments}
         _, reply = world.replica().send(f"helper {next(world.scheduler.numbers)}", caller, "tools/call", params, {}, {})
         return (await reply)["result"]["content"][0]["text"]
+
+    async def ask_for_balance(self, caller, replica):
+        order, world = self._order, self._world
+        number = order.note("balance", replica=replica.name, **order.account(caller))
+        params = {"name": f"{world.program.prefix}balance", "arguments": {"order": order.name}}
+        reply = await replica.send(f"balance {number}", caller, "tools/call", params, {}, {})[1]
+        if reply is not None and (told := Told(reply, has_report=False)).is_error:
+            order.note("no token", request=number, reason=told.reason)
 
     async def make_basket(self, caller):
         owner = None if self._world.program.shared else caller
@@ -102,6 +113,7 @@ class Callers:
             continues="requestState" in params,
             call=message.call,
             answer=message.answer,
+            desk=self.desks.of(message.caller)[1] if "desk" in params.get("arguments", ()) else None,
         )
         self.sent.append(message)
         capabilities = (_WITH_TASKS if message.tasks else {}) | (_ASKABLE if message.asks else {})
@@ -123,6 +135,8 @@ class Callers:
         arguments = {"order": message.order, "cents": message.cents}
         if program.has_basket:
             arguments["basket"] = self.basket(message)
+        if program.live:
+            arguments["desk"] = self.desks.of(message.caller)[0]
         meta = {IDEMPOTENCY_KEY: f"key of {message.order}"} if program.once == "key" else {}
         return {"name": f"{program.prefix}buy", "arguments": arguments, **message.params}, meta
 

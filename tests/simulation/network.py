@@ -122,6 +122,7 @@ class RemoteStore(MemoryStore):
     _history = _reading(MemoryStore._history)
     _find = _reading(MemoryStore._find)
     due = _reading(MemoryStore.due)
+    scan = _reading(MemoryStore.scan)
     _write = _writing(MemoryStore._write, _written)
     _renew = _writing(MemoryStore._renew, _renewed)
     append_audit = _writing(MemoryStore.append_audit, lambda _: [])

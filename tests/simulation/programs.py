@@ -18,6 +18,7 @@ BRIEF = {"question_ttl": 1, "task_ttl": 2.5, "signal_ttl": 2}  # limits that a h
 SERVICE = "bank"  # at which each user has an account
 FORWARDED = "bank/buy"  # a gateway's name for its upstream's tool, and for the step that calls it
 CHECKS = 3  # how often a check may fail
+DESK_TTLS = (2, 6, 3600, 3600)  # of a live object
 
 _NAMES = ("reserve", "charge", "ship", "invoice", "notify", "debit", "credit", "book", "print", "sign", "file", "label")
 
@@ -123,6 +124,8 @@ class Program:
     night: bool = False  # its histories go on until results expire
     few_workers: bool = False
     unseen_probes: bool = False  # the engine inspects the handler as it would be without them
+    refreshing: bool = False  # its users' tokens come from an issuer, and expire
+    live: int = 0  # if it takes a live object, the seconds for which that lasts
     deploy: str | None = None  # how it differs from the version before
     successor: "Program | None" = field(default=None, repr=False)
 
@@ -153,7 +156,7 @@ class Program:
 
     @cached_property
     def features(self):
-        return [self.host, *(name for name in _FEATURES if getattr(self, name))]
+        return [self.host, *(name for name in (*_FEATURES, *_EXTRAS) if getattr(self, name))]
 
     @property
     def prefix(self):
@@ -181,8 +184,9 @@ class Program:
         if self.host == "gateway":
             return f"# once={self.once!r}, {', '.join(self.kinds)}, keyed={self.meanings['send'].keyed}\n"
         options = ", ".join(f"{name}={value!r}" for name, value in self.options.items())
-        basket = "basket: Handle[Basket], " * self.has_basket
+        basket = "basket: Handle[Basket], " * self.has_basket + "desk: Handle[Desk], " * bool(self.live)
         lines = ['price = outside("price")', *(block.source.format(*block.steps) for block in self.blocks)]
+        lines[:0] = ["receipts.desk = desk.value"] * bool(self.live)
         body = "\n".join([*lines, 'return receipts.report("Done")'])
         if "body" in self.kinds:  # leaving a `with` is a call, which would count as work after a No
             body = f"receipts = watch(ctx, order, cents)\n{body}"
@@ -200,7 +204,7 @@ class Program:
     def source_without_probes(self):
         """The calls that only record what it does are left out, and outside state is read from a variable."""
         source = self.source.replace("with watch(ctx, order, cents) as receipts:", "if True:")
-        source = re.sub(r"receipts(\[.*?\]|\.price|\.report\(.*?\))", "value", source)
+        source = re.sub(r"receipts(\[.*?\]|\.price|\.desk|\.report\(.*?\))", "value", source)
         return re.sub(r"outside\((.*?)\)", r"outside[\1]", source)
 
     @cached_property
@@ -238,6 +242,8 @@ class Program:
             "once": self.once,
             "edits": self.edits,
             "mistaken": mistaken,
+            "shared": self.shared,
+            "desk ttl": self.live,
             "checks": CHECKS,
             "checked": checked,
             "features": self.features,
@@ -277,6 +283,7 @@ _FEATURES = {
     "few_workers": 0.2,
     "unseen_probes": 0.85,
 }
+_EXTRAS = ("refreshing", "live")
 _EACH = 'receipts[f"{0.effect} {{who}}"] = await ctx.step('
 _SOURCES = {
     "step": "{0}",
@@ -343,7 +350,7 @@ _WAITS = {"signal": 10, "signals in turn": 5, "approval": 14, "sleep": 5, "signa
 _NOT_IN_MIDDLEWARE = ("question", "edit", "hold", "detach", "token")
 
 KINDS = (*_WEIGHTS, *_WAITS, "body", "gateway once", "gateway confirm", "gateway approve")
-FEATURES = ("server", "included", "middleware operation", "gateway", *_FEATURES)
+FEATURES = ("server", "included", "middleware operation", "gateway", *_FEATURES, *_EXTRAS)
 
 
 _WAYS = [
@@ -503,6 +510,17 @@ class _Author:
         ]
         return replace(program, **dict.fromkeys(chosen, True))
 
+    def with_extras(self, program, chance):
+        """An issuer for its tokens, and a live object."""
+        if program.host not in ("server", "included") or "body" in program.kinds:
+            return program
+        if chance.random() < (0.7 if "token" in program.kinds else 0.04):
+            added = [self.block("token")] if "token" not in program.kinds else []
+            program = replace(program, blocks=(*program.blocks, *added), refreshing=True)
+        if program.once in ("order", "key") and not program.has_basket and chance.random() < 0.16:
+            program = replace(program, live=chance.choice(DESK_TTLS), night=False)
+        return program
+
     def changed(self, blocks):
         """What a deploy does to the steps."""
         blocks = list(blocks)
@@ -523,6 +541,7 @@ class _Author:
 def generate(seed):
     author = _Author(seed)
     program = author.with_features(author.program())
+    program = author.with_extras(program, random.Random(f"extras {seed}"))
     can_change = program.host in ("server", "included") and "body" not in program.kinds
     if can_change and author.random.random() < 0.25:
         blocks, change = author.changed(program.blocks)

@@ -10,6 +10,7 @@ from nonstick._oauth.grant import Token
 
 from .callers import CENTS, OTHER_CENTS, Callers, Message
 from .hosts import LEASE, host_for
+from .issuer import RENEWING, secret_of
 from .judge import Told
 from .operators import OPEN, Operator
 from .outsiders import Outsiders
@@ -59,7 +60,7 @@ class Story:
         for caller in order.people:
             if self.program.has_basket:
                 await self.callers.make_basket(caller)
-            if "token" in self.program.kinds and self.random.random() < 0.5:
+            if "token" in self.program.kinds and self.random.random() < (0.8 if self.program.refreshing else 0.5):
                 await self.connect(caller)
         if "bug" in self.program.kinds:
             order.change_outside("broken", self.random.random() < (0.6 if self.is_restless else 0.2))
@@ -92,6 +93,8 @@ class Story:
             self.signal: 5 * bool(self.program.signals),
             self.outsiders.decide: 8 * ("approval" in kinds or "gateway approve" in kinds),
             self.connect: 3 * ("token" in kinds),
+            self.ask_for_balances: 10 * self.program.refreshing,
+            self.visit_desk: 12 * bool(self.program.live),
             self.intrude: 10 * any(dialog.message.method == "page" for dialog in callers.dialogs),
         }
 
@@ -116,6 +119,8 @@ class Story:
         cents = OTHER_CENTS if self.random.random() < self.other_arguments else CENTS
         tasks, asks = self.tasks and self.random.random() < 0.8, self.random.random() >= self.linked
         message = Message(caller, self.next_name(), cents, tasks, asks)
+        if self.program.live:
+            await self.callers.desks.provide(caller)
         self.first_calls.setdefault(self.callers.operation(message), message)
         self.begin(message)
 
@@ -132,9 +137,22 @@ class Story:
     async def connect(self, caller=None):
         caller = caller or self.random.choice(self.order.people)
         account = Connections(host_for(self.program)._registry.services).account(self.runtime, Caller(caller), SERVICE)
-        await account.save(Token(f"token of {caller}", None, None, None))
+        if self.program.refreshing:
+            await account.save(self.world.issuer.grant(self.order, caller), RENEWING)
+        else:
+            await account.save(Token(secret_of(caller), None, None, None))
         self.order.connected.add(caller)
         self.order.note("connected", caller=caller)
+
+    async def ask_for_balances(self):
+        """On both replicas at once."""
+        caller = self.random.choice(self.order.people)
+        for replica in self.world.serving():
+            self.conversations.append(asyncio.create_task(self.callers.ask_for_balance(caller, replica)))
+
+    async def visit_desk(self):
+        for _ in range(self.random.choice([1, 1, 2])):
+            self.conversations.append(asyncio.create_task(self.callers.desks.visit()))
 
     def may_repeat(self, message):
         """Without `once`, a call that starts afresh is another operation."""
@@ -245,6 +263,8 @@ class Story:
             self.order.note("pursued", operation=operation, finished=finished)
             if not finished:
                 await self.abandon(operation)
+                if self.program.live:
+                    await self.callers.desks.replace(message.caller)
                 self.order.note("restarted", operation=operation, finished=await self.pursue(operation, message))
         else:
             await self.abandon(operation)

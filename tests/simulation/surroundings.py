@@ -3,6 +3,7 @@
 import asyncio
 import json
 import logging
+from contextlib import nullcontext
 from contextvars import ContextVar
 
 from pydantic import BaseModel
@@ -36,6 +37,7 @@ class Run:
         self.caller, self.cents, self.price = request.caller.subject, cents, self.order.outside["price"]
         self.operation = replica.program.operation(self.caller, order, cents)
         self.receipts = {}
+        self.desk = None  # the live object, if its handler has one. Each request to the provider is made at it
         self.number = self.order.note(
             "run",
             replica=replica.name,
@@ -80,8 +82,7 @@ class Run:
         return self.order.mishap(self.operation, kind, choices)
 
     async def token(self):
-        self.note("wants a token", connected=self.caller in self.order.connected)
-        self.note("token", value=await self.ctx.token(SERVICE))
+        await ask_for_token(self.ctx, self.order, run=self.number, operation=self.operation)
 
     async def race(self, race, seconds):
         """Whether a signal came before the time was up."""
@@ -140,7 +141,8 @@ class Run:
 
     async def send(self, entry, session):
         try:
-            receipt = await (session.write(entry) if session else self.world.provider.request(self, entry))
+            with self.desk.used(self.ctx.request, self.number) if self.desk else nullcontext():
+                receipt = await (session.write(entry) if session else self.world.provider.request(self, entry))
         except (ToolError, DeclinedError):
             self.note("answered", entry=entry["n"], replica=self.replica.name)
             raise
@@ -163,6 +165,17 @@ class Run:
     def _report_instead(self, record):
         self.report(record.msg)
         return False
+
+
+async def ask_for_token(ctx, order, **facts):
+    """And for another, if the bank answers 401."""
+    caller, refused = ctx.caller.subject, None
+    for _ in range(2):
+        order.note("wants a token", **order.account(caller), **facts)
+        refused = await ctx.token(SERVICE, refused=refused)
+        order.note("token", caller=caller, value=refused, **facts)
+        if not order.world.issuer.has_revoked(refused):
+            break
 
 
 def result_text(says, cents, receipts):

@@ -3,6 +3,7 @@
 import random
 from collections import Counter
 
+from .issuer import Issuer
 from .loop import Loop, Scheduler
 from .memory import Database, MemoryStore
 from .programs import PEOPLE
@@ -29,6 +30,7 @@ class World:
         self.loop = Loop(self.scheduler, self)
         self.database = Database()
         self.provider = Provider(self)
+        self.issuer = Issuer(self)
         self.receipts = {}  # in the author's own database
         self.abandoning = {}  # by id, the order and name of each operation that is being undone before it is closed
         self.records = []
@@ -122,11 +124,12 @@ class Order:
         self.people = [f"{who} {self.number}" for who in ("alice", "bob")[: 1 + is_shared]]
         self.outside = {"price": 7, "people": PEOPLE, "express": False, "funds": True, "broken": False}
         self.connected = set()  # the people who have connected their account at the bank
+        self.grants = {}  # by person, the record of the last time that the issuer let them do that
         self.ledger = []  # its part of the provider's
         self.unanswered = 0  # requests to the provider
         self.ids = set()  # of the operations that the operator has seen
         self.born = {}  # by operation, the record at which it last became a new one
-        self._rates = world.draw(_ORDER_RATES)
+        self.rates = world.draw(_ORDER_RATES)
         world.orders[self.name] = self
 
     def note(self, type, **facts):
@@ -136,10 +139,13 @@ class Order:
         return number
 
     def mishap(self, operation, kind, choices):
-        mishap = self.world.mishap(self._rates[kind], choices)
+        mishap = self.world.mishap(self.rates[kind], choices)
         if mishap not in (None, "decline"):
             self.note("mishap", operation=operation, what=mishap)
         return mishap
+
+    def account(self, caller):
+        return {"caller": caller, "connected": caller in self.connected, "grant": self.grants.get(caller, 0)}
 
     def is_quiet(self):
         """Whether no replica can still be at work on a step that is listed as in doubt."""

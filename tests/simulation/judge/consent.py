@@ -61,13 +61,6 @@ def links_are_for_their_caller(operation):
             yield reply["n"], f"{visitor} was let in at the link of another's call"
 
 
-def tokens_are_the_callers_own(operation):
-    for token in operation.records["token"]:
-        caller = operation.order.records[token["run"]]["caller"]
-        if token["value"] != f"token of {caller}":
-            yield token["n"], f"a call by {caller} was given the {token['value']}"
-
-
 def _is_withdrawn(order, dialog, answers, entry):
     """Whether a No came clearly between a yes and the run that had the effect. What overlaps may go either way.
 
@@ -99,5 +92,4 @@ CHECKS = (
     approvals_are_decided_once_by_another,
     expired_questions_take_no_answer,
     links_are_for_their_caller,
-    tokens_are_the_callers_own,
 )

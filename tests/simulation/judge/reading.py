@@ -10,11 +10,14 @@ IN_PROGRESS = "idempotency_key_in_progress"
 PENDING = "pending"
 STUCK = ("stalled", "in_doubt")
 
+_TROUBLES = ("crash", "stopped", "shutdown", "pause", "cut off", "read", "write")  # that befall a replica
+_AFTERMATH = 4  # seconds for which one may show: the longest delay, a lease, and the grace after that
+
 
 class Told:
     """What a reply says, whether it is a tool's result, a task's state or a JSON-RPC error."""
 
-    def __init__(self, reply):
+    def __init__(self, reply, has_report=True):
         outer = reply.get("result", {})
         self.task_status = outer.get("status") if outer.get("resultType") != "task" else None
         body = outer if self.task_status else reply
@@ -33,7 +36,7 @@ class Told:
         self.is_success = bool(blocks) and not self.is_error
         # What the handler returned: in a success, or quoted in the conflict of a call that came after one.
         source = result if self.is_success else self.facts.get("originalResult")
-        self.report = json.loads(source["content"][0]["text"]) if source else {}
+        self.report = json.loads(source["content"][0]["text"]) if source and has_report else {}
         self.says = self.report.get("says")
 
     @property
@@ -179,7 +182,7 @@ class Order:
 
 
 def orders(records):
-    own, shared, logs = defaultdict(list), {"calm": [], "crash": [], "stopped": []}, defaultdict(list)
+    own, shared, logs = defaultdict(list), {type: [] for type in ("calm", *_TROUBLES)}, defaultdict(list)
     for record in records:
         if "order" in record:
             own[record["order"]].append(record)
@@ -188,6 +191,61 @@ def orders(records):
         elif record["type"] == "log" and (id := re.search("[0-9a-f]{32}", record["text"])):
             logs[id[0]].append(record)
     return [Order(number, records, found, shared, logs) for number, found in own.items()]
+
+
+def had_trouble(order, replica, since, n, types=_TROUBLES):
+    """Whether a fault befell a replica before record `n`, and can still have shown at the time `since`."""
+    return any(
+        each["replica"] == replica and each["n"] < n and each["at"] > since - _AFTERMATH
+        for type in types
+        for each in order.by_type[type]
+    )
+
+
+def is_refused(order, asked, n):
+    """Whether the issuer had by `n` refused the connection that a user had when they `asked`, or a later one."""
+    return any(
+        (each["caller"], each["answer"]) == (asked["caller"], "refused")
+        and each["grant"] >= asked["grant"]
+        and each["n"] < n
+        for each in order.by_type["refreshed"]
+    )
+
+
+def may_lack_token(operation, asked, n):
+    """Whether the user was not connected, or the issuer has left a run without the token that it asked for."""
+    if not asked["connected"]:
+        return True
+    if any(each["run"] == asked["run"] for each in operation.between("token", asked["n"], n)):
+        return False
+    answers = [each for each in operation.order.by_type["refreshed"] if each["caller"] == asked["caller"]]
+    return any(each["answer"] != "a token" and each["n"] < n for each in answers)
+
+
+def has_expired(order, desk, at):
+    return at >= desk["at"] + order.program["desk ttl"] - 0.001
+
+
+def was_left(order, desk, n):
+    """Whether somebody who may close a live object had asked for that."""
+    return any(
+        (each["tool"], each["desk"]) == ("leave", desk["n"])
+        and each["n"] < n
+        and (each["caller"] == desk["owner"] or order.program["shared"])
+        for each in order.by_type["visit"]
+    )
+
+
+def has_lost_its_object(operation, n):
+    """Whether the live object that its last call before `n` named was gone by then."""
+    order = operation.order
+    named = [each["desk"] for each in operation.between("request", 0, n) if each["desk"]]
+    if not named:
+        return False
+    desk = order.records[named[-1]]
+    closed = any(each["desk"] == desk["n"] and each["n"] < n for each in order.by_type["desk closed"])
+    crashed = any(each["replica"] == desk["replica"] and each["n"] < n for each in order.by_type["crash"])
+    return closed or crashed or has_expired(order, desk, order.records[n]["at"])
 
 
 def signals(order, type, name, wanted):
@@ -210,9 +268,15 @@ def may_be_stranded(operation):
         or any(record["name"] != "broken" for record in order.by_type["outside"])
         or operation.records["timed out"]
         or operation.overtaking
+        or has_lost_its_object(operation, _last_try(operation))
         or len({request["cents"] for request in operation.records["request"]}) > 1
         or any(entry["refusal"] for entry in operation.effects)
     )
+
+
+def _last_try(operation):
+    """Where the calm has finished it or given it up, with the live object that it had from the start."""
+    return operation.records["pursued"][0]["n"] if operation.records["pursued"] else 0
 
 
 def may_have_expired(operation, n):

@@ -6,7 +6,7 @@ After partial work it names the finished steps.
 import re
 from itertools import combinations
 
-from .reading import PENDING, UNKNOWN, first_wait, may_be_stranded, signals, step_name
+from .reading import PENDING, UNKNOWN, first_wait, is_refused, may_be_stranded, signals, step_name
 
 
 def successes_are_true(operation):
@@ -249,7 +249,8 @@ def timeouts_are_true(operation):
 def missing_tokens_are_missing(operation):
     for reply in operation.replies:
         wanted = operation.between("wants a token", 0, reply["n"])
-        if reply["told"].reason == "not_connected" and all(each["connected"] for each in wanted):
+        is_connected = all(each["connected"] and not is_refused(operation.order, each, reply["n"]) for each in wanted)
+        if reply["told"].reason == "not_connected" and is_connected:
             yield reply["n"], "its caller is sent to connect an account that is connected"
 
 

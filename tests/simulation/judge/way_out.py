@@ -3,7 +3,18 @@
 It can be resumed or abandoned.
 """
 
-from .reading import PENDING, STUCK, first_wait, may_be_stranded, may_have_expired, signals, step_name, was_under_way
+from .reading import (
+    PENDING,
+    STUCK,
+    first_wait,
+    has_lost_its_object,
+    may_be_stranded,
+    may_have_expired,
+    may_lack_token,
+    signals,
+    step_name,
+    was_under_way,
+)
 
 
 def unfinished_work_is_listed(operation):
@@ -57,7 +68,7 @@ def there_is_a_way_out(operation):
         if not record["finished"] and not may_be_stranded(operation):
             yield record["n"], "nothing changed under it, and it cannot be finished"
     for record in operation.records["restarted"]:
-        if not record["finished"] and not order.program["mistaken"]:
+        if not (record["finished"] or order.program["mistaken"] or has_lost_its_object(operation, record["n"])):
             yield record["n"], "it can neither be finished, nor abandoned and done anew"
     for record in operation.records["not abandoned"] + operation.records["not resolved"]:
         if record["n"] > calm:
@@ -233,7 +244,7 @@ def _has_ended(operation, since, n):
     if any((each["step"], each["outcome"]) == ("body", "declined") for each in operation.between("provider", since, n)):
         return True
     if may_have_expired(operation, n) or any(
-        not each["connected"] for each in operation.between("wants a token", since, n)
+        may_lack_token(operation, each, n) for each in operation.between("wants a token", since, n)
     ):
         return True
     return any(operation.between(type, since, n) for type in ("raised", "returned", "abandoning", "overran"))
