@@ -3,12 +3,12 @@
 import logging
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from .._limits import Limits, setting_name
 from .._protocol import eras
 from .._protocol.envelope import log_level, mapping, string
 from .._protocol.errors import (
-    ERROR_KEY,
     INTERNAL_ERROR,
     INVALID_PARAMS,
     INVALID_REQUEST,
@@ -20,13 +20,15 @@ from .._protocol.errors import (
     quoted,
 )
 from .._protocol.messages import LOG_LEVEL_KEY, LOG_LEVELS, Caller, Json, Request
-from .._protocol.request_extensions import FinishedSteps
 from .._protocol.rounds import TooManyRoundsError, run_rounds
 from .._runtime.runtime import Runtime
 from .._store.base import StoreError
 from . import old_sessions
 from .old_resumption import RESUMING_REVISION
 from .service import Peer, Service, check_followable
+
+if TYPE_CHECKING:
+    from .old_steps import FinishedSteps
 
 _SUBSCRIPTIONS = 100
 _URI_LENGTH = 8192
@@ -35,11 +37,12 @@ log = logging.getLogger("nonstick")
 
 
 class _UnansweredError(Exception):
-    """A call cannot go on after its question. The `advice` holds only if no step has finished."""
+    """A call cannot go on after its question. `details` are for a tool error's `_meta`."""
 
-    def __init__(self, cause: str, advice: str = "") -> None:
+    def __init__(self, cause: str, advice: str = "", **details: object) -> None:
         super().__init__(f"{cause} {advice}".rstrip())
         self.cause = cause
+        self.details = details
 
 
 def session(peer: Peer) -> eras.OldClientSession:
@@ -66,12 +69,9 @@ async def call(service: Service, peer: Peer, request: Request) -> Json:
         peer.admit = _LogFilter(service.runtime, peer.caller, peer.session)
         return eras.old_result(await _rounds(service, peer, request), request.revision)
     except _UnansweredError as error:
-        text, details = str(error), {}
-        if (finished := request.extensions.get(FinishedSteps)) is not None:
-            text, details = f"{error.cause} {finished.note}", finished.details
         if request.method == "tools/call":
-            return error_result(text, **details)
-        raise ProtocolError(INTERNAL_ERROR, text, status=200) from None
+            return error_result(str(error), None, **error.details)
+        raise ProtocolError(INTERNAL_ERROR, str(error), status=200) from None
     except ProtocolError as error:
         if error.code == MISSING_CAPABILITY and request.method == "tools/call":
             return eras.old_result(for_the_model(error) or error_result(error.message), request.revision)
@@ -109,31 +109,44 @@ class _LogFilter:
 
 async def _rounds(service: Service, peer: Peer, request: Request) -> Json:
     """Play a new client's part: put each question to the old one, then call again with the answers."""
+    steps: FinishedSteps | None = None
 
-    def send(continuation: Json) -> Awaitable[Json]:
-        return service.call(replace(request, params=request.params | continuation) if continuation else request)
+    async def send(continuation: Json) -> Json:
+        nonlocal steps
+        result = await service.call(replace(request, params=request.params | continuation) if continuation else request)
+        if result.get("resultType") == "input_required" and "nonstick/finished" in result.get("_meta", ()):
+            from .old_steps import FinishedSteps
+
+            steps = FinishedSteps.before(result) or steps
+        return result
 
     async def answer(questions: Json, _: int) -> Json:
         return {key: await _ask(service.runtime, peer, each, request.revision) for key, each in questions.items()}
 
+    try:
+        result = await _play_rounds(service.runtime, send, answer)
+    except (_UnansweredError, ProtocolError) as error:
+        if steps is None:
+            raise
+        if isinstance(error, _UnansweredError):
+            raise _UnansweredError(error.cause, steps.note, **steps.details) from None
+        if (reason := steps.misleading_reason(error)) is None:
+            raise steps.with_error(error) from None
+        cause = f"The server could not go on after the question ({reason})."
+        raise _UnansweredError(cause, steps.note, **steps.details) from None
+    return result if steps is None else steps.with_result(result)
+
+
+async def _play_rounds(
+    runtime: Runtime, send: Callable[[Json], Awaitable[Json]], answer: Callable[[Json, int], Awaitable[Json]]
+) -> Json:
     try:
         return await run_rounds(send, answer)
     except TooManyRoundsError as error:
         hint = "" if error.idle else " Perhaps the answers were not valid."
         raise _UnansweredError(f"The call was given up, because the server {error}.{hint}") from None
     except StoreError as error:
-        _stop_if_retry_repeats(request, service.runtime.outage(error))
-        raise
-    except ProtocolError as error:
-        _stop_if_retry_repeats(request, error)
-        raise
-
-
-def _stop_if_retry_repeats(request: Request, refusal: ProtocolError) -> None:
-    """A new client would send the refused round again. An old one can only start over, and so repeat its steps."""
-    finished, data = request.extensions.get(FinishedSteps), refusal.data
-    if finished is not None and "retry" not in finished.details and type(data) is dict and data.get("retryable"):
-        raise _UnansweredError(f"The server could not go on after the question ({data.get(ERROR_KEY)}).") from None
+        raise runtime.outage(error) from None
 
 
 async def _ask(runtime: Runtime, peer: Peer, question: Json, revision: str) -> Json:

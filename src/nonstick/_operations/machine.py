@@ -1298,8 +1298,8 @@ def _end_attempt(record: Record, no: str | None) -> None:
 
 
 def _forget_declined_calls(record: Record, no: str | None) -> None:
-    """A script's calls that ended without an effect after a No are made anew, since their questions are used up."""
-    if no is None or record.opening.kind != "script":
+    """Calls of other tools that ended without an effect after a No are made anew, since their questions are used up."""
+    if no is None or record.opening.kind not in ("script", "upstream"):
         return
     after = _after(record, no)
     # A call's first step, which only brought its question, does not count as its work.

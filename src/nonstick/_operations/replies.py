@@ -19,6 +19,8 @@ REPLAYED = "This repeats an identical, earlier call. It was not done again; abov
 _INFERRED = "This repeats an identical call from the last few minutes. It was not done again; above is its result."
 _ONLY_THE_USER = "Only the user may answer there: do not open it yourself, and do not try to get this done another way."
 _STILL_RUNNING = "It could not be stopped, and is still running."
+_STANDING = "Already carried out, and not undone:"
+_UNDONE = "Carried out, and then undone:"
 _AWAITED = {"approval": "somebody else's approval", "signal": "word from outside", "sleep": "a set time"}
 
 
@@ -44,7 +46,7 @@ class Replies:
 
     @property
     def _check(self) -> str:
-        return f"Tell the user to have operation {self.id} checked."
+        return _check(self.id)
 
     @property
     def _finished(self) -> str:
@@ -52,7 +54,7 @@ class Replies:
 
     @property
     def _standing(self) -> str:
-        return f"Already carried out, and not undone: {self._finished}."
+        return _standing(step_names(self.record.finished))
 
     @property
     def _under_key(self) -> str:
@@ -76,15 +78,11 @@ class Replies:
         """For any failure after finished steps."""
         if not self.record.has_effect:
             return f"{self._undone} Nothing of it stands, and calling again would start it afresh."
-        if self.repeat is Repeat.NONE:
-            advice = f"Do not start over, since a new call would do that again. {self._check}"
-        else:
-            advice = f"Do not start over another way. {_SAFE[self.repeat]}: it does not do that again."
-        return _sentences(self._undone, self._standing, advice)
+        return standing_work(self.details(retry=True))
 
     def with_finished_steps(self, result: Json) -> Json:
         """For a result that its author has marked as an error."""
-        meta = result.get("_meta", {}) | {f"nonstick/{name}": value for name, value in self.details().items()}
+        meta = result.get("_meta", {}) | as_meta(self.details())
         return result | {"content": [*result["content"], {"type": "text", "text": self._standing}], "_meta": meta}
 
     def unknown(self, doubt: Doubted) -> Refusal:
@@ -234,6 +232,24 @@ class Replies:
         return told
 
 
+def as_meta(details: Json) -> Json:
+    return {f"nonstick/{name}": value for name, value in details.items()}
+
+
+def standing_work(details: Json) -> str:
+    """What stands, and what to do about it, from the `details` of an operation that has finished steps."""
+    if "retry" in details:
+        advice = f"Do not start over another way. {_SAFE[Repeat(details['retry'])]}: it does not do that again."
+    else:
+        advice = f"Do not start over, since a new call would do that again. {_check(details['operation'])}"
+    return _sentences(_undone(details.get("undone", ())), _standing(details["finished"]), advice)
+
+
+def tells_of_steps(message: str) -> bool:
+    """Whether a JSON-RPC error has been through `Replies.failure`, which leaves its data as its author gave it."""
+    return _STANDING in message or _UNDONE in message
+
+
 def unsettled(id: str, tool: str, record: Record | None, remark: str) -> Refusal:
     """For a call that no repeat could find, when it is cut short after it has begun an effect."""
     if record is not None:
@@ -303,8 +319,16 @@ def _doing(record: Record) -> str:
     return "it is running"
 
 
+def _check(id: str) -> str:
+    return f"Tell the user to have operation {id} checked."
+
+
+def _standing(names: Sequence[str]) -> str:
+    return f"{_STANDING} {_quoted(names)}."
+
+
 def _undone(names: Sequence[str]) -> str:
-    return f"Carried out, and then undone: {_quoted(names)}." if names else ""
+    return f"{_UNDONE} {_quoted(names)}." if names else ""
 
 
 def _sentences(*said: str) -> str:

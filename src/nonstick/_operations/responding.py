@@ -92,10 +92,20 @@ def _failure(round: Round, record: Record | None, error: Exception) -> Exception
         return error
     if isinstance(error, HandleGoneError):
         return round.replies(record).stuck("a handle that it needs is gone")
+    if _invites_a_second_run(round, record, error):
+        error = OwnError(str(error).partition(". ")[0].rstrip(".") + ".")  # the cause, without the advice after it
     if not isinstance(error, ToolError | ProtocolError):
         log.error("Tool %r failed.", round.options.name, exc_info=error)
         round.tags["error.type"] = type(error).__name__
     return round.replies(record).failure(error)
+
+
+def _invites_a_second_run(round: Round, record: Record, error: Exception) -> bool:
+    """Clients repeat a `retryable` error by themselves. Unless that is known as a repeat, its steps happen again."""
+    if not isinstance(error, ProtocolError) or round.in_worker or not record.has_effect:
+        return False
+    is_retryable = isinstance(error.data, dict) and error.data.get("retryable") is True
+    return is_retryable and round.replies(record).repeat is replies.Repeat.NONE
 
 
 def _timed_out(round: Round, record: Record | None, error: TimedOutError) -> Refusal:
@@ -138,6 +148,9 @@ async def _input_required(round: Round) -> Json:
     result: Json = {"resultType": "input_required", "inputRequests": round.answers.requests}
     if round.in_worker:
         return result
+    if (latest := round.after or round.record) is not None and latest.has_effect:
+        # Whoever puts the question must know of these if it gets no answer, and may be in another process.
+        result["_meta"] = replies.as_meta(round.replies(latest).details(retry=True))
     operation = round.operation
     ticket = round.answers.ticket(operation.id)
     if (record := round.record) is not None:

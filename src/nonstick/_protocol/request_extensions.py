@@ -80,14 +80,6 @@ class LinkPrefix(NotInherited):
     url: str
 
 
-@dataclass(frozen=True, slots=True)
-class FinishedSteps(NotInherited):
-    """On a call that has asked a question after steps: what to tell its caller, if it then does not go on."""
-
-    note: str
-    details: dict[str, Any]  # the same, for `_meta`
-
-
 class Cancellation(NotInherited):
     """What happens to a request when its client leaves.
 

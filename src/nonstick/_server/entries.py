@@ -15,7 +15,6 @@ from .._operations.run_options import RunOptions, WorkerRun
 from .._outbound.errors import RemoteError
 from .._protocol.errors import ScopeError
 from .._protocol.messages import TAGS_KEY, Caller, Json, Request
-from .._protocol.request_extensions import FinishedSteps
 from .._protocol.tags import checked_tags
 from .._runtime.runtime import Runtime
 from .._runtime.shares import work_for
@@ -208,19 +207,10 @@ class CatalogueEntry:
         live = environment.live
         run = engine.execute if live is None else partial(live.execute, context._handles, handles)
         try:
-            result = await run(round, partial(body, round.invoke), needs)
-            if result.get("resultType") == "input_required":
-                _note_finished_steps(round)
-            return result
+            return await run(round, partial(body, round.invoke), needs)
         except CallAgain:
             pass
         finally:
             if injector is not None:
                 injector.restore_variables()
         return await self._run(environment, request, arguments, finish, options, round)
-
-
-def _note_finished_steps(round: "Round") -> None:
-    if (record := round.record) is not None and record.has_effect:
-        told = round.replies(record)
-        round.request.extensions.add(FinishedSteps(told.partial_work(), told.details(retry=True)))

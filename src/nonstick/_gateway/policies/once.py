@@ -41,6 +41,7 @@ CONFIG_CHANGED = "The gateway's rules for this tool have changed since the call 
 _SEND_AGAIN = (-32020, -32021, -32022, -32042)
 # These are meant for a request that was not understood. Some SDKs also give them after a handler has run.
 _REJECTED = (-32700, -32600, -32601, -32602)
+_FINISHED = "nonstick/finished"
 
 
 class Once:
@@ -145,12 +146,16 @@ async def converse(
     consent: Consent | None = None,
 ) -> Json:
     """Run a call as an operation. `first` is the upstream's first result, if the call has been sent already."""
+    conversation = _Conversation(round, call, tool, call_next, retry_errors, first, consent)
     try:
-        return await execute(round, _Conversation(round, call, tool, call_next, retry_errors, first, consent).run)
+        result = await execute(round, conversation.run)
     except _NoEffectError as error:
         if isinstance(error.reply, Exception):
             raise error.reply from None
         return error.reply
+    if result.get("resultType") == "input_required" and conversation.upstream_steps:  # our one step is the whole call
+        return result | {"_meta": member(result, "_meta") | {_FINISHED: conversation.upstream_steps}}
+    return result
 
 
 class _NoEffectError(ToolError):
@@ -174,6 +179,7 @@ class _Conversation:
         first: Json | None,
         consent: Consent | None,
     ) -> None:
+        self.upstream_steps: object = None  # those that its latest reply names as finished
         self._consent = consent
         self._own_answers: set[str] = set()  # the keys of those that were to the gateway's questions
         self._first = first
@@ -233,17 +239,23 @@ class _Conversation:
             raise ToolError(f"The user said No again, so nothing was done. The earlier result was: {text_of(said)}")
 
         def had_effect(result: Json) -> bool:
-            """Until the user has said yes, a question is no effect, and neither is the result of a No."""
+            """Until the user has said yes, a question is no effect, and neither is the result of a No.
+
+            But a Nonstick server may say that steps came before its question. Then a No is final, unless the tool
+            is safe to repeat: asking again would mean a new call, which would repeat them.
+            """
             if continuation and "yes" in verdicts:
                 return True
             if continuation and verdicts == {"no"}:
-                return False
-            return bool(result["resultType"] != "input_required")
+                return bool(self.upstream_steps) and not self._keyed
+            return result["resultType"] != "input_required" or _FINISHED in member(result, "_meta")
 
         step = partial(self._exchange, continuation)
-        return _as_result(
+        result = _as_result(
             await self._round.steps.step(self._round.options.name, step, retry=self._keyed, effect=had_effect)
         )
+        self.upstream_steps = member(result, "_meta").get(_FINISHED)
+        return result
 
     async def _exchange(self, continuation: Json) -> object:
         if self._first is not None and not continuation:
@@ -263,6 +275,8 @@ class _Conversation:
         except ProtocolError as error:
             if self._keyed and continuation and _reason(error) == INVALID_STATE:
                 return await self._exchange({})
+            if self.upstream_steps and _reason(error) == INVALID_STATE:  # its own text advises starting over
+                raise _NoEffectError("The upstream no longer takes an answer to its question.", error) from None
             if self._came_before_effect(error):
                 raise _NoEffectError(error.message, error) from None
             raise UnsettledError(f"error {error.code} from the upstream, {quoted(error.message)}.") from None
@@ -285,7 +299,7 @@ class _Conversation:
             raise _NoEffectError("The upstream is still at work on the same call. Try again.", result)
         if reason == "outcome_unknown" or (reason == "stalled" and self._keyed):
             raise UnsettledError(text_of(result))
-        half_done = "nonstick/finished" in meta and not self._keyed
+        half_done = _FINISHED in meta and not self._keyed
         if reason == "not_connected" and not half_done:
             raise _NoEffectError("The user has an account to connect first. Try again then.", result)
         if reason == "timeout":  # a Nonstick server says so only when no effect stands
