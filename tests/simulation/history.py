@@ -13,11 +13,15 @@ from nonstick._database import transactions
 from nonstick._runtime import runtime, threads
 from nonstick._runtime.metrics import Incidents
 
+from .desks import feeds_in_one_order
 from .hosts import overlooking_probes
+from .interpreter import without_processes
+from .issuer import without_http
 from .judge import Told, Violation, judge
 from .loop import Executor
 from .pages import without_urls
-from .programs import Program, generate
+from .programs import Program
+from .scripts import generate
 from .storm import run_history
 from .transactions import Transactions
 from .world import World
@@ -117,6 +121,9 @@ class Simulator(logging.Handler):
             stack.enter_context(patch.object(Incidents, "count", self._count))
             stack.enter_context(patch.multiple(log, handlers=[self], propagate=False))
             stack.enter_context(without_urls())
+            stack.enter_context(without_http())
+            stack.enter_context(feeds_in_one_order())
+            stack.enter_context(without_processes())
             stack.enter_context(overlooking_probes())
             stack.callback(gc.set_threshold, *gc.get_threshold())
             stack.callback(gc.unfreeze)

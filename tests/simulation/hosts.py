@@ -11,10 +11,13 @@ from nonstick._server import entries
 from nonstick.extensions import run_operation
 
 from . import surroundings
+from .code_mode import script_host
+from .desks import Desk, leave, new_desk, stamp
 from .gateway import PolicyHost
+from .issuer import CLIENT
 from .programs import BRIEF, CHECKS, SERVICE
 from .provider import DeclinedError
-from .surroundings import Basket
+from .surroundings import Basket, ask_for_token
 from .transactions import Session
 
 NAME = "shop"
@@ -29,6 +32,12 @@ async def new_basket(ctx: Context) -> str:
 
 async def seats(basket: Handle[Basket]) -> str:
     return json.dumps(basket.value.seats)
+
+
+async def balance(order: str, ctx: Context) -> str:
+    """It needs only a token, so that a user's calls can want one at the same time."""
+    await ask_for_token(ctx, asyncio.get_running_loop().process.world.order(order))
+    return "Enough"
 
 
 async def dawdle(request, call_next):
@@ -63,6 +72,8 @@ def _limits(program):
         options |= BRIEF
     if program.few_workers:
         options["running_tasks"] = 3
+    if program.live:
+        options |= {"live_objects": 1000, "replica_objects": 1000}
     return Limits(**options)
 
 
@@ -71,6 +82,8 @@ def host_for(program):
     """A `Server` keeps its state for each event loop, so one serves as all the replicas of a program."""
     if program.host == "gateway":
         return PolicyHost(NAME, _limits(program), program, **_STATE)
+    if program.host == "script":
+        return script_host(NAME, _limits(program), program, **_STATE)
     errors = [DeclinedError] * program.own_errors
     options = {"limits": _limits(program), "audit": program.audit, "confirm_by_link": program.links, **_STATE}
     if program.host == "included":
@@ -80,13 +93,20 @@ def host_for(program):
         outer = server = Server(NAME, tool_errors=errors, **options)
     if program.middleware:
         server.middleware(dawdle)
-    if "token" in program.kinds:
+    if program.live:
+        server.handle(ttl=program.live, owner="server" if program.shared else "caller", live=True)(Desk)
+        for tool in (new_desk, stamp, leave):
+            server.tool(tool)
+    if program.refreshing:
+        server.service(SERVICE, **CLIENT)
+        server.tool(balance)
+    elif "token" in program.kinds:
         server.service(SERVICE, ask="Type your key.")
     if program.has_basket:
         server.handle(ttl=3600, owner="server" if program.shared else "caller")(Basket)
         server.tool(new_basket)
         server.tool(seats)
-    names = {each.__name__: each for each in (Context, Handle, ToolError, Session, run_operation)}
+    names = {each.__name__: each for each in (Context, Desk, Handle, ToolError, Session, run_operation)}
     names |= vars(surroundings) | {"__name__": NAME}
     handler = _define(program.source, names, server)
     if program.unseen_probes:

@@ -8,6 +8,7 @@ from nonstick._operations.operators import Operations
 
 from .callers import use_the_store
 from .hosts import LEASE, NAME, host_for
+from .script_story import ScriptStory
 from .story import Story, until
 from .world import Order
 
@@ -25,7 +26,8 @@ async def run_history(world, most_orders):
         operations = Operations(lambda: nullcontext(runtime), NAME)
         count = min(max(world.random.choice(_SIZES) // world.program.length**2, _FEWEST_ORDERS), most_orders)
         restless = 2 + count // 30  # much happens to these. Each of the others is called, and meets at most one event
-        stories = [Story(Order(world), operations, runtime, is_restless=n < restless) for n in range(count)]
+        kind = ScriptStory if world.program.host == "script" else Story
+        stories = [kind(Order(world), operations, runtime, is_restless=n < restless) for n in range(count)]
         await _all(story.prepare() for story in stories)
         await _storm(world, stories)
         await _settle(world, stories)

@@ -4,7 +4,7 @@ from collections import Counter
 
 from nonstick._store.groups import WRITTEN
 
-from .judge.reading import orders
+from .judge.reading import Told, orders
 
 OPERATIONS = "operations", "in all"
 FAULTED = "operations", "that met a fault"
@@ -12,6 +12,13 @@ FAULTED = "operations", "that met a fault"
 _UPSETS = ("crash", "pause", "shutdown", "cut off")
 _EVENTS = (*_UPSETS, "disconnect", "timed out")
 _ACTS = ("resolved", "not resolved", "abandoned", "not abandoned", "resumed", "not resumed")
+_FATES = {
+    "Desk was lost": "told lost",
+    "No such Desk": "told unknown",
+    "a handle that it needs is gone": "told gone after partial work",
+    "Desk is still busy": "told busy",
+    "Find out before you call again. The Desk": "relayed calls without an outcome",
+}
 _PLAIN = {
     "signal": ("waits", "signals"),
     "overran": ("timeouts", "runs that overran"),
@@ -19,7 +26,14 @@ _PLAIN = {
     "group commit": ("store", "group commits"),
     "still kept": ("expiry", "results still kept"),
     "expired": ("expiry", "results"),
+    "script": ("scripts", "runs begun"),
+    "script ended": ("scripts", "runs to the end"),
+    "tool call": ("scripts", "requests to tools"),
     "token": ("tokens", "given"),
+    "spent twice": ("refreshes", "of a spent token"),
+    "desk made": ("live objects", "made"),
+    "desk used": ("live objects", "uses"),
+    "desk closed": ("live objects", "closed"),
 }
 
 
@@ -72,6 +86,8 @@ def _of_order(order, struck):
                 yield FAULTED
             if order.by_type["order"][0]["restless"]:
                 yield "operations", "of restless orders"
+        for _ in {row["id"] for _, row in operation.rows if row.get("kind") == "script"}:
+            yield "scripts", "that were listed"
         yield from (("statuses seen", status) for status in {row["status"] for _, row in operation.rows})
         yield from (("excused", "overtook a check") for _ in operation.overtaking)
         if ttl := order.program["limits"].get("signal_ttl"):
@@ -81,9 +97,21 @@ def _of_order(order, struck):
                 )
     for reply in order.replies.values():
         yield _of_reply(order.records[reply["request"]], reply, reply["told"])
+    if order.program["desk ttl"]:
+        yield from _of_live_objects(order)
     for listing in order.by_type["listing"]:
         if listing["when"] == "after the night":
             yield "expiry", "stuck orders kept"
+
+
+def _of_live_objects(order):
+    for request in order.by_type["request"] + order.by_type["visit"]:
+        if request["desk"]:
+            is_held_there = order.records[request["desk"]]["replica"] == request["replica"]
+            yield "live objects", "calls on the holder" if is_held_there else "calls on another replica"
+    texts = [reply["told"].text for reply in order.replies.values()]
+    texts += [Told(reply, has_report=False).text for reply in order.by_type["visited"]]
+    yield from (("live objects", name) for text in texts for words, name in _FATES.items() if words in text)
 
 
 def _of_reply(request, reply, told):
@@ -142,12 +170,15 @@ _COUNTERS = {
     "provider": _of_provider,
     "run": _of_run,
     "store": _of_store,
+    "tool result": lambda record: [("replies to scripts", record["says"])],
     "undo": lambda record: [("undos", record["outcome"])],
     "check": lambda record: [("checks", record["answer"])],
     "receipt": lambda record: [("transactions", "closed" if record["closing"] else "looked up")],
     "woken": lambda record: [("waits", "woken by a signal" if record["value"] else "woken by the time")],
     "raced": lambda record: [("races", "won by the signal" if record["value"] else "won by the sleep")],
     "wants a token": lambda record: [("tokens", "missing")] * (not record["connected"]),
+    "refreshed": lambda record: [("refreshes", f"answer: {record['answer']}")],
+    "refresh": lambda record: [("refreshes", "sent"), *[("issuer faults", record["mishap"])] * bool(record["mishap"])],
     "decided": lambda record: [("approvals", "approved" if record["yes"] else "rejected")],
     "not decided": lambda _: [("approvals", "refused")],
     "abandoning": lambda record: [("operator", "abandoned with undo")] * bool(record["steps"]),

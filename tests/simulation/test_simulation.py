@@ -7,10 +7,11 @@ from pathlib import Path
 
 import pytest
 
-from . import judge
+from . import judge, scripts
 from .faults import FAULTS
 from .history import histories
-from .programs import FEATURES, KINDS, generate
+from .programs import FEATURES, KINDS
+from .scripts import generate
 from .tally import FAULTED, OPERATIONS, tally
 
 HISTORIES = 250
@@ -40,7 +41,7 @@ def test_every_kind_of_handler_keeps_the_four_promises():
         assert not history.violations, str(history)
         counts.update(tally(history))
     assert {name for heading, name in counts if heading == "handlers"} >= set(KINDS)
-    assert {name for heading, name in counts if heading == "features"} == set(FEATURES)
+    assert {name for heading, name in counts if heading == "features"} == {*FEATURES, *scripts.FEATURES}
     assert [each for each in REACHED if not counts[each]] == []
     assert 1500 < counts[OPERATIONS] < 3 * counts[FAULTED]
 

@@ -8,7 +8,7 @@ Each order is judged by its own records and by what befell the replicas, so that
 import re
 from typing import NamedTuple
 
-from . import audit, consent, once, truth, way_out
+from . import audit, consent, live, once, scripts, tokens, truth, way_out
 from .reading import Told, orders
 
 __all__ = ["Told", "Violation", "judge"]
@@ -31,13 +31,16 @@ def judge(records):
         for record in records
         if record["type"] == "log" and _BUG.match(record["cause"] or "")
     ]
+    by_promise = scripts.CHECKS if "script" in records[0]["features"] else _CHECKS
     for order in orders(records):
         for operation in order.operations:
             end = operation.mixed_up_at()
-            for promise, checks in _CHECKS.items():
+            for promise, checks in by_promise.items():
                 for check in checks:
                     for n, text in check(operation):
                         if n < end:
                             found.append(Violation(promise, n, text, order.number))
+        for promise, checks in (*tokens.CHECKS.items(), *live.CHECKS.items()):
+            found += [Violation(promise, n, text, order.number) for check in checks for n, text in check(order)]
         found += [Violation("truth", n, text, order.number) for n, text in audit.the_log_is_true(order)]
     return sorted(found, key=lambda violation: violation.n)
