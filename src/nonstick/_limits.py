@@ -132,7 +132,8 @@ class RateLimit(Struct, kw_only=True, forbid_unknown_fields=True):
     Attributes:
         calls: How many calls a window takes. One more gets a 429, with the time at which to try again.
         seconds: The length of a window, which begins with its first call.
-        tools: The tools that count: names, or patterns such as "files_*" and "tag:costly".
+        tools: The tools that count: names, or patterns such as "files_*" and "tag:costly". With "*", as many
+            completions are allowed too, in a count of their own.
         per: What has a count of its own: each "caller", each "tool", or each pair. With neither, there is one count.
     """
 

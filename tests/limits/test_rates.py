@@ -2,7 +2,8 @@
 
 import asyncio
 from collections import Counter
-from contextlib import asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager
+from typing import Literal
 
 import pytest
 
@@ -157,3 +158,41 @@ async def test_a_loop_that_starts_tasks_eagerly_admits_calls(request, module_sto
                 assert (await client.call("cheap")).text == "done"
     finally:
         loop.set_task_factory(None)
+
+
+def poet(name, store, *rates):
+    server = shop(name, store, *rates)
+
+    @server.prompt
+    def poem(form: Literal["ode", "sonnet"]) -> str:
+        return form
+
+    return server
+
+
+def complete(wire):
+    reference = {"type": "ref/prompt", "name": "poem"}
+    return wire.request("completion/complete", ref=reference, argument={"name": "form", "value": "o"})
+
+
+@pytest.mark.parametrize("limited_by", ["server", "gateway"])
+async def test_a_limit_on_all_tools_counts_completions_apart(request, module_store_url, monkeypatch, limited_by):
+    monkeypatch.setenv("NONSTICK_STORE", module_store_url)
+    rates = [{"calls": 2, "seconds": 600}, {"calls": 1, "seconds": 600, "tools": "d*"}]
+    own = [RateLimit(**each) for each in rates if limited_by == "server"]
+    async with AsyncExitStack() as stack:
+        url = await stack.enter_async_context(hosted(poet(request.node.name, module_store_url, *own)))
+        if limited_by == "gateway":
+            upstream = {"url": url, "prefix": "", "headers": {"Authorization": "Bearer alice"}}
+            config = {"mcpServers": {"poet": upstream}, "auth": {"tokens": {"alice": "alice", "bob": "bob"}}}
+            url = await stack.enter_async_context(hosted(Gateway(config | {"name": "poets", "rateLimits": rates})))
+        alice, bob = Wire(url, "alice"), Wire(url, "bob")
+        assert [(await complete(alice)).status for _ in range(3)] == [200, 200, 429]
+        assert "2 completions in 600 s" in (await complete(alice)).error["message"]
+        assert (await complete(bob)).result["completion"]["values"] == ["ode"]
+        assert [(await alice.call("cheap")).status for _ in range(3)] == [200, 200, 429]
+
+
+async def test_a_limit_for_completions_alone_is_not_called_useless(tmp_path, caplog):
+    async with Client(Server("poet", store=f"sqlite:///{tmp_path}/s.db", rate_limits=RateLimit(calls=1))):
+        assert "limits nothing" not in caplog.text

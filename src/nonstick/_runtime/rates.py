@@ -23,6 +23,15 @@ _SETTLE_SECONDS = 1  # for which calls stay counted ahead, and for which a full 
 _AHEAD = 10  # a replica counts at most one in so many of a window's free places ahead
 
 
+def counts_completions(rate: RateLimit) -> bool:
+    """A limit does unless it is only for some tools."""
+    return "*" in ([rate.tools] if isinstance(rate.tools, str) else rate.tools)
+
+
+def _per_caller(rate: RateLimit, caller: Caller) -> str | None:
+    return repr((caller.issuer, caller.subject)) if "caller" in rate.per else None
+
+
 class RateLimiter:
     """The windows that one replica is using."""
 
@@ -33,14 +42,21 @@ class RateLimiter:
     async def charge(self, rates: Iterable[RateLimit], caller: Caller, tool: str) -> None:
         """Count a call against each limit in turn. Raises `ProtocolError` at the first that is full."""
         for rate in rates:
-            per_caller = repr((caller.issuer, caller.subject)) if "caller" in rate.per else None
             per_tool = tool if "tool" in rate.per else None
-            key = self._runtime.key("rate", rate, per_caller, per_tool)
-            if (window := self._windows.get(key)) is None:
-                window = self._windows[key] = _RateWindow(self._runtime, key, rate)
-                self._runtime.spawn(self._keep(key, window), daemon=True)
-            if not await window.admit():
-                raise self._refusal(rate, window.ends)
+            await self._charge(self._runtime.key("rate", rate, _per_caller(rate, caller), per_tool), rate, "calls")
+
+    async def charge_completion(self, rates: Iterable[RateLimit], caller: Caller) -> None:
+        """Completions have windows of their own, so that typing uses up no tool calls."""
+        for rate in filter(counts_completions, rates):
+            key = self._runtime.key("rate", rate, _per_caller(rate, caller), None, "completions")
+            await self._charge(key, rate, "completions")
+
+    async def _charge(self, key: str, rate: RateLimit, counted: str) -> None:
+        if (window := self._windows.get(key)) is None:
+            window = self._windows[key] = _RateWindow(self._runtime, key, rate)
+            self._runtime.spawn(self._keep(key, window), daemon=True)
+        if not await window.admit():
+            raise self._refusal(rate, counted, window.ends)
 
     async def _keep(self, key: str, window: "_RateWindow") -> None:
         try:
@@ -49,10 +65,10 @@ class RateLimiter:
             del self._windows[key]
             window.cancel_waiting()
 
-    def _refusal(self, rate: RateLimit, ends: float) -> ProtocolError:
+    def _refusal(self, rate: RateLimit, counted: str, ends: float) -> ProtocolError:
         wait = max(1, math.ceil(ends - time.monotonic()))
         setting = "rateLimits" if isinstance(self._runtime.limits, ConfiguredLimits) else "Server(rate_limits=)"
-        limit = f"{rate.calls} calls in {rate.seconds:g} s"
+        limit = f"{rate.calls} {counted} in {rate.seconds:g} s"
         message = f"Over the limit of {limit}. Try again in {wait} s. The limit is set by {setting}."
         data = {ERROR_KEY: "rate_limited", "retryable": True, "retryAfter": wait}
         return ProtocolError(RATE_LIMITED, message, data, status=429)

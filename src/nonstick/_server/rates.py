@@ -11,7 +11,7 @@ from .._protocol.envelope import string
 from .._protocol.messages import Handler, Json, Needs, Request
 from .._protocol.request_extensions import SpanTags
 from .._protocol.tags import selects
-from .._runtime.rates import RateLimiter
+from .._runtime.rates import RateLimiter, counts_completions
 from .._runtime.runtime import Runtime
 from .catalogue import Catalogue
 from .tools import Tool
@@ -40,7 +40,7 @@ class CountCalls:
         self._rates = rates
         self._tools = tools
         for rate in rates:
-            if not any(_covers(rate, tool) for tool in tools.entries.values()):
+            if not counts_completions(rate) and not any(_covers(rate, tool) for tool in tools.entries.values()):
                 log.warning("RateLimit(tools=%r) matches no tool, so it limits nothing.", rate.tools)
 
     async def __call__(self, request: Request, call_next: Handler) -> Json:
@@ -51,6 +51,8 @@ class CountCalls:
                 tags["gen_ai.tool.name"] = tool.name
             rates = [rate for rate in self._rates if _covers(rate, tool)]
             await self._limiter.charge(rates, request.caller, tool.name)
+        elif request.method == "completion/complete":
+            await self._limiter.charge_completion(self._rates, request.caller)
         return await call_next(request)
 
 

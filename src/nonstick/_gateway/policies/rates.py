@@ -13,10 +13,10 @@ class RateLimits:
     needs = Needs.NAME | Needs.STORE
 
     def __init__(self, runtime: Runtime) -> None:
-        self._limiter = RateLimiter(runtime)
+        self.limiter = RateLimiter(runtime)
 
     async def __call__(self, request: Routed, call_next: Forward) -> Json:
         # A worker's call was counted when it came.
         if request.tool is not None and request.extensions.get(WorkerRun) is None:
-            await self._limiter.charge(request.tool.rates, request.caller, request.tool.public)
+            await self.limiter.charge(request.tool.rates, request.caller, request.tool.public)
         return await call_next(request)

@@ -59,6 +59,7 @@ class Router:
         self, table: Table, shared: Shared, info: Json, middleware: Sequence[Middleware], old_clients: bool
     ) -> None:
         self._table = table
+        self._limiter = shared.rate_limits.limiter
         self._top_level = top_level = shared.top_level
         runtime = shared.runtime
         merger = Merger(table, top_level, runtime, old_clients)
@@ -193,6 +194,8 @@ class Router:
         return result
 
     async def _complete(self, request: Request) -> Json:
+        # Not among an upstream's policies, since several upstreams may be asked in turn.
+        await self._limiter.charge_completion(self._top_level.rate_limits, request.caller)
         reference = mapping(request.params, "ref")
         if reference.get("type") == "ref/prompt":
             upstream, own = await self._table.prompt(request, string(reference, "name"))
