@@ -6,6 +6,7 @@ sizes travel in different lanes, so two that are in flight together may be carri
 """
 
 import asyncio
+import logging
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 
@@ -253,6 +254,12 @@ class Store(ABC):
 
     @abstractmethod
     async def _publish(self, topics: Sequence[str]) -> Sequence[None]: ...
+
+
+def log_new_store(place: str) -> None:
+    """Nothing tells a first start from one after a deletion, so this is all that can be said."""
+    message = "Made a new, empty store in %s. If there was one before, a repeat of a call that it recorded runs again."
+    logging.getLogger("nonstick").info(message, place)
 
 
 def check_format(found: int) -> None:

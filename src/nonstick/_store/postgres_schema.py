@@ -3,7 +3,7 @@
 from contextlib import ExitStack
 
 from .audit import AUDIT_INDEXES
-from .base import FORMAT, check_format
+from .base import FORMAT, check_format, log_new_store
 from .postgres_audit import AUDIT_FUNCTIONS
 from .postgres_driver import PostgresConnection, fetch_value
 from .postgres_functions import FUNCTIONS
@@ -88,6 +88,8 @@ async def migrate(connection: PostgresConnection) -> None:
                 await convert_format_1(connection)
             await connection.execute(f"INSERT INTO nonstick_format VALUES ({FORMAT})")
         await connection.execute("COMMIT")
+    if not found:
+        log_new_store("the PostgreSQL database")
 
 
 async def read_format(connection: PostgresConnection) -> int:

@@ -9,7 +9,7 @@ from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
-from .base import TIMEOUT
+from .base import TIMEOUT, log_new_store
 from .errors import RejectedError, StoreError
 from .sqlite_files import SQLiteFiles
 from .sqlite_schema import migrate
@@ -99,7 +99,8 @@ def _connect(path: Path) -> sqlite3.Connection:
         # SQLite does not wait for the lock that this switch needs, and replicas may start together.
         _retry_while_busy(db, "PRAGMA journal_mode = WAL")
         db.execute("PRAGMA synchronous = FULL")
-        migrate(db)
+        if not migrate(db):
+            log_new_store(f"the SQLite file {path}")
     except BaseException:
         db.close()
         raise

@@ -55,15 +55,15 @@ def read_format(db: sqlite3.Connection) -> int:
     return found
 
 
-def migrate(db: sqlite3.Connection) -> None:
-    """Bring the store to this release's format, in one transaction."""
+def migrate(db: sqlite3.Connection) -> int:
+    """Bring the store to this release's format, in one transaction. Gives the format that it had."""
     if read_format(db) == FORMAT:
-        return
+        return FORMAT
     with ExitStack() as until_committed, db:
         db.execute("BEGIN IMMEDIATE")
         found = read_format(db)
         if found == FORMAT:
-            return
+            return FORMAT
         db.execute("CREATE TABLE IF NOT EXISTS nonstick_format (version INTEGER PRIMARY KEY)")
         if found:
             from .upgrade.log import logged
@@ -84,3 +84,4 @@ def migrate(db: sqlite3.Connection) -> None:
 
             convert_format_1(db)
         db.execute("INSERT INTO nonstick_format VALUES (?)", [FORMAT])
+    return found
