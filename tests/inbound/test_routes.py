@@ -15,7 +15,7 @@ from starlette.exceptions import HTTPException
 from starlette.responses import JSONResponse, PlainTextResponse, Response, StreamingResponse
 from starlette.routing import Mount, Route
 
-from nonstick import Auth, Caller, Limits, Server, SignIn
+from nonstick import Auth, Caller, Limits, Server, SignIn, StaticTokens
 from tests.harness.hosted import hosted
 from tests.harness.processes import PATIENCE, eventually, serve
 from tests.harness.wire import Wire
@@ -407,3 +407,19 @@ asyncio.run(main())
 print([name for name in sys.modules if name.endswith(("starlette", "routes", "included", "including", "overlap"))])
 """
     assert subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True).stdout == "[]\n"
+
+
+@pytest.mark.parametrize("has_auth", [True, False])
+async def test_a_route_that_is_open_without_saying_so_is_pointed_out(caplog, has_auth):
+    server, part = Server("shop", auth=StaticTokens({"t": Caller("ann")}) if has_auth else None), Server("part")
+    server.route("/forgotten")(saying("open"))
+    part.route("/included")(saying("open"))
+    server.route("/hook", auth=False)(saying("open"))
+    if has_auth:
+        server.route("/guarded", auth=True)(saying("closed"))
+        server.route("/scoped", scopes="reports")(saying("closed"))
+    server.include(part)
+    async with hosted(server) as wire:
+        assert [(await fetch(wire, path)).said for path in ("/forgotten", "/included", "/hook")] == ["open"] * 3
+    warned = [record.args[0] for record in caplog.records if "open to anyone" in record.message]
+    assert warned == (["/forgotten", "/included"] if has_auth else [])

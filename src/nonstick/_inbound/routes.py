@@ -26,7 +26,7 @@ class AuthorRoute(Route):
         methods: str | Iterable[str],
         name: str | None,
         *,
-        guarded: bool,
+        guarded: bool | None,
         scopes: frozenset[str],
     ) -> None:
         if not path.startswith("/") or "?" in path:
@@ -39,7 +39,7 @@ class AuthorRoute(Route):
             super().__init__(path, handler, methods=methods, name=name)
         except AssertionError as error:  # which is how Starlette refuses an unknown convertor
             raise ValueError(str(error)) from None
-        self.guarded = guarded  # it needs a token
+        self.guarded = guarded  # it needs a token. None if its author has not said, which leaves it open
         self.scopes = scopes
 
     def check_beside(self, others: Iterable["AuthorRoute"]) -> None:

@@ -34,6 +34,7 @@ async def running(
     registry: Registry, settings: Settings, info: Json, instructions: str | None, old_clients: bool
 ) -> AsyncIterator[Service]:
     registry.check_views()
+    registry.warn_of_open_routes()
     _check_stored_results(registry)
     runtime = Runtime(settings)
     environments = Environments(registry, runtime)

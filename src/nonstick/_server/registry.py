@@ -4,6 +4,7 @@ The catalogues hold both, under the names that clients see. So whatever is decla
 each one that includes it, or else, if any of them has a clash, to none.
 """
 
+import logging
 from collections import ChainMap
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
@@ -32,6 +33,8 @@ if TYPE_CHECKING:
     from .._inbound.routes import AuthorRoute
 
 Change = Callable[[], None]  # one that has been checked, and cannot fail
+
+log = logging.getLogger("nonstick")
 
 # Pages that a server may come to have after a route was declared.
 _ACCOUNT_PAGES = ("/account/connect", "/account/confirm/")
@@ -266,6 +269,15 @@ class Registry:
                 continue
             if all(each.template.match(uri) is None for each in self.templates.entries.values()):
                 raise SettingError(f"The tool {tool.name!r} names a missing view. Add @server.resource({uri!r}).")
+
+    def warn_of_open_routes(self) -> None:
+        for route in self.routes:
+            if self.auth is not None and route.guarded is None:
+                log.warning(
+                    "The route %s is open to anyone, though the server has auth. "
+                    "Give it auth=True to require a token, or auth=False if it is meant to be open.",
+                    route.path,
+                )
 
     def hints(self, varies: bool) -> Json:
         """A list may go in a shared cache only if nothing could make it differ between callers."""

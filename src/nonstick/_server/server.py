@@ -455,7 +455,7 @@ class Server:
         name: str | None = None,
         include_in_schema: bool = True,
         *,
-        auth: bool = False,
+        auth: bool | None = None,
         scopes: str | Iterable[str] = (),
     ) -> Callable[[Function], Function]:
         """Serve an HTTP path beside `/mcp`, as for a webhook: `@server.route("/hooks/{id}", methods=["POST"])`.
@@ -468,7 +468,7 @@ class Server:
             name: Its name for `request.url_for`. By default it is the function's.
             include_in_schema: Has no effect. It is taken so that another framework's route needs no change.
             auth: Require a token, as `/mcp` does. `request.user` is then the `Caller`. Without this or `scopes`, the
-                route is open to anyone, even on a server with auth.
+                route is open to anyone. A server with auth warns of that as it starts, unless this is False.
             scopes: The scopes that a caller needs. They imply `auth=True`.
 
         Returns:
@@ -476,13 +476,13 @@ class Server:
         """
         from .._inbound.routes import AuthorRoute
 
-        if not isinstance(path, str) or not isinstance(auth, bool):
+        if not isinstance(path, str) or not isinstance(auth, bool | None):
             raise TypeError('A route takes its path, and True or False for auth: @server.route("/report", auth=True).')
 
         def register(function: Function) -> Function:
             with naming("route", path):
                 needed = scope_set(scopes)
-                route = AuthorRoute(path, function, methods, name, guarded=auth or bool(needed), scopes=needed)
+                route = AuthorRoute(path, function, methods, name, guarded=True if needed else auth, scopes=needed)
                 self._registry.add_route(route)
             return function
 
