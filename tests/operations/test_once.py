@@ -121,7 +121,9 @@ async def test_the_wait_runs_out_while_a_renewed_lease_does_not(pair, buy, provi
     first = await provider.held(pair.a.call("buy", ORDER))
     until = asyncio.get_running_loop().time() + 2.3
     while asyncio.get_running_loop().time() < until:
-        assert reason((await pair.b.call("buy", ORDER)).result) == "idempotency_key_in_progress"
+        refused = await pair.b.call("buy", ORDER)
+        assert reason(refused.result) == "idempotency_key_in_progress"
+        assert "0.2 s for it, as set by Limits(wait=)" in refused.text
     provider.gate.set()
     assert (await first).text == (await pair.b.call("buy", ORDER)).text == "receipt-1"
 

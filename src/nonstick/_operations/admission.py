@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 
 import msgspec
 
+from .._limits import setting_name
 from .._protocol.errors import ProtocolError, ToolError, foreign_state, quoted
 from .._protocol.messages import AWAITING_KEY, Json
 from .._protocol.request_extensions import NotInherited
@@ -243,9 +244,12 @@ async def _await_turn(round: "Round", own: int | None = None) -> Admission:
             if not await operation.is_held():
                 break
         else:
-            told = round.replies(round.held)
+            told, limits = round.replies(round.held), round.runtime.limits
+            waited = f"This call has waited {limits.wait:g} s for it, as set by {setting_name(limits, 'wait')}."
             # A call with other arguments has not been taken, so it must not hear that it goes on by itself.
-            raise told.in_progress() if arrival().arguments == round.held.arguments else told.held_by_another()
+            if arrival().arguments != round.held.arguments:
+                raise told.held_by_another(waited)
+            raise told.in_progress(waited)
 
 
 def _arrival(round: "Round", watched: int | None) -> Arrival:

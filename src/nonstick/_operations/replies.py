@@ -179,14 +179,14 @@ class Replies:
         said = [f"This call failed, and could not be taken back: {cause}.", self._undone, self._standing]
         return Refusal("stalled", _sentences(*said, "Do not start over.", self._check), **self.details())
 
-    def in_progress(self) -> Refusal:
+    def in_progress(self, waited: str = "") -> Refusal:
         if machine.comes_back(self.record) and self.record.pending:  # only then is an error kept for the repeat
             return self.pending()
-        return self.held_by_another()
+        return self.held_by_another(waited)
 
-    def held_by_another(self) -> Refusal:
+    def held_by_another(self, waited: str) -> Refusal:
         advice = f"Repeat the same call{self._under_key} shortly to get its result."
-        message = f"This operation is still running for an earlier request. {advice}"
+        message = _sentences("This operation is still running for an earlier request.", waited, advice)
         return Refusal("idempotency_key_in_progress", message, operation=self.id)
 
     def stuck(self, cause: str) -> Refusal:
