@@ -109,6 +109,39 @@ async def test_a_failing_issuer_is_a_retryable_error(world, third_party, answer)
 
 
 @pytest.mark.usefixtures("expired")
+@pytest.mark.parametrize("once", [False, True])
+async def test_after_a_step_a_failing_issuer_invites_only_a_repeat_that_is_safe(world, third_party, once):
+    async def charge() -> None:
+        pass
+
+    @world.tool(once=once)
+    async def pay(ctx: Context) -> bool:
+        await ctx.step("charge", charge)
+        return bool(await ctx.token("notes"))
+
+    third_party.routes["/token"] = 503, b"", {}
+    reply = await world.plain.call("pay")
+    if once:
+        assert reply.error["data"]["retryable"] and "'charge'" in reply.error["message"]
+    else:
+        assert reply.result["isError"] and reply.result["_meta"]["nonstick/finished"] == ["charge"]
+        assert "cannot be renewed" in reply.text and "Try again" not in reply.text
+
+
+async def test_a_token_that_has_expired_by_the_time_it_is_stored_is_not_given(world, third_party, gate):
+    expire_soon(third_party)
+    await world.connect()
+    gate.clear()
+    asking = asyncio.ensure_future(world.token())
+    await eventually(lambda: refreshes(third_party))
+    await asyncio.sleep(0.05)  # for which the token does not last
+    third_party.lifetime = 3600
+    gate.set()
+    assert await asking == list(third_party.active)[-1]
+    assert refreshes(third_party) == 2
+
+
+@pytest.mark.usefixtures("expired")
 async def test_a_refresh_whose_reply_was_lost_leads_to_connecting_again(world, third_party):
     grant = third_party.routes["/token"]
     third_party.routes["/token"] = lambda request: grant(request) and (502, b"", {})

@@ -152,7 +152,7 @@ class Account:
             row, connection = await self._read()
             if row is None or connection is None or not connection.usable:
                 return None
-            if first is None and (connection.token.value == stale or connection.token.expired()):
+            if connection.token.expired() or (first is None and connection.token.value == stale):
                 first = connection.token
             if connection.token != first:  # an issuer may give the same access token again, with a later expiry
                 return connection.credential
@@ -166,7 +166,8 @@ class Account:
                 outcome = await asyncio.shield(self._runtime.spawn(refresh))
                 if isinstance(outcome, ProviderError):
                     raise self._unavailable()
-                if outcome is not None and outcome.usable:
+                # After an outage of the store, the new token may have expired in its turn.
+                if outcome is not None and outcome.usable and not outcome.token.expired():
                     return outcome.credential
             if not await backoff.pause():
                 raise self._unavailable()
