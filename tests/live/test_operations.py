@@ -5,6 +5,8 @@ import asyncio
 import pytest
 
 from nonstick import Context, Handle, ToolError, step
+from nonstick._cluster.mailbox import Mailbox
+from nonstick._store.base import StoreError
 from tests.harness.processes import eventually
 from tests.harness.replicas import agreed, polled, reason, text
 from tests.harness.wire import YES
@@ -44,6 +46,23 @@ async def test_a_replay_is_told_that_its_object_was_lost(lab, once):
     told = await lab.b.call("prepare", **first.answered(YES))
     assert "The Kernel was lost" in told.text and reason(told.result) is None and len(lab.made) == 1
     assert (await agreed(lab.b, "prepare")).text.startswith("kernel_")
+
+
+async def test_a_relayed_call_without_an_outcome_names_the_steps_of_its_earlier_rounds(lab, monkeypatch):
+    @lab.tool(once="kernel")
+    async def prepare(kernel: Handle[Kernel], ctx: Context) -> bool:
+        await ctx.step("import", kernel.value.run, "import")
+        return await ctx.confirm("Keep it?")
+
+    async def fail(*_):
+        raise StoreError("no reply")
+
+    kernel = await lab.kernel()
+    first = await lab.a.call("prepare", kernel)
+    monkeypatch.setattr(Mailbox, "post", fail)
+    told = await lab.b.call("prepare", kernel, **first.answered(YES))
+    assert reason(told.result) == "outcome_unknown"
+    assert "Already carried out: 'import'" in told.text and told.result["_meta"]["nonstick/finished"] == ["import"]
 
 
 async def test_a_retry_finds_the_object_that_its_finished_steps_used(lab):

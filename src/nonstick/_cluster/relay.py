@@ -287,7 +287,7 @@ class Relay:
         while True:
             await asyncio.sleep(self._runtime.limits.lease / 4)
             with suppress(StoreError):
-                for sender in {call.sender for call in self._running.values()}:
+                for sender in sorted({call.sender for call in self._running.values()}):
                     if await self.presence.has_stopped(sender):
                         for call in list(self._running.values()):
                             if call.sender == sender:

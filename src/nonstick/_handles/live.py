@@ -17,7 +17,7 @@ from functools import partial
 from typing import Any, TypeVar
 
 from .._cluster.relay import MovedError, OutcomeLostError, Relay
-from .._operations import engine
+from .._operations import engine, machine
 from .._operations.admission import Need
 from .._operations.errors import CallAgain, HandleGoneError, OwnError, Refusal
 from .._operations.record import Record
@@ -41,6 +41,15 @@ _LONGEST_LOOK = 1  # seconds, for a store that may be away
 _LAST_CLOSES = 3  # seconds, after the calls that outlasted a shutdown have been cancelled
 
 log = logging.getLogger("nonstick")
+
+
+def _earlier_work(round: Round) -> Record | None:
+    """The record that a call was to go on with when it was relayed, if that has finished steps."""
+    record = round.operation.record
+    if record is None or not record.has_effect:
+        return None
+    is_new = machine.admit(record, machine.Arrival(record.arguments), round.operation.now) is machine.Admission.OPEN
+    return None if is_new else record
 
 
 class LiveObjects:
@@ -96,7 +105,11 @@ class LiveObjects:
         if round.options.kind != "tool" or not round.options.effects:
             raise Refusal(None, f"The call got no reply: {cause} {fate}")
         doubt = f"The outcome of {round.options.name!r} is unknown, and it may have happened: {cause}"
-        raise Refusal("outcome_unknown", f"{doubt} Find out before you call again. {fate}")
+        advice, details = "Find out before you call again.", {}
+        if (record := _earlier_work(round)) is not None:
+            details = round.replies(record).details()
+            advice = f"Already carried out: {', '.join(map(repr, details['finished']))}. {advice}"
+        raise Refusal("outcome_unknown", f"{doubt} {advice} {fate}", **details)
 
     def keys(self, handles: Sequence[Handle[Any]], kinds: Mapping[type, Kind], caller: Caller) -> dict[str, Kind]:
         """Those of the live objects among a call's handles, with their types."""
