@@ -5,10 +5,10 @@ import re
 import secrets
 from collections.abc import AsyncIterator, Hashable, Mapping, Sequence
 from contextlib import asynccontextmanager
-from dataclasses import replace
 from typing import NoReturn
 
 import pydantic_monty as monty
+from msgspec.structs import replace
 
 from .._limits import setting_name
 from .._operations.engine import execute

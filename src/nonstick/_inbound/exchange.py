@@ -184,6 +184,7 @@ class HttpExchange(Peer):
     displaced: ProtocolError | None = None  # its body was still arriving when other calls needed the room
     _first_seen: float | None = None
     _watcher: asyncio.Task[None] | None = None
+    _opener: asyncio.Task[None] | None = None
     _writing: asyncio.Lock | None = None
 
     def __init__(self, limiter: RequestLimiter, headers: Headers, receive: Receive, emit: Emit) -> None:
@@ -252,10 +253,8 @@ class HttpExchange(Peer):
                 self.cancellation.abandon()
             return self.cancellation.abandoned
         if self._streams_early():
-            if self._watcher is not None:
-                self._watcher.cancel()
-            self._watcher = asyncio.create_task(self._watch(opening=True))
-            return True
+            self._opener = self._opener or asyncio.create_task(self.open())
+            return False  # most such calls end before the next tick, and so need no watcher
         self._watcher = self._watcher or asyncio.create_task(self._watch())
         return self.streaming or age > self._limiter.limits.keep_alive
 
@@ -268,11 +267,9 @@ class HttpExchange(Peer):
             return False
         return self.resumable is not None or self.headers.get(b"mcp-protocol-version") == REVISION.encode()
 
-    async def _watch(self, *, opening: bool = False) -> None:
+    async def _watch(self) -> None:
         """Notice the client leaving, and keep proxies from timing out."""
         limits = self._limiter.limits
-        if opening:
-            await self.open()
         while not self.cancellation.abandoned:
             try:
                 async with asyncio.timeout(limits.stream_keep_alive if self.subscribed else limits.keep_alive):
@@ -331,5 +328,7 @@ class HttpExchange(Peer):
     def close(self) -> None:
         self.can_stream = False
         self._limiter.leave(self)
+        if self._opener is not None:
+            self._opener.cancel()
         if self._watcher is not None:
             self._watcher.cancel()

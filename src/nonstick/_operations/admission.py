@@ -4,11 +4,11 @@ import asyncio
 import logging
 import os
 from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
 
 import msgspec
+from msgspec.structs import replace
 
 from .._limits import setting_name
 from .._protocol.errors import ProtocolError, ToolError, foreign_state, quoted
@@ -431,4 +431,4 @@ async def _recall_answers(round: "Round") -> None:
     for answer in (record.answers | record.followed if undoing else record.answers.copy()).values():
         if answer.given.question != APPROVAL and (undoing or _binds(round, record, answer)):
             value = await round.operation.require(answer.value)
-            round.answers.recall(msgspec.structs.replace(answer.given, value=value))
+            round.answers.recall(replace(answer.given, value=value))

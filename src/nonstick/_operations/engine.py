@@ -51,7 +51,7 @@ async def execute(round: Round, body: Body, needs: Sequence[Need] = ()) -> Json:
     if round.joined or was_stopped or left_work:
         finishing = _start_finishing(round, outcome, unawaited)
         if halter.interrupted or not isinstance(outcome, asyncio.CancelledError):
-            if (finished := await asyncio.shield(finishing)) is None:
+            if (finished := await round.runtime.shield(finishing)) is None:
                 return await _await_outcome(round)
             outcome = finished
     round.cancellation.shielded = False

@@ -75,7 +75,7 @@ class Halter:
 
     async def finish(self, work: Coroutine[Any, Any, T]) -> T:
         """Await work that runs to its end even if the awaiting branch is cancelled."""
-        return await asyncio.shield(self.start(work))
+        return await self._runtime.shield(self.start(work))
 
     def start(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
         task = self._runtime.spawn(work)

@@ -2,8 +2,9 @@
 
 import enum
 from collections.abc import Sequence
-from dataclasses import dataclass
 from itertools import chain, combinations, islice
+
+from msgspec import Struct
 
 from .._protocol.errors import INVALID_PARAMS, ProtocolError
 from .._protocol.messages import IDEMPOTENCY_KEY, Json, Request
@@ -24,8 +25,7 @@ class Basis(enum.Enum):
     ALL = "all"  # all of the arguments, so a repeat may have been meant as a new call
 
 
-@dataclass(frozen=True, slots=True)
-class Identity:
+class Identity(Struct, frozen=True):
     id: str
     basis: Basis
     keep: float  # for how long a result is given to repeats

@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Iterable
+from functools import lru_cache
 from typing import Literal, NamedTuple
 
 import msgspec
@@ -309,6 +310,7 @@ def step_name(slot: str) -> str:
     return slot.rpartition("#")[0]
 
 
+@lru_cache(1024)
 def series(slot: str) -> str:
     """What the turns of a loop have in common: their step's name, without any number in it."""
     return step_name(slot).translate(_DIGITS)

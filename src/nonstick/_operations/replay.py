@@ -3,6 +3,8 @@
 import asyncio
 from contextlib import suppress
 
+from msgspec import Struct
+
 from . import fingerprints, sites
 from .endings import Diverged
 from .events import Fingerprint
@@ -18,18 +20,17 @@ class KeyReusedError(RuntimeError):
         )
 
 
-class Replay:
+class Replay(Struct, eq=False):
     """What one round has reached so far."""
 
-    def __init__(self) -> None:
-        self._calls: dict[str, StepCall] = {}
-        self._latest: dict[str, StepCall] = {}  # by series
-        self._varying: dict[str, set[str]] = {}  # likewise
-        self._sites: set[str] = set()
-        self._users: dict[tuple[str, str], str] = {}  # the slot that has used a key, by key and function
-        self._unreached: dict[str, Step] = {}
-        self._turns: dict[str, int] = {}  # how many recorded steps each site has
-        self._progress: asyncio.Event | None = None  # made by the first who waits
+    _calls: dict[str, StepCall] = {}
+    _latest: dict[str, StepCall] = {}  # by series
+    _varying: dict[str, set[str]] = {}  # likewise
+    _sites: set[str] = set()
+    _users: dict[tuple[str, str], str] = {}  # the slot that has used a key, by key and function
+    _unreached: dict[str, Step] = {}
+    _turns: dict[str, int] = {}  # how many recorded steps each site has
+    _progress: asyncio.Event | None = None  # made by the first who waits
 
     def expect(self, record: Record) -> None:
         """Call this once the round holds the record. It must reach each effect that is recorded there."""

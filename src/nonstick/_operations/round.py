@@ -5,12 +5,13 @@ import inspect
 import secrets
 from collections.abc import Awaitable, Callable, Iterable
 from contextlib import AbstractContextManager
-from contextvars import copy_context
-from dataclasses import replace
+from contextvars import Context, copy_context
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
 import msgspec
+from msgspec import Struct, field
+from msgspec.structs import replace
 
 from .._protocol.confirmation import is_yes_or_no
 from .._protocol.envelope import mapping
@@ -47,12 +48,16 @@ T = TypeVar("T")
 _BRANCHES_CATCH_UP = 1
 
 
-class Round:
+class Round(Struct, eq=False, dict=True):
+    runtime: Runtime
+    request: Request
+    options: RunOptions
+
     ticket: Ticket | None = None
     thread: Thread | None = None  # reserved for a handler that blocks
-    on_thread = False  # followed only if it has a timeout
-    timed_out = False
-    findable = False  # though its tool has no `once`, a repeat leads here, as it has given a link
+    on_thread: bool = False  # followed only if it has a timeout
+    timed_out: bool = False
+    findable: bool = False  # though its tool has no `once`, a repeat leads here, as it has given a link
     _for_page: PageQuestion | None = None
 
     clean_up: Callable[[bool], Awaitable[Exception | None]] | None = None  # of its dependencies
@@ -60,45 +65,45 @@ class Round:
     on_finish: Callable[[endings.Ending | None], Awaitable[None]] | None = None  # after its steps and undos
     ending: endings.Ending | None = None  # as it was recorded
 
-    joined = False  # it has claimed the operation, or may have
+    joined: bool = False  # it has claimed the operation, or may have
     _joining: asyncio.Task[None] | None = None
-    since = 0  # the length of the history then
-    acted = False  # an effect has begun in this round
-    withdraw_body = False  # the handler has not started, or has shown that it does not count as one step
-    may_miss_token = False
+    since: int = 0  # the length of the history then
+    acted: bool = False  # an effect has begun in this round
+    withdraw_body: bool = False  # the handler has not started, or has shown that it does not count as one step
+    may_miss_token: bool = False
     missed_token: str | None = None  # the service for want of whose token the handler was stopped
     after: Record | None = None  # what its ending will make of the record, while the store is away
-    changed_after_no = False  # since a No, it has changed a handle other than to take something back
+    changed_after_no: bool = False  # since a No, it has changed a handle other than to take something back
 
-    def __init__(self, runtime: Runtime, request: Request, options: RunOptions) -> None:
-        self.runtime = runtime
-        self.request = request
-        self.options = options
-        self.identity = identity = options.identity
-        self.context = copy_context()  # before the handler has added to it
+    recorded_changes: dict[str, HandleChange] = {}  # what earlier rounds did to handles
+    pinned: dict[str, Stored | None] = {}  # see `Record.pinned`
+    given: dict[str, bytes] = {}  # the handles among the arguments, as the handler got them
+    unsaved: list[HandleChanged] = []  # what it did to handles before it had a record
+    revisions: dict[str, int] = {}  # of the handles among the arguments, by store key
+    closing: set[str] = set()  # store keys of the handles to delete on success
+    failures: dict[str, int] = {}  # the failed steps that the handler has seen, and where they failed
+
+    context: Context = field(default_factory=copy_context)  # before the handler has added to it
+    masks: Masks = field(default_factory=Masks)  # for the tokens that the handler has been given
+    activity: Activity = field(default_factory=Activity)  # followed only while the handler counts as one step
+    replay: Replay = field(default_factory=Replay)
+
+    def __post_init__(self) -> None:
+        runtime, extensions = self.runtime, self.request.extensions
+        self.identity = identity = self.options.identity
         self.halter = Halter(runtime)
-        self.masks = Masks()  # for the tokens that the handler has been given
-        self.cancellation = request.extensions[Cancellation]
+        self.cancellation = extensions[Cancellation]
         if identity is not None and identity.basis is not Basis.KEY:
             self.cancellation.repeatable = True
-        self.tags = request.extensions[SpanTags]
-        if (note := request.extensions.get(AuditNote)) is not None:
+        self.tags = extensions[SpanTags]
+        if (note := extensions.get(AuditNote)) is not None:
             note.round = self
-        self.worker_run = request.extensions.get(WorkerRun)
+        self.worker_run = extensions.get(WorkerRun)
         self.in_worker = self.worker_run is not None
         self.in_task = self.worker_run is not None and self.worker_run.is_task
         self.tool_errors = runtime.settings.tool_errors  # an included server's environment sets its own
-        self.link_prefix = request.extensions.get(LinkPrefix)
-
-        self.activity = Activity()  # followed only while the handler counts as one step
+        self.link_prefix = extensions.get(LinkPrefix)
         self.keep = identity.keep if identity else max(runtime.limits.retention, runtime.limits.question_ttl)
-        self.recorded_changes: dict[str, HandleChange] = {}  # what earlier rounds did to handles
-        self.pinned: dict[str, Stored | None] = {}  # see `Record.pinned`
-        self.given: dict[str, bytes] = {}  # the handles among the arguments, as the handler got them
-        self.unsaved: list[HandleChanged] = []  # what it did to handles before it had a record
-        self.revisions: dict[str, int] = {}  # of the handles among the arguments, by store key
-        self.closing: set[str] = set()  # store keys of the handles to delete on success
-        self.failures: dict[str, int] = {}  # the failed steps that the handler has seen, and where they failed
 
     @cached_property
     def answers(self) -> Answers:
@@ -111,10 +116,6 @@ class Round:
     @cached_property
     def waits(self) -> Waits:
         return Waits(self)
-
-    @cached_property
-    def replay(self) -> Replay:
-        return Replay()
 
     @cached_property
     def threads(self) -> Threads:

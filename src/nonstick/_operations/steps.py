@@ -243,7 +243,7 @@ class Steps:
 
     async def _outcome(self, run: StepRun, work: asyncio.Task[Outcome]) -> Outcome:
         try:
-            outcome = await asyncio.shield(work)
+            outcome = await self._round.runtime.shield(work)
         except asyncio.CancelledError:
             run.given_up = True
             self._given_up.append(run)

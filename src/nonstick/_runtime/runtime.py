@@ -82,6 +82,7 @@ class Runtime:
         self._sealer: Sealer | None = None
         self._work: set[asyncio.Task[Any]] = set()
         self._daemons: set[asyncio.Task[Any]] = set()
+        self._shields: dict[asyncio.Task[Any], asyncio.Future[Any]] = {}
         self._outage_logged = float("-inf")
 
     @cached_property
@@ -187,10 +188,22 @@ class Runtime:
         task.add_done_callback(self._reap)
         return task
 
+    def shield(self, task: asyncio.Task[T]) -> asyncio.Future[T]:
+        """`asyncio.shield` for a task that has just been spawned, without that one's two further callbacks."""
+        shield = self._shields[task] = task.get_loop().create_future()
+        return shield
+
     def _reap(self, task: asyncio.Task[Any]) -> None:
         self._work.discard(task)
         self._daemons.discard(task)
         error = None if task.cancelled() else task.exception()
+        if (shield := self._shields.pop(task, None)) is not None and not shield.done():
+            if task.cancelled():
+                shield.cancel()
+            elif error is not None:
+                shield.set_exception(error)
+            else:
+                shield.set_result(task.result())
         if isinstance(error, StoreError):
             self.outage(error)
         elif error is not None:

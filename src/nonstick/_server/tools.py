@@ -4,10 +4,11 @@ import logging
 import math
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import replace
 from datetime import timedelta
 from functools import partial
 from typing import Any, Literal, get_args, get_origin
+
+from msgspec.structs import replace
 
 from .._confirming.section import offer_link
 from .._handles.handle import Handle, Kind

@@ -10,6 +10,7 @@ from dataclasses import replace
 from functools import partial
 
 import msgspec
+from msgspec import structs
 
 from ..._auth.verifier import scope_set
 from ..._operations.answers import InputRequest
@@ -124,15 +125,15 @@ class Once:
         """Without `once`, other arguments are another operation, even under the same key."""
         identity = identify(self._runtime, request, name, "caller", (), arguments)
         if identity.basis is Basis.KEY:
-            return replace(identity, id=digest(identity.id, identity.arguments))
-        return replace(identity, keep=min(identity.keep, self._runtime.limits.retention))
+            return structs.replace(identity, id=digest(identity.id, identity.arguments))
+        return structs.replace(identity, keep=min(identity.keep, self._runtime.limits.retention))
 
     def _identify(self, request: Routed, name: str, names: tuple[str, ...], arguments: Json) -> Identity:
         identity = partial(identify, self._runtime, request, name, "caller")
         sent = mapping(request.params, "arguments")
         now = identity(given(names, arguments), arguments)
         formerly = identity(names if any(sent.get(each) is not None for each in names) else (), sent)
-        return now if formerly == now else replace(now, formerly=formerly)
+        return now if formerly == now else structs.replace(now, formerly=formerly)
 
 
 async def converse(
