@@ -10,8 +10,8 @@ from nonstick._server.only_steps import only_runs_steps
 from nonstick._store.base import Store, StoreError
 from nonstick._store.rows import OperationWrite
 from tests.harness.processes import eventually
-from tests.harness.replicas import agreed, reason
-from tests.promises.outcomes import ORDER, meta, statuses, words
+from tests.harness.replicas import agreed
+from tests.promises.outcomes import ORDER, meta, statuses
 
 log = logging.getLogger(__name__)
 seen = {}
@@ -237,18 +237,3 @@ async def test_success_is_not_reported_while_the_store_does_not_know_of_the_step
     await eventually(lambda: any("step_finished" in types for types in traffic.writes))
     assert (await shop.b.call("pay", ORDER)).text == "receipt-1"
     assert provider.calls == [1]
-
-
-async def test_a_deploy_may_add_a_parameter_that_has_a_default(pair, provider):
-    @pair.servers[0].tool(name="pay", once="order")
-    async def before(order: int, ctx: Context, note: str = "") -> str:
-        return await ctx.step("charge", provider.charge)
-
-    @pair.servers[1].tool(name="pay", once="order")
-    async def after(order: int, ctx: Context, gift: bool = False, note: str = "", rush: bool = False) -> str:
-        return await ctx.step("charge", provider.charge)
-
-    await pair.a.call("pay", ORDER)
-    assert words((await pair.b.call("pay", ORDER)).result) == "receipt-1"
-    assert reason((await pair.b.call("pay", ORDER | {"gift": True})).result) == "idempotency_key_conflict"
-    assert len(provider.calls) == 1

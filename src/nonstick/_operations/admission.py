@@ -18,8 +18,9 @@ from .._runtime.backoff import Backoff
 from .._values.digest import preview
 from .._values.owners import owner_of
 from .._values.revisions import revision_of
-from . import endings, events, kept_calls, machine, replies, tasks
+from . import endings, events, kept_calls, layout, machine, replies, tasks
 from .errors import CallAgain, HandleGoneError, NeedsClientError
+from .identity import Identity
 from .machine import Admission, Arrival
 from .operation import Operation
 from .record import APPROVAL, Answer, Record
@@ -44,8 +45,8 @@ async def enter(round: "Round", needs: Sequence[Need], *, valid: bool) -> Json |
     `needs` load the handles among the arguments. The record comes first, so that a receipt outlives its inputs. For the
     same reason a `requestState` that is not `valid` is refused only if the handler would have to run.
     """
-    if round.identity is not None and round.identity.formerly is not None and round.ticket is None:
-        await _adopt_former_identity(round)
+    if (identity := round.identity) is not None and (identity.alias or identity.formerly):
+        round.identity = await _as_first_known(round, identity)
     if valid and not needs and _is_probably_new(round) and await _enter_unread(round):
         return None
     operation = round.operation
@@ -201,15 +202,31 @@ def _has_seen_enough(round: "Round", record: Record) -> bool:
     return record.attempt == 0 and not record.changes and not any(answer.key in record.answers for answer in unseen)
 
 
-async def _adopt_former_identity(round: "Round") -> None:
-    assert round.identity is not None and round.identity.formerly is not None
-    former = round.identity.formerly
-    operation = Operation(round.runtime, former.id)
+async def _as_first_known(round: "Round", identity: Identity) -> Identity:
+    """The identity under which an earlier release, or the tool before a deploy, has recorded the same call."""
+    if (former := identity.formerly) is not None and round.ticket is None:
+        record = await _remembered(round, former.id)
+        if record is not None and record.arguments == former.arguments:
+            return former
+    if (alias := identity.alias) is None:
+        return identity
+    opened = await round.runtime.store.find(layout.alias_tag(alias))
+    if opened is None or opened.operation == identity.id:
+        return identity
+    record = await _remembered(round, opened.operation)
+    # Under the same schema it is no deploy that has made the difference, but a validator that fills in, say, the date.
+    if record is None or record.opening.alias == alias:
+        return identity
+    return replace(identity, id=opened.operation)
+
+
+async def _remembered(round: "Round", id: str) -> Record | None:
+    """The record of an operation, unless a call with that id would open a new one."""
+    operation = Operation(round.runtime, id)
     await operation.load()
-    record = operation.record
-    remembered = machine.admit(record, Arrival(former.arguments), operation.now) is not Admission.OPEN
-    if record is not None and remembered and record.arguments == former.arguments:
-        round.identity = former
+    if machine.admit(operation.record, Arrival(""), operation.now) is Admission.OPEN:
+        return None
+    return operation.record
 
 
 async def _await_turn(round: "Round", own: int | None = None) -> Admission:
@@ -230,9 +247,8 @@ async def _await_turn(round: "Round", own: int | None = None) -> Admission:
         await operation.load()
         if operation.record is None:
             return Admission.OPEN
-        identity, recorded = round.identity, operation.record.arguments
-        if identity is not None and identity.arguments != recorded and identity.had_arguments(recorded):
-            round.identity = replace(identity, arguments=recorded)
+        if round.identity is not None and round.identity.sent and round.identity.sent == operation.record.sent:
+            round.identity = replace(round.identity, arguments=operation.record.arguments)
         await operation.commit(operation.expire, record_declines)
         admission = machine.admit(operation.record, arrival(), operation.now)
         if admission is not Admission.WAIT:
@@ -369,7 +385,7 @@ async def _claim(round: "Round", record: Record | None, *, body: bool) -> bool:
 
 def _claim_events(round: "Round", record: Record | None, *, body: bool) -> list[events.Event]:
     operation, caller, settings = round.operation, round.request.caller, round.runtime.settings
-    arguments = round.identity.arguments if round.identity else ""
+    arguments, sent = (round.identity.arguments, round.identity.sent) if round.identity else ("", "")
     shown = round.options.arguments is not None and settings.history_values
     new_arguments = record is None or record.arguments != arguments
     called = events.Called(
@@ -377,6 +393,7 @@ def _claim_events(round: "Round", record: Record | None, *, body: bool) -> list[
         caller=caller.subject,
         issuer=caller.issuer,
         arguments=arguments,
+        sent="" if sent == arguments else sent,
         keep=round.keep,
         body=body,
         opens=None if record else _opening(round),
@@ -398,6 +415,7 @@ def _opening(round: "Round") -> events.Opening:
         once=round.identity is not None,
         history=settings.limits.history,
         values=settings.history_values,
+        alias=round.identity.alias if round.identity else None,
     )
 
 

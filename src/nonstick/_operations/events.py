@@ -25,6 +25,13 @@ class Event(Facts, kw_only=True, frozen=True):
     value: bytes | None = None
 
 
+class Alias(Facts, kw_only=True, frozen=True):
+    """What an operation's id would be without the defaults among its arguments, and a digest of their schema."""
+
+    id: str
+    schema: str
+
+
 class Opening(Facts, kw_only=True, frozen=True):
     """What is fixed for the life of an operation."""
 
@@ -37,6 +44,7 @@ class Opening(Facts, kw_only=True, frozen=True):
     history: float  # seconds for which it is kept after it has ended
     values: bool = True  # whether its values stay in its history
     attempt: int = 0
+    alias: Alias | None = None
 
 
 class Fingerprint(Facts, kw_only=True, frozen=True):
@@ -59,6 +67,7 @@ class Called(Event, kw_only=True, frozen=True):
     caller: str
     issuer: str | None  # None if it is not known
     arguments: str = ""  # their digest, for a `once` call
+    sent: str = ""  # the same without their defaults, if that differs
     keep: float
     body: bool = False  # its handler is about to run, and counts as one step
     opens: Opening | None = None

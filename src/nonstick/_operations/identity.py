@@ -2,7 +2,7 @@
 
 import enum
 from collections.abc import Sequence
-from itertools import chain, combinations, islice
+from typing import Any
 
 from msgspec import Struct
 
@@ -11,10 +11,10 @@ from .._protocol.messages import IDEMPOTENCY_KEY, Json, Request
 from .._runtime.runtime import Runtime
 from .._values.digest import canonical, digest
 from .._values.owners import owner_of
+from .events import Alias
 
 _KEY_LENGTH = 255
 _WITHOUT_KEY = 300
-_GUESSES = 64
 
 
 class Basis(enum.Enum):
@@ -32,34 +32,60 @@ class Identity(Struct, frozen=True):
     arguments: str  # their digest
     # What release 0.1.0 made of the same call, if that differs. It counts if the store has that operation.
     formerly: "Identity | None" = None
-    # If the client left some of them to their defaults: the arguments, and the names of those.
-    defaulted: tuple[Json, Sequence[str]] | None = None
-
-    def had_arguments(self, recorded: str) -> bool:
-        """Whether the same call had this digest before a deploy gave its tool more parameters, with defaults."""
-        if self.defaulted is None:
-            return False
-        values, names = self.defaulted
-        arguments = canonical(values)
-        some = chain.from_iterable(combinations(names, count) for count in range(1, len(names)))
-        for added in islice(chain([names], some), _GUESSES):
-            if recorded == digest({name: value for name, value in arguments.items() if name not in added}):
-                return True
-        return False
+    # A deploy may add a parameter or a field, or change a default. These two depend only on what the client sent.
+    sent: str = ""  # stands in for `arguments`
+    alias: Alias | None = None  # and for `id`, if defaults may be part of that
 
 
-def identify(runtime: Runtime, request: Request, tool: str, owner: str, names: Sequence[str], values: Json) -> Identity:
+class Sent(Struct, frozen=True):
+    """What a call's values were made from."""
+
+    arguments: Json
+    schema: str  # a digest of the one that has given them their defaults
+
+
+def identify(
+    runtime: Runtime,
+    request: Request,
+    tool: str,
+    owner: str,
+    names: Sequence[str],
+    values: Json,
+    sent: Sent | None = None,
+) -> Identity:
     """By the named arguments; without names, by the client's key; without that, by all the arguments."""
-    arguments = canonical(values)
-    sameness: object
+    key = None
     if names:
-        basis, sameness = Basis.NAMED, [arguments.get(name) for name in names]
+        basis = Basis.NAMED
     elif key := client_key(request):
-        basis, sameness = Basis.KEY, key
+        basis = Basis.KEY
     else:
-        basis, sameness = Basis.ALL, arguments
-    id = digest(runtime.settings.name, tool, owner_of(owner, request.caller), (basis.value, sameness))
-    return Identity(id, basis, _WITHOUT_KEY if basis is Basis.ALL else runtime.limits.retention, digest(arguments))
+        basis = Basis.ALL
+
+    def id_by(arguments: Json) -> str:
+        sameness = [arguments.get(name) for name in names] or key or arguments
+        return digest(runtime.settings.name, tool, owner_of(owner, request.caller), (basis.value, sameness))
+
+    arguments = canonical(values)
+    keep = _WITHOUT_KEY if basis is Basis.ALL else runtime.limits.retention
+    id, whole = id_by(arguments), digest(arguments)
+    if sent is None:
+        return Identity(id, basis, keep, whole)
+    as_sent = _without_defaults(arguments, sent.arguments)
+    may_hold_defaults = basis is Basis.ALL or any(type(sent.arguments.get(name)) not in (str, int) for name in names)
+    alias = Alias(id=id_by(as_sent), schema=sent.schema) if may_hold_defaults else None
+    return Identity(id, basis, keep, whole, sent=whole if as_sent is arguments else digest(as_sent), alias=alias)
+
+
+def _without_defaults(value: Any, sent: Any) -> Any:
+    """What a validator has made of a sent value counts too, since it may have added, say, the tenant."""
+    if value == sent:
+        return value
+    if type(value) is dict and type(sent) is dict:
+        return {name: _without_defaults(value.get(name, each), each) for name, each in sent.items()}
+    if type(value) is list and type(sent) is list and len(value) == len(sent):
+        return list(map(_without_defaults, value, sent))
+    return [sent, value]
 
 
 def given(names: Sequence[str], values: Json) -> Sequence[str]:

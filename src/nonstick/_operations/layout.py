@@ -30,6 +30,11 @@ def signal_tag(server: str, name: str) -> str:
     return f"signal/{digest(server, name)}"
 
 
+def alias_tag(alias: events.Alias) -> str:
+    """What finds the entry that opened an operation, whatever a deploy has done to its tool's defaults."""
+    return f"alias/{alias.id}"
+
+
 def task_of(row: OperationRow) -> TaskRecord | None:
     return None if row.task is None else _decode_task(row.task)
 
@@ -81,6 +86,8 @@ def _entry(record: Record, event: Event, now: float, *, erased: bool) -> NewEntr
             event = msgspec.structs.replace(event, task=msgspec.to_builtins(record.task))
     elif type(event) is events.WaitBegun and event.kind == "signal":
         tag = signal_tag(record.opening.server, event.name)
+    elif type(event) is events.Called and event.opens is not None and event.opens.alias is not None:
+        tag = alias_tag(event.opens.alias)
     value_ttl = None if record.opening.values or event.value is None else _reply_ttl(record, event, now)
     return NewEntry(events.TYPES[type(event)], events.facts_of(event), None if erased else event.value, tag, value_ttl)
 

@@ -835,6 +835,7 @@ def _called(record: Record, event: events.Called, value: Stored) -> None:
     if not same_call or record.at >= record.carried_until:
         _close_link(record)
     record.caller, record.issuer, record.arguments = event.caller, event.issuer, event.arguments
+    record.sent = event.sent or event.arguments
     _forget_spent_decision(record)
     record.keep = max(record.keep, event.keep)
     _hold(record, event.holder, by_worker=False)

@@ -169,6 +169,7 @@ class Record(msgspec.Struct):
     caller: str = ""
     issuer: str | None = None
     arguments: str = ""
+    sent: str = ""  # see `Identity`
     preview: Stored | None = None
     whole_arguments: Stored | None = None  # for an approver
     keep: float = 0

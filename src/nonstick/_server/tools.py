@@ -5,7 +5,7 @@ import math
 import re
 from collections.abc import Callable, Mapping
 from datetime import timedelta
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, Literal, get_args, get_origin
 
 from msgspec.structs import replace
@@ -14,7 +14,7 @@ from .._confirming.section import offer_link
 from .._handles.handle import Handle, Kind
 from .._limits import seconds
 from .._operations.errors import Refusal
-from .._operations.identity import Identity, given, identify
+from .._operations.identity import Identity, Sent, given, identify
 from .._operations.run_options import RunOptions, WorkerRun
 from .._protocol.envelope import mapping
 from .._protocol.errors import ERROR_KEY, INTERNAL_ERROR, ProtocolError, ToolError, error_result, missing_capability
@@ -23,6 +23,7 @@ from .._protocol.request_extensions import SpanTags
 from .._runtime.runtime import Runtime
 from .._store.base import StoreError
 from .._values.codec import components
+from .._values.digest import digest
 from .._values.json_data import well_formed
 from .._values.owners import check_rule, narrowest
 from .apps import tool_view
@@ -140,23 +141,24 @@ class Tool(CatalogueEntry):
         options.effects = self._listing["annotations"].get("readOnlyHint") is not True
         if self.once:
             options.identity = self._identify(runtime, request, values, sent)
-            if sent.keys() < values.keys():
-                left_out = sorted(values.keys() - sent.keys() - self.signature.made_anew)
-                chosen = {name: value for name, value in values.items() if name in sent or name in left_out}
-                options.identity = replace(options.identity, defaulted=(chosen, left_out))
         return options
+
+    @cached_property
+    def _schema_digest(self) -> str:
+        return digest(self.signature.bare_schema)
 
     def _identify(self, runtime: Runtime, request: Request, values: Json, sent: Json) -> Identity:
         """What the client left out identifies nothing, unless it has a default that means something."""
         identity = partial(identify, runtime, request, self.name, self._owner)
+        as_sent = Sent(sent, self._schema_digest)
         made = self.signature.made_anew.difference(sent)
         chosen = {name: value for name, value in values.items() if name not in made} if made else values
         if not self._names:
-            return identity((), chosen)
+            return identity((), chosen, as_sent)
         names = given(self._names, {name: value for name, value in chosen.items() if name in sent or value})
         if names == self._names:
-            return identity(names, chosen)
-        return replace(identity(names, chosen), formerly=identity(self._names, values))
+            return identity(names, chosen, as_sent)
+        return replace(identity(names, chosen, as_sent), formerly=identity(self._names, values))
 
 
 def _checked_timeout(timeout: float | timedelta | None) -> float | None:

@@ -138,7 +138,7 @@ class Store(ABC):
         return await self._value_reads.read((id, position))
 
     async def find(self, tag: str) -> HistoryEntry | None:
-        """The last entry that carries a tag. This is for a tag that only one operation has."""
+        """The last entry that carries a tag. If several operations have the tag, it may be that of any."""
         return await self._tag_reads.submit(tag)
 
     async def backlog(self, server: str, limit: int, tools: Sequence[str], ids: Sequence[str]) -> list[OperationRow]:
