@@ -5,6 +5,8 @@ import importlib
 import sys
 from collections.abc import Sequence
 
+from .._hosting.collecting import collect_less_often
+
 # Each module has `configure(parser)` and `run(arguments) -> int`.
 _COMMANDS = {
     "serve": "serve a Python file over HTTP or stdio",
@@ -48,6 +50,7 @@ class _Version(argparse.Action):
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    collect_less_often()
     argv = sys.argv[1:] if argv is None else argv
     parser = argparse.ArgumentParser(prog="nonstick", description="Stateless MCP for Python.", allow_abbrev=False)
     parser.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")

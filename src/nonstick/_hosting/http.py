@@ -11,11 +11,10 @@ from .._inbound.capacity import ConnectionLimiter
 from .._inbound.connection import HttpConnection
 from .._limits import Limits, setting_name
 from .app import App, HostingError, Reloadable, prepared, reloader
+from .collecting import collect_less_often
 from .listening import is_loopback, listen, raise_file_limit
 from .options import HttpOptions
 from .workers import WorkerConfig, run_workers
-
-_YOUNG_OBJECTS = 10_000
 
 
 def serve_http(load: Callable[[], App], options: HttpOptions) -> int:
@@ -106,7 +105,5 @@ def _worker(load: Callable[[], App], inherit: Callable[[], None] | None) -> App:
         logging.getLogger("nonstick").exception("A worker could not start.")
         sys.exit(1)
     gc.freeze()  # what has been imported lives as long as the process, so collections need not visit it
-    # What the requests in progress hold goes when they end. By default, every few of them would start a collection.
-    if 0 < gc.get_threshold()[0] < _YOUNG_OBJECTS:
-        gc.set_threshold(_YOUNG_OBJECTS)
+    collect_less_often()
     return app
