@@ -135,6 +135,7 @@ class Operation:
 
     def defer_claim(self, first: Sequence[Event]) -> None:
         """Open the operation in `record` alone, in the hope that it is new. The next commit finds out."""
+        assert self.record is None  # or the commit would replace one that has been read
         self.record, self._deferred = self._decide(first, ())
 
     def defer(self, decision: Decision) -> None:
