@@ -109,17 +109,15 @@ async def test_anonymous_callers_behind_a_proxy_are_told_apart_by_address(crowde
     [
         ("8.8.8.8", b"1.1.1.1", "8.8.8.8"),
         ("10.0.0.1", None, "10.0.0.1"),
-        ("10.0.0.1", b"9.9.9.9, 1.1.1.1:4711", "1.1.1.1"),
-        ("10.0.0.1", b"1.1.1.1, 10.0.0.2", "10.0.0.2"),
-        ("10.0.0.1", b"10.0.0.7, 10.0.0.2", "10.0.0.2"),
-        ("10.0.0.1", b"1.1.1.1, unknown", "10.0.0.1"),
+        ("10.0.0.1", b"9.9.9.9, 1.1.1.1:4711, 10.0.0.2", "1.1.1.1"),
+        ("10.0.0.1", b"10.0.0.7, 10.0.0.2", "10.0.0.7"),
         ("10.0.0.1", b"unknown, \xff", "10.0.0.1"),
         ("::ffff:8.8.8.8", None, "8.8.8.8"),
         ("::1", b"[2606:4700::1111]:443", "2606:4700::/64"),
         (None, b"1.1.1.1", "1.1.1.1"),
     ],
 )
-def test_only_a_private_peer_is_believed_and_only_about_the_last_hop(peer, forwarded, address):
+def test_only_a_private_address_is_believed_about_the_hop_before_it(peer, forwarded, address):
     headers = {b"x-forwarded-for": forwarded} if forwarded else {}
     assert client_address({"client": peer and (peer, 1)}, headers) == address
 
