@@ -81,6 +81,18 @@ async def test_a_script_stops_at_the_link_and_goes_on_from_there(module_store_ur
     assert provider.calls == ["1", "2"]
 
 
+@pytest.mark.processes
+async def test_a_scripts_call_stays_with_its_link_when_a_host_that_can_ask_goes_on(module_store_url, alice):
+    provider, server = Provider(), new_server("two hosts", module_store_url, confirm_by_link=True)
+    server.middleware(CodeMode())
+    server.tool(paying(provider))
+    script = {"code": "await pay(order='1')"}
+    async with hosted(server) as url:
+        await alice.answer(link_of((await Wire(url, "alice", {}).call("run_code", script)).result))
+        assert (await Wire(url, "alice").call("run_code", script)).text == "receipt-1"
+    assert provider.calls == ["1"]
+
+
 async def test_without_auth_whoever_has_the_link_can_answer(module_store_url):
     provider = Provider()
     server = Server("open", store=module_store_url, confirm_by_link=True, history_values=False)

@@ -28,6 +28,7 @@ from .._protocol.messages import (
     Handler,
     Json,
     Request,
+    text_result,
 )
 from .._protocol.request_extensions import Cancellation, SpanTags
 from .._protocol.rounds import TooManyRoundsError, run_rounds
@@ -37,7 +38,7 @@ from .bounds import Bounds, ScriptError
 from .values import text_of
 
 _IN_DOUBT = ("outcome_unknown", "idempotency_key_in_progress", "pending")
-# Refusals that come before any effect, and that a client answers by sending the request again.
+# Refusals that a client answers by sending the request again. Only a 503 may follow an effect.
 _TRY_AGAIN = (401, 403, 429, 503)
 # What the model is told of each call that writes.
 _DONE = "succeeded"
@@ -67,9 +68,12 @@ class Calls:
         self._deadline = deadline
         self._writes: dict[int, tuple[str, str]] = {}
         self._doubt: ScriptError | None = None
+        self._failure: ScriptError | None = None  # what has ended the script, while other calls are under way
+        self._turns: Counter[str] = Counter()  # how many steps each call has come to
         self._made = 0
         self._sent: set[int] = set()  # the numbers of the calls for which this round has sent a request
         self._awaited: set[int] = set()  # and of those that an earlier one found pending
+        self._linked: set[int] = set()  # and of those that have given a link
         self._read_bytes = 0
         self._half_done: dict[str, ScriptError] = {}  # by the digest of a call that a repeat would not continue
 
@@ -93,6 +97,17 @@ class Calls:
         if self._earlier.get(self._made, name) != name:
             raise self._divergence(f"Call {self._made} is now of {name}.")
         return self._made
+
+    def stop(self, failure: ScriptError) -> None:
+        """Send nothing new. Each call still passes the steps that it has begun or recorded, so that none is hidden."""
+        self._failure = failure
+
+    def _check_stopped(self, number: int, name: str) -> None:
+        """Raise what has stopped the script, unless this call's next step is one of an earlier request."""
+        if (cause := self._doubt or self._failure) is not None:
+            step, record = f"{name} (call {number})", self._round.operation.record
+            if record is None or record.step(f"{step}#{self._turns[step] + 1}") is None:
+                raise cause
 
     def check_replayed(self, ending: str) -> None:
         """Refuse a replay that ended before it reached every recorded call: its result would hide them."""
@@ -127,9 +142,12 @@ class Calls:
             raise repeated
         result = await self._call_to_end(number, tool, first)
         while _is_pending(result):
+            self._check_stopped(number, tool["name"])
             if number in self._sent:
                 await self._stop_while_pending(tool["name"], result)
             self._awaited.add(number)
+            if LINK_KEY in _nonstick_meta(result):
+                self._linked.add(number)
             result = await self._call_to_end(number, tool, first)
         if self._doubt is not None:
             raise self._doubt
@@ -158,8 +176,12 @@ class Calls:
                 return await self._step(number, tool, first)
             return result
 
+        async def ask(questions: Json, round: int) -> Json:
+            self._check_stopped(number, tool["name"])
+            return await self._ask(f"{number}.{round}", questions)
+
         try:
-            result = await run_rounds(send, lambda questions, round: self._ask(f"{number}.{round}", questions))
+            result = await run_rounds(send, ask)
         except TooManyRoundsError as error:
             raise ScriptError(f"{tool['name']} {error}.") from None
         if result.get("resultType") == "task":
@@ -183,13 +205,13 @@ class Calls:
             self._track(number, tool, result)  # here too, as the script may have failed and stopped waiting
             return result
 
-        if self._doubt is not None:
-            raise self._doubt
+        self._check_stopped(number, tool["name"])
         name = f"{tool['name']} (call {number})"
+        self._turns[name] += 1
         retry = safety_of(tool) is not Safety.UNSAFE
         effect = False if read_only(tool) else partial(_had_effect, params, retry)
         try:
-            result: Json = await self.steps.step(name, partial(send, params), retry=retry, effect=effect)
+            result = _as_result(await self.steps.step(name, partial(send, params), retry=retry, effect=effect))
         except ToolError as error:  # ends the attempt, so the same request goes on from this call
             await self._round.fail(error)
         self._track(number, tool, result)
@@ -199,7 +221,7 @@ class Calls:
         meta: Json = {IDEMPOTENCY_KEY: digest(self._round.operation.id, self._round.held.opening.nonce, number)}
         if number in self._awaited:
             meta[AWAITING_KEY] = True
-        request = self._request("tools/call", params, meta)
+        request = self._request("tools/call", params, meta, linked=number in self._linked)
         work = self._round.runtime.spawn(request.extensions[Cancellation].serve(self._exchange(request)))
         await asyncio.wait([work], timeout=self._deadline - asyncio.get_running_loop().time())
         if not work.done():
@@ -209,18 +231,19 @@ class Calls:
             request.extensions[Cancellation].abandon()
             return error_result(str(self._bounds.out_of_wall_time()))
         result = work.result()
-        # A crash or an upstream's error may follow an effect. After a question that does not matter, since the same
-        # script would ask the user again.
+        # A crash or an upstream's error may follow an effect, unless it is the answer to a No.
         crashed_or_foreign = request.extensions[SpanTags].keys() & {"error.type", "nonstick.upstream"}
-        unsure = {_UNSURE: bool(crashed_or_foreign) and "inputResponses" not in params}
+        unsure = {_UNSURE: bool(crashed_or_foreign) and not _is_declined(params)}
         if isinstance(result, ProtocolError):
+            if _may_follow_an_effect(tool, result, linked=number in self._linked):
+                raise result  # which leaves the step in doubt
             if result.status in _TRY_AGAIN:
                 self.refusal = result
                 self._writes.pop(number, None)
                 raise ToolError(result.message)
             lapsed = result.code == INVALID_PARAMS and "requestState" in params
             message = text_of(explained) if (explained := for_the_model(result)) else result.message
-            return _failure(message, result.data) | {_LAPSED: lapsed} | unsure
+            return _failure(message, result.data) | ({_LAPSED: True} if lapsed else unsure)
         assert result is not None
         if _lacks_connection(tool, result):  # it is not recorded, so the same script goes on from here
             self._writes.pop(number, None)
@@ -247,14 +270,17 @@ class Calls:
             refusals.note_error(error, request.caller, refusals.tool_of(request))
             return error
 
-    def _request(self, method: str, params: Json, extra: Json) -> Request:
+    def _request(self, method: str, params: Json, extra: Json, *, linked: bool = False) -> Request:
         """A request made for the script. It declares tasks, which the script follows itself.
 
-        It has no progress token, since one call's progress is not the script's.
+        It has no progress token, since one call's progress is not the script's. A `linked` call stays with its
+        link, even if this client can show questions: asked anew, it would be a second call.
         """
         outer = self._round.request
         extensions: Json = member(outer.capabilities, "extensions") | {TASKS: {}}
         capabilities = outer.capabilities | {"extensions": extensions}
+        if linked:
+            capabilities.pop("elicitation", None)
         meta = {name: value for name, value in outer.meta.items() if name not in ("progressToken", IDEMPOTENCY_KEY)}
         meta |= extra | {CAPABILITIES_KEY: capabilities}
         params = params | {"_meta": meta}
@@ -284,6 +310,7 @@ class Calls:
             "working",
             "input_required",
         ):
+            self._check_stopped(number, name)
             if questions := {key: each for key, each in member(task, "inputRequests").items() if key not in answered}:
                 responses = await self._ask(f"{number}.task", questions)
                 await self._task_request("tasks/update", {"taskId": id, "inputResponses": responses})
@@ -326,6 +353,22 @@ class Calls:
             self._writes[number] = tool["name"], status
 
 
+def _as_result(value: Any) -> Json:
+    """A step's value as a tool's result. An operator who settles a doubt gives what the tool would have returned."""
+    if isinstance(value, dict) and ("resultType" in value or isinstance(value.get("content"), list)):
+        return value
+    if isinstance(value, str):
+        return text_result(value)
+    return {"content": [], "structuredContent": value}
+
+
+def _may_follow_an_effect(tool: Json, error: ProtocolError, *, linked: bool) -> bool:
+    """A call that a repeat can find answers an outage or a shutdown with "try again", whatever it has done by then."""
+    is_found_again = linked or safety_of(tool) is not Safety.UNSAFE
+    never_sent = isinstance(error.data, dict) and error.data.get(ERROR_KEY) == "upstream_unavailable"
+    return error.status == 503 and not never_sent and not read_only(tool) and is_found_again
+
+
 def _is_pending(result: Json) -> bool:
     """Whether a call waits, as for its user's answer at a link, and a repeat of it will get its result."""
     meta = _nonstick_meta(result)
@@ -344,12 +387,17 @@ def _had_effect(params: Json, repeatable: bool, result: Json) -> bool:
 
     A tool that is safe to repeat keeps track itself of what it does before a question, or after a No.
     """
-    responses = member(params, "inputResponses")
-    actions = {plain_response(member(responses, key)).get("action") for key in responses}
-    declined = bool(actions) and actions <= {"decline", "cancel"}
-    if repeatable and not _nonstick_meta(result) and (declined or result.get("resultType") == "input_required"):
+    asks = result.get("resultType") == "input_required"
+    if repeatable and not _nonstick_meta(result) and (asks or _is_declined(params)):
         return False
     return not result.get("isError") or bool(result.get(_UNSURE) or _nonstick_meta(result))
+
+
+def _is_declined(params: Json) -> bool:
+    """Whether a request carries answers, and each is a No."""
+    responses = member(params, "inputResponses")
+    actions = {plain_response(member(responses, key)).get("action") for key in responses}
+    return bool(actions) and actions <= {"decline", "cancel"}
 
 
 def _nonstick_meta(result: Json) -> Json:

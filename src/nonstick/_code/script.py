@@ -66,6 +66,10 @@ class Script:
                     f"The script ended without waiting for its last calls, so they were not made: {names}."
                 )
             return stop
+        except ScriptError as error:
+            self._calls.stop(error)
+            await asyncio.gather(*self._pending.values(), return_exceptions=True)
+            raise
         finally:
             for task in self._pending.values():
                 if not task.cancel() and not task.cancelled():
