@@ -19,6 +19,23 @@ _GIVEN_UP = 0.15  # the share of scripts that nobody sends again in the calm
 
 
 class ScriptCallers(Callers):
+    """They take back no yes in an older dialog. A script does not pass such a No on: see docs/code-mode.md."""
+
+    def __init__(self, order):
+        super().__init__(order)
+        self._agreed = {}  # by caller and question, the record at which a yes last had its reply
+
+    async def send(self, message):
+        if not (answer := message.answer):
+            return await super().send(message)
+        question = message.caller, answer["question"]
+        if not answer["yes"] and message.method != "page" and answer["dialog"] < self._agreed.get(question, 0):
+            return None
+        reply = await super().send(message)
+        if answer["yes"] and reply is not None:
+            self._agreed[question] = len(self._world.records) - 1
+        return reply
+
     def _wire(self, message):
         program = self._world.program
         if message.method != "tools/call":
@@ -40,9 +57,9 @@ class ScriptOperator(Operator):
         """A script's lease may lapse while its replica is still at work on one of its calls."""
         return self._order.is_quiet() and all(each.state == "gone" for each in self._order.at_work.values())
 
-    async def resolve(self, row, resume=False):
+    async def resolve(self, row, even_repeatable=False):
         for step in row["steps"] if row["status"] == "in_doubt" and self.is_quiet() else ():
-            if step["status"] == "in doubt" and (outcome := await self._outcome(row, step["step"])):
+            if step["status"] == "in doubt" and (outcome := await self._outcome(row, step["step"], even_repeatable)):
                 facts = {"operation": row["operation"], "step": step["step"], **outcome}
                 try:
                     await self._operations.resolve(row["id"], step=step["step"], **outcome)
@@ -53,19 +70,19 @@ class ScriptOperator(Operator):
     async def resolve_in_haste(self, row):
         pass
 
-    async def _outcome(self, row, step):
-        """From the ledger. A script's call that may be repeated is left for the next request to settle."""
+    async def _outcome(self, row, step, even_repeatable):
+        """From the ledger. A script's call that may be repeated is as a rule left for the next request to settle."""
         standing = {entry["effect"]: entry["receipt"] for entry in self._order.standing(row["operation"])}
         if row["kind"] == "script":
             tool = next(each for each in self._world.program.tools if step.startswith(f"{each.name} "))
-            if tool.safety:
+            if tool.safety and not even_repeatable:
                 return None
             effects = [effect for effect, _ in tool.meanings(await self._subject(row, step))]
         else:
             name = row["tool"] if step == "body" else step.partition("#")[0]
             effects = [f"{name} {row['who']}"]
         receipts = {effect: standing[effect] for effect in effects if effect in standing}
-        if not receipts:
+        if len(receipts) < len(effects):
             return {"happened": False}
         is_result = row["kind"] == "script" or step == "body"
         return {"happened": True, "value": receipts if is_result else receipts[effects[0]]}
@@ -138,11 +155,14 @@ class ScriptStory(Story):
 
     async def pursue(self, operation, message):
         """Send the same script until it has an end of its own: its result, or an error that is not about a retry."""
+        has_resolved = False
         for _ in range(_TRIES):
-            if has_ended(await self.outcome(message)):
+            if has_ended(told := await self.outcome(message)):
                 return True
             await self.come_to_rest()
-            for row in await self.rows(operation):
-                if row["kind"] == "script":
-                    await self.operator.resolve(row)
+            if told.reason == "outcome_unknown" and not told.retry:
+                for row in await self.rows(operation):
+                    if row["kind"] == "script":
+                        await self.operator.resolve(row, even_repeatable=has_resolved)
+                has_resolved = True
         return False

@@ -155,7 +155,8 @@ class ScriptProgram(Program):
     @cached_property
     def facts(self):
         effects = {tool.name: [step.effect for step in tool.steps] or [tool.name] for tool in self.tools}
-        return Program.facts.func(self) | {"tools": effects}
+        by_key = [tool.name for tool in self.tools if tool.safety in (None, "key")]
+        return Program.facts.func(self) | {"tools": effects, "new with each call": by_key}
 
 
 class _Author:

@@ -20,6 +20,15 @@ def has_ended(told):
     return told.is_success or (told.is_error and told.is_taken and told.text.startswith(_ENDINGS))
 
 
+def effects_happen_once(operation):
+    """A script that is told "it did not happen" by a check that was overtaken may make a new call, under a new key."""
+    seen, anew = set(), operation.order.program["new with each call"]
+    for entry in operation.effects:
+        if entry["effect"] in seen and not (_is_overtaken(operation, entry) and _call(entry)[0] in anew):
+            yield entry["n"], f"{entry['effect']!r} was carried out a second time"
+        seen.add(entry["effect"])
+
+
 def successes_leave_nothing_out(operation):
     """Each effect is in the result, unless the script caught an error of that call.
 
@@ -28,18 +37,18 @@ def successes_leave_nothing_out(operation):
     for reply in operation.replies:
         if (told := reply["told"]).is_success:
             caught = {(tool, who) for tool, who, _ in told.report["errors"]}
-            effects = [each for each in operation.effects if told.report["receipts"] or operation.precedes(each, reply)]
+            effects = [each for each in _known(operation) if told.report["receipts"] or operation.precedes(each, reply)]
             for entry in effects:
                 if entry["receipt"] not in told.report["receipts"].values() and _call(entry) not in caught:
                     yield reply["n"], f"the result leaves out {entry['effect']!r}, which happened"
 
 
 def caught_errors_own_up(operation):
-    """A script that is told only of a refusal takes it that nothing happened."""
+    """A script that is told only of a refusal takes it that nothing happened. An operator may later resume the call."""
     for reply in operation.replies:
         report = reply["told"].report
-        for entry in operation.effects if report else ():
-            if entry["n"] < reply["request"] or operation.precedes(entry, reply):
+        for entry in _known(operation) if report else ():
+            if operation.precedes(entry, reply) and not _is_resumed(operation, entry):
                 errors = [text for *call, text in report["errors"] if tuple(call) == _call(entry)]
                 sign = "internal error" if entry["step"] == "body" else repr(entry["effect"].split()[0])
                 if entry["receipt"] not in report["receipts"].values() and all(sign not in text for text in errors):
@@ -52,7 +61,7 @@ def errors_name_what_was_done(operation):
         told = reply["told"]
         if not told.is_error or not told.is_taken:
             continue
-        calls = {_call(entry) for entry in operation.effects if operation.precedes(entry, reply)}
+        calls = {_call(entry) for entry in _known(operation) if operation.precedes(entry, reply)}
         for tool, count in Counter(tool for tool, _ in calls).items():
             if has_ended(told):
                 is_named = count <= sum(n for (name, how), n in _report(told) if name == tool and how != "failed")
@@ -67,7 +76,7 @@ def errors_claim_no_other_successes(operation):
         done = Counter(_call(entry) for entry in operation.effects if entry["n"] < reply["n"])
         for (tool, how), count in _report(reply["told"]):
             effects = operation.order.program["tools"][tool]
-            whole = sum(name == tool and n == len(effects) for (name, _), n in done.items())
+            whole = sum(name == tool and n >= len(effects) for (name, _), n in done.items())
             if how == "succeeded" and count > whole:
                 yield reply["n"], f"the error says that {count} calls of {tool!r} succeeded, and {whole} did"
 
@@ -103,7 +112,7 @@ def unfinished_work_is_listed(operation):
         if listing["when"] != "settled":
             continue
         rows = [row for row in listing["rows"] if row["operation"] == operation.name]
-        standing = operation.standing(listing["n"])
+        standing = [entry for entry in _known(operation) if entry["n"] < listing["n"]]
         for entry in standing:
             tool, who = _call(entry)
             own = [row for row in rows if (row["tool"], row["who"]) == (tool, who) and row["status"] in _OPEN]
@@ -144,6 +153,20 @@ def _call(entry):
     return name.partition("_")[0], who
 
 
+def _is_overtaken(operation, entry):
+    """Whether an effect of the same call came after a check had said that it did not happen."""
+    return any(_call(each) == _call(entry) for each in operation.overtaking)
+
+
+def _known(operation):
+    return [entry for entry in operation.effects if not _is_overtaken(operation, entry)]
+
+
+def _is_resumed(operation, entry):
+    is_workers = isinstance(operation.order.call_behind(entry["run"]), str)
+    return is_workers and bool(operation.between("resumed", 0, entry["run"]))
+
+
 def _effects_of(operation, tool):
     return operation.order.program["tools"][tool]
 
@@ -158,7 +181,7 @@ def _report(told):
 
 
 CHECKS = {
-    "once": (once.effects_happen_once, once.only_retry_is_sent_again),
+    "once": (effects_happen_once, once.only_retry_is_sent_again),
     "consent": (
         consent.confirmed_effects_have_a_yes,
         consent.approved_effects_have_an_approval,
