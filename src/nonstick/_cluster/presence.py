@@ -32,11 +32,14 @@ class Presence:
     async def renew(self) -> None:
         store = self._runtime.store
         row = await store.get(self._key)
-        await store.write(Write(self._key, row.version if row else ABSENT, b"null", self._ttl, lease=self._ttl))
+        write = Write(self._key, row.version if row else ABSENT, b"null", self._ttl, lease=self._ttl)
+        began = time.monotonic()  # by the time of a late reply, the row may have lapsed again
+        written = await store.write(write)
         was_away = row is None or self._is_away()
-        self._renewed = time.monotonic()
+        if written:
+            self._renewed = max(self._renewed, began)
         if was_away:
-            self._steady_since = self._renewed
+            self._steady_since = time.monotonic()
             for callback in self.on_return:
                 callback()
 
