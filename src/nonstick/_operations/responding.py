@@ -93,7 +93,9 @@ def _failure(round: Round, record: Record | None, error: Exception) -> Exception
     if isinstance(error, HandleGoneError):
         return round.replies(record).stuck("a handle that it needs is gone")
     if _invites_a_second_run(round, record, error):
-        error = OwnError(str(error).partition(". ")[0].rstrip(".") + ".")  # the cause, without the advice after it
+        told = round.replies(record)
+        cause = str(error).partition(". ")[0].rstrip(".")  # without the advice after it
+        return Refusal("stalled", f"{cause}.", note=told.partial_work(), **told.details())
     if not isinstance(error, ToolError | ProtocolError):
         log.error("Tool %r failed.", round.options.name, exc_info=error)
         round.tags["error.type"] = type(error).__name__
