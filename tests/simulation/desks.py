@@ -46,7 +46,7 @@ async def stamp(desk: Handle[Desk], ctx: Context) -> str:
     world = desk.value.order.world
     with desk.value.used(ctx.request, desk.value.order.note("stamped", request=ctx.request.id)):
         if world.mishap(0.1, ["upset the replica"]):
-            world.loop.call_soon(world.upset, asyncio.get_running_loop().process)
+            world.loop.call_later(world.latency(), world.upset, asyncio.get_running_loop().process)
         await asyncio.sleep(world.random.choice([0.002, 0.02, 0.02, 0.7]))
     return "Stamped"
 

@@ -6,7 +6,11 @@ from typing import NamedTuple
 from unittest.mock import patch
 
 from nonstick._audit.buffer import AuditBuffer
+from nonstick._cluster.relay import OutcomeLostError, Relay
+from nonstick._code import calls
+from nonstick._credentials import accounts
 from nonstick._gateway.policies.consent import Consent
+from nonstick._handles.live_call import LiveCall
 from nonstick._operations import events, machine, operator_rules, performing, waits
 from nonstick._operations.machine import Status
 from nonstick._operations.record import Record
@@ -125,11 +129,56 @@ def a_timeout_stops_nothing():
     return patch.object(Timeout, "_expire", lambda _: None)
 
 
+def a_refresh_takes_no_lease():
+    class Unheld(accounts.Lease):
+        async def write(self, *arguments, hold):
+            return hold or await super().write(*arguments, hold=False)
+
+    return patch.object(accounts, "Lease", Unheld)
+
+
+def a_relayed_call_is_sent_again():
+    call = Relay.call
+
+    async def twice(*arguments):
+        try:
+            return await call(*arguments)
+        except OutcomeLostError:
+            return await call(*arguments)
+
+    return patch.object(Relay, "call", twice)
+
+
+def calls_on_a_live_object_take_no_turns():
+    async def take_turns(_):
+        pass
+
+    return patch.object(LiveCall, "_take_turns", take_turns)
+
+
+def a_script_may_retry_a_half_done_call():
+    begin = calls.Calls.call
+
+    def forgetful(self, *arguments):
+        self._half_done.clear()
+        return begin(self, *arguments)
+
+    return patch.object(calls.Calls, "call", forgetful)
+
+
+def a_scripts_error_hides_its_calls():
+    return patch.object(calls.Calls, "report", lambda _: "")
+
+
 FAULTS = [
     Fault("once", a_lapse_forgets_begun_steps),
     Fault("once", a_new_step_may_pass_a_recorded_one),
     Fault("once", a_checks_answer_is_ignored, "check="),
     Fault("once", a_signal_is_delivered_twice, "for turn in (1, 2)"),
+    Fault("once", a_refresh_takes_no_lease, "refreshing"),
+    Fault("once", a_relayed_call_is_sent_again, "live"),
+    Fault("once", calls_on_a_live_object_take_no_turns, "live"),
+    Fault("once", a_script_may_retry_a_half_done_call, "for turn in range(3)"),
     Fault("consent", a_yes_counts_for_everyone, "ctx.confirm", is_shared=True),
     Fault("consent", a_caller_may_approve_their_own_call, "ctx.approve"),
     Fault("consent", a_gateway_asks_nobody, "gateway approve"),
@@ -138,6 +187,7 @@ FAULTS = [
     Fault("truth", a_timeout_stops_nothing, "timeout"),
     Fault("truth", errors_hide_undone_steps, "undo="),
     Fault("truth", errors_hide_finished_steps),
+    Fault("truth", a_scripts_error_hides_its_calls, "script"),
     Fault("a way out", stalled_is_listed_as_failed),
     Fault("a way out", undos_go_first_to_last, "undo="),
     Fault("a way out", an_early_signal_is_missed, "receipts.wait_for"),

@@ -244,6 +244,7 @@ class Program:
             "mistaken": mistaken,
             "shared": self.shared,
             "desk ttl": self.live,
+            "timeout": self.timeout and TIMEOUT,
             "checks": CHECKS,
             "checked": checked,
             "features": self.features,

@@ -13,6 +13,7 @@ from .story import Story, until
 from .world import Order
 
 _SIZES = (200, 400, 700)  # divided by the square of the handler's length, so that short handlers get crowds
+_COST_OF_RELAYING = 3
 _FEWEST_ORDERS = 4
 _LONGEST_STORM = 40  # seconds. Without a key, a result is kept for only five minutes
 _LAST_GAPS = (0, 0.03, 0.4, 1.2, 2.5, 5)  # faults go on meanwhile, and meet what runs without a client
@@ -24,7 +25,8 @@ async def run_history(world, most_orders):
     # This way to the store takes no time and never fails, so that each act of an operator has one place in the history.
     async with host_for(world.program)._runtime() as runtime:
         operations = Operations(lambda: nullcontext(runtime), NAME)
-        count = min(max(world.random.choice(_SIZES) // world.program.length**2, _FEWEST_ORDERS), most_orders)
+        cost = world.program.length**2 * (_COST_OF_RELAYING if world.program.live else 1)
+        count = min(max(world.random.choice(_SIZES) // cost, _FEWEST_ORDERS), most_orders)
         restless = 2 + count // 30  # much happens to these. Each of the others is called, and meets at most one event
         kind = ScriptStory if world.program.host == "script" else Story
         stories = [kind(Order(world), operations, runtime, is_restless=n < restless) for n in range(count)]

@@ -20,6 +20,7 @@ from .surroundings import race_topic, topic
 _GAPS = (0, 0.002, 0.01, 0.03, 0.03, 0.1, 0.1, 0.4, 1.2)
 _TRIES = 8
 _POLLS = 60
+_GONE = ("Desk was lost", "Desk: the handle is unknown", "a handle that it needs is gone")
 _PATIENCE = 30  # how often to look again at what goes on by itself
 # Which outside state each kind of block reads.
 _READS = {
@@ -262,15 +263,23 @@ class Story:
             finished = await self.pursue(operation, message)
             self.order.note("pursued", operation=operation, finished=finished)
             if not finished:
-                await self.abandon(operation)
-                if self.program.live:
-                    await self.callers.desks.replace(message.caller)
-                self.order.note("restarted", operation=operation, finished=await self.pursue(operation, message))
+                self.order.note("restarted", operation=operation, finished=await self.restart(operation, message))
         else:
             await self.abandon(operation)
         if self.program.edits:
             seats = await self.callers.helper(message.caller, "seats", basket=self.callers.basket(message))
             self.order.note("basket", operation=operation, seats=json.loads(seats))
+
+    async def restart(self, operation, message):
+        """One that a No has ended cannot be abandoned, and its object may be gone. A new object opens it again."""
+        if self.program.live and [row["status"] for row in await self.rows(operation)] == ["done"]:
+            await self.callers.desks.replace(message.caller)
+            if await self.pursue(operation, message):
+                return True
+        await self.abandon(operation)
+        if self.program.live:
+            await self.callers.desks.replace(message.caller)
+        return await self.pursue(operation, message)
 
     async def rows(self, operation):
         return [row for row in await self.operator.look() if row["operation"] == operation]
@@ -304,6 +313,8 @@ class Story:
                 for row in await self.rows(operation):
                     await self.operator.resume(row)
                 await self.come_to_rest()
+            elif any(words in told.text for words in _GONE):
+                break
             elif told.reason == "not_connected":
                 await self.connect(message.caller)
             elif told.reason == "idempotency_key_in_progress":

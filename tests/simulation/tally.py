@@ -14,7 +14,7 @@ _EVENTS = (*_UPSETS, "disconnect", "timed out")
 _ACTS = ("resolved", "not resolved", "abandoned", "not abandoned", "resumed", "not resumed")
 _FATES = {
     "Desk was lost": "told lost",
-    "No such Desk": "told unknown",
+    "Desk: the handle is unknown": "told unknown",
     "a handle that it needs is gone": "told gone after partial work",
     "Desk is still busy": "told busy",
     "Find out before you call again. The Desk": "relayed calls without an outcome",

@@ -4,6 +4,7 @@ from collections import Counter
 
 from .reading import UNKNOWN, Told, had_trouble, has_expired, was_left
 
+_LAST_CLOSES = 3  # seconds that a shutdown gives them in the end
 _TIME_TO_CLOSE = 10  # seconds, in which a call that has the turn ends
 
 
@@ -59,7 +60,7 @@ def gone_objects_are_gone(order):
         if desk["owner"] != request["caller"] and not order.program["shared"]:
             if "was lost" in told.text or told.is_success:
                 yield reply["n"], "a stranger learns that an object exists"
-        elif "No such Desk" in told.text:
+        elif "Desk: the handle is unknown" in told.text:
             if not (has_expired(order, desk, reply["at"]) or was_left(order, desk, reply["n"])):
                 yield reply["n"], "an object is said to be unknown, and has neither expired nor been closed"
         elif "was lost" in told.text:
@@ -67,7 +68,8 @@ def gone_objects_are_gone(order):
                 yield reply["n"], "an object is said to be lost, and nothing has befallen its holder"
             for use, call in _uses(order, desk):
                 is_cut_off = had_trouble(order, desk["replica"], call["at"], use["n"], ("read", "cut off"))
-                if call["n"] > reply["n"] and not is_cut_off:
+                froze = any(call["n"] < each["n"] < use["n"] for each in _befell(order, desk, "pause"))
+                if call["n"] > reply["n"] and not (is_cut_off or froze):
                     yield use["n"], "an object served a call that came after it was said to be lost"
 
 
@@ -79,15 +81,19 @@ def expired_objects_serve_nobody(order):
 
 
 def objects_are_closed(order):
-    """Only a crash leaves one open."""
+    """Only a crash leaves one open, or a shutdown that has run out of time."""
     closed, last = {each["desk"] for each in order.by_type["desk closed"]}, order.records[-1]
     for desk in order.by_type["desk made"]:
-        crashed, stopped = (
-            any(each["replica"] == desk["replica"] for each in order.by_type[type]) for type in ("crash", "stopped")
-        )
-        is_due = stopped or has_expired(order, desk, last["at"] - _TIME_TO_CLOSE)
-        if is_due and not crashed and desk["n"] not in closed:
+        if stopped := _befell(order, desk, "stopped"):
+            is_due = stopped[0]["at"] < _befell(order, desk, "shutdown")[0]["at"] + _LAST_CLOSES
+        else:
+            is_due = has_expired(order, desk, last["at"] - _TIME_TO_CLOSE) and not _befell(order, desk, "crash")
+        if is_due and desk["n"] not in closed:
             yield last["n"], "an object has expired or its holder has shut down, and it was never closed"
+
+
+def _befell(order, desk, type):
+    return [each for each in order.by_type[type] if each["replica"] == desk["replica"]]
 
 
 def _exchanges(order):

@@ -9,6 +9,7 @@ UNKNOWN = "outcome_unknown"
 IN_PROGRESS = "idempotency_key_in_progress"
 PENDING = "pending"
 STUCK = ("stalled", "in_doubt")
+RELAY_FAILED = "is unknown, and it may have happened: the "  # said of a call that was sent to its object's holder
 
 _TROUBLES = ("crash", "stopped", "shutdown", "pause", "cut off", "read", "write")  # that befall a replica
 _AFTERMATH = 4  # seconds for which one may show: the longest delay, a lease, and the grace after that
@@ -243,9 +244,26 @@ def has_lost_its_object(operation, n):
     if not named:
         return False
     desk = order.records[named[-1]]
-    closed = any(each["desk"] == desk["n"] and each["n"] < n for each in order.by_type["desk closed"])
+    if has_expired(order, desk, order.records[n]["at"]) or was_left(order, desk, n):
+        return True
+    # A holder that is taken for lost closes its objects only when it hears of that.
+    closed = any(each["desk"] == desk["n"] for each in order.by_type["desk closed"])
     crashed = any(each["replica"] == desk["replica"] and each["n"] < n for each in order.by_type["crash"])
-    return closed or crashed or has_expired(order, desk, order.records[n]["at"])
+    return crashed or (closed and had_trouble(order, desk["replica"], desk["at"], n))
+
+
+def may_have_missed_its_turn(operation, since, n):
+    """Whether a call of its own can have waited so long for its live object that this ended it."""
+    order = operation.order
+    calls = [each for each in operation.between("request", 0, n) if each["desk"]]
+    replies = [order.replies.get(each["n"]) for each in calls]
+    if any(reply is None or "is still busy" in reply["told"].text for reply in replies):
+        return True
+    if not (calls and order.program["timeout"]):
+        return False
+    holder = order.records[calls[0]["desk"]]["replica"]
+    is_contended = len(calls) > 1 or any(each["n"] < n for each in order.by_type["stamped"])
+    return is_contended or had_trouble(order, holder, order.records[since]["at"], n)
 
 
 def signals(order, type, name, wanted):
@@ -295,6 +313,8 @@ def may_have_ended(operation, n):
     """Whether an attempt can have ended by `n`."""
     requests = operation.between("request", 0, n)
     if any(each["method"] == "tasks/cancel" or (each["answer"] and not each["answer"]["yes"]) for each in requests):
+        return True
+    if may_have_missed_its_turn(operation, 0, n):
         return True
     endings = ("raised", "returned", "abandoning", "overran", "resolved")
     return any(operation.between(type, 0, n) for type in endings) or may_have_expired(operation, n)

@@ -6,7 +6,7 @@ After partial work it names the finished steps.
 import re
 from itertools import combinations
 
-from .reading import PENDING, UNKNOWN, first_wait, is_refused, may_be_stranded, signals, step_name
+from .reading import PENDING, RELAY_FAILED, UNKNOWN, first_wait, is_refused, may_be_stranded, signals, step_name
 
 
 def successes_are_true(operation):
@@ -75,6 +75,8 @@ def errors_name_the_finished_steps(operation):
         # It can know only the steps whose values had reached the handler.
         if "may have happened" in told.text or told.reason == PENDING:
             received = operation.received_for(reply)
+            if RELAY_FAILED in told.text:  # nothing has come back of what this very call has done on the holder
+                received = {each["receipt"] for each in operation.between("received", 0, reply["request"])}
             effects = [entry for entry in effects if entry["receipt"] in received and entry["step"] != "body"]
             # Where a step's value waits for the next commit, a handler may have had it while the step is still open.
             # So it is behind a gateway, where the value is seen at the upstream.
@@ -235,7 +237,10 @@ def results_are_kept_for_their_time(operation):
 def timeouts_are_true(operation):
     for reply in operation.replies:
         if reply["told"].reason == "timeout" and not operation.between("overran", 0, reply["n"]):
-            yield reply["n"], "it is said to have timed out, and no run of the handler had lasted that long"
+            # The wait for a turn on a live object counts too, and comes before the run.
+            program, age = operation.order.program, reply["at"] - operation.records["request"][0]["at"]
+            if not program["desk ttl"] or age < program["timeout"] - 0.001:
+                yield reply["n"], "it is said to have timed out, and no run of the handler had lasted that long"
     if operation.order.program["waits"]:  # which do not count
         return
     for overran in operation.records["overran"]:
@@ -280,7 +285,7 @@ def _may_share_commits(order):
 
 def _open_steps(told, effects):
     """Those that it names as in doubt, or for a call that is still running, the last."""
-    if told.reason == PENDING:
+    if told.reason == PENDING or RELAY_FAILED in told.text:
         return [step_name(entry) for entry in effects[-1:]]
     return re.findall("'(.*?)'", told.text.partition("may have happened")[0])
 

@@ -10,6 +10,7 @@ from .reading import (
     has_lost_its_object,
     may_be_stranded,
     may_have_expired,
+    may_have_missed_its_turn,
     may_lack_token,
     signals,
     step_name,
@@ -139,6 +140,8 @@ def failures_are_undone(operation):
         # A No is not to steps that had a yes of their own.
         agreed = any(entry["questions"] or entry["approvals"] for entry in operation.known_to(reply))
         ends = (told.says == "Declined" and not agreed) or (told.is_error and told.is_taken and told.reason is None)
+        if "is still busy" in told.text or has_lost_its_object(operation, reply["n"]):
+            continue  # an undo needs the live object too
         if ends and "may have happened" not in told.text and not operation.records["abandoning"]:
             for entry in operation.known_to(reply):
                 if told.finished or told.is_success:
@@ -246,6 +249,8 @@ def _has_ended(operation, since, n):
     if may_have_expired(operation, n) or any(
         may_lack_token(operation, each, n) for each in operation.between("wants a token", since, n)
     ):
+        return True
+    if may_have_missed_its_turn(operation, since, n):
         return True
     return any(operation.between(type, since, n) for type in ("raised", "returned", "abandoning", "overran"))
 
