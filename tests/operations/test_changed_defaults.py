@@ -1,11 +1,16 @@
 """A repeat is the same call, though a deploy has changed the defaults that go into it."""
 
 import itertools
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Annotated, NamedTuple
 
 import pytest
-from pydantic import BaseModel, model_validator
+from pydantic import BaseModel, Field, RootModel, model_validator
+from typing_extensions import TypedDict
 
 from nonstick import Context
+from nonstick._operations import identity
 from tests.harness.replicas import reason
 from tests.promises.outcomes import words
 
@@ -84,3 +89,138 @@ async def test_what_a_validator_fills_in_still_tells_calls_apart(pair, provider)
 
     for receipt in ("receipt-1", "receipt-2"):
         assert (await pair.a.call("send", {"report": {}})).text == receipt
+
+
+async def test_an_alias_does_not_make_all_orders_one(pair, provider):
+    async def before(order: Annotated[int, Field(alias="orderId")], ctx: Context) -> str:
+        return await ctx.step("charge", provider.charge)
+
+    async def after(order: Annotated[int, Field(alias="orderId")], ctx: Context, gift: bool = False) -> str:
+        return await ctx.step("charge", provider.charge)
+
+    pair.servers[0].tool(name="pay", once="order")(before)
+    pair.servers[1].tool(name="pay", once="order")(after)
+    assert (await pair.a.call("pay", {"orderId": 7})).text == "receipt-1"
+    assert (await pair.b.call("pay", {"orderId": 8})).text == "receipt-2"
+    assert words((await pair.b.call("pay", {"orderId": 7})).result) == "receipt-1"
+
+
+async def test_an_id_that_is_sent_under_an_alias_is_not_one_made_anew(pair, provider):
+    @pair.servers[0].tool(once="ref")
+    async def pay(ctx: Context, ref: str = Field(alias="requestId", default_factory=lambda: str(next(days)))) -> str:
+        return await ctx.step("charge", provider.charge)
+
+    for ref, receipt in (("a", "receipt-1"), ("b", "receipt-2"), ("a", "receipt-1")):
+        assert words((await pair.a.call("pay", {"requestId": ref})).result) == receipt
+
+
+async def test_what_a_validator_fills_in_tells_calls_apart_across_a_deploy(pair, provider):
+    async def before(report: Report, ctx: Context) -> str:
+        return await ctx.step("charge", provider.charge)
+
+    async def after(report: Report, ctx: Context, gift: bool = False) -> str:
+        return await ctx.step("charge", provider.charge)
+
+    pair.servers[0].tool(name="send", once="report")(before)
+    pair.servers[1].tool(name="send", once="report")(after)
+    assert (await pair.a.call("send", {"report": {}})).text == "receipt-1"
+    assert (await pair.b.call("send", {"report": {}})).text == "receipt-2"
+
+
+async def test_what_a_validator_fills_in_makes_other_arguments(pair, provider):
+    @pair.servers[0].tool(once="order")
+    async def send(order: int, report: Report, ctx: Context) -> str:
+        return await ctx.step("charge", provider.charge)
+
+    await pair.a.call("send", {"order": 7, "report": {}})
+    assert reason((await pair.a.call("send", {"order": 7, "report": {}})).result) == "idempotency_key_conflict"
+
+
+@dataclass
+class Line:
+    number: str
+
+
+@dataclass
+class LineWithTags(Line):
+    tags: list[str] = field(default_factory=list)
+    sizes: list[str] = field(default_factory=lambda: ["small"])
+
+
+class Point(NamedTuple):
+    x: int
+
+
+class PointWithHeight(NamedTuple):
+    x: int
+    height: int = 0
+
+
+class Entry(TypedDict):
+    number: str
+
+
+class EntryWithNote(Entry):
+    note: Annotated[str, Field(default="")]
+
+
+class FrozenCard(Card, frozen=True):
+    pass
+
+
+class FrozenCardWithHolder(FrozenCard, frozen=True):
+    holder: str = ""
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "sent"),
+    [
+        (RootModel[list[Card]], RootModel[list[CardWithHolder]], [{"number": "1"}]),
+        (dict[int, Card], dict[int, CardWithHolder], {"1": {"number": "1"}}),
+        (set[FrozenCard], set[FrozenCardWithHolder], [{"number": "2"}, {"number": "1"}]),
+        (Card, CardWithHolder, {"number": "1", "holder": "ignored at first"}),
+        (Line, LineWithTags, {"number": "1"}),
+        (Point, PointWithHeight, [1]),
+        (Entry, EntryWithNote, {"number": "1"}),
+    ],
+    ids=["root model", "mapping", "set", "extra", "dataclass", "named tuple", "typed dict"],
+)
+async def test_a_new_field_may_be_in_any_kind_of_value(pair, provider, old, new, sent):
+    for server, kind in zip(pair.servers, (old, new), strict=True):
+
+        @server.tool(once=True)
+        async def pay(what: Annotated[kind, Field(alias="What")], ctx: Context) -> str:
+            return await ctx.step("charge", provider.charge)
+
+    for replica in (pair.a, pair.b):
+        assert words((await replica.call("pay", {"What": sent})).result).startswith("receipt-1")
+
+
+@pytest.fixture
+def brief(monkeypatch):
+    """Within this, a call without a key is forgotten as soon as it is done."""
+
+    @contextmanager
+    def forgetting():
+        with monkeypatch.context() as patch:
+            patch.setattr(identity, "_WITHOUT_KEY", 0)
+            yield
+
+    return forgetting
+
+
+async def test_a_forgotten_call_does_not_hide_a_later_one(pair, provider, brief):
+    deploy(pair, provider, True, "new_default")
+    with brief():
+        for receipt in ("receipt-1", "receipt-2"):
+            assert (await pair.a.call("pay", CALL)).text == receipt
+    for replica in (pair.b, pair.a):
+        assert words((await replica.call("pay", CALL)).result).startswith("receipt-3")
+
+
+async def test_a_forgotten_call_does_not_lead_to_one_that_spelled_out_the_old_default(pair, provider, brief):
+    deploy(pair, provider, True, "new_default")
+    with brief():
+        await pair.a.call("pay", CALL)
+    assert (await pair.a.call("pay", CALL | {"note": ""})).text == "receipt-2"
+    assert (await pair.b.call("pay", CALL)).text == "receipt-3"

@@ -210,14 +210,19 @@ async def _as_first_known(round: "Round", identity: Identity) -> Identity:
             return former
     if (alias := identity.alias) is None:
         return identity
-    opened = await round.runtime.store.find(layout.alias_tag(alias))
-    if opened is None or opened.operation == identity.id:
+    store, tag = round.runtime.store, layout.alias_tag(alias)
+    if await store.find(tag) is None:  # which is the cheaper read, and all that a new call needs
         return identity
-    record = await _remembered(round, opened.operation)
-    # Under the same schema it is no deploy that has made the difference, but a validator that fills in, say, the date.
-    if record is None or record.opening.alias == alias:
+    # The history may also have the same call from before other deploys. Only the newest can still be remembered.
+    if (id := await store.newest(tag)) is None or id == identity.id:
         return identity
-    return replace(identity, id=opened.operation)
+    record = await _remembered(round, id)
+    if record is None or (first := record.opening.alias) is None:
+        return identity
+    # Another call may have opened that id since. And under the same schema, no deploy has made the difference.
+    if first.id != alias.id or first.schema == alias.schema:
+        return identity
+    return replace(identity, id=id)
 
 
 async def _remembered(round: "Round", id: str) -> Record | None:

@@ -1,20 +1,25 @@
 """Which operation a call of a `once` tool belongs to."""
 
 import enum
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
 from .._protocol.errors import INVALID_PARAMS, ProtocolError
 from .._protocol.messages import IDEMPOTENCY_KEY, Json, Request
 from .._runtime.runtime import Runtime
+from .._values.defaults import arguments_without_defaults
 from .._values.digest import canonical, digest
 from .._values.owners import owner_of
 from .events import Alias
 
+if TYPE_CHECKING:
+    from pydantic.fields import FieldInfo
+
 _KEY_LENGTH = 255
 _WITHOUT_KEY = 300
+_PLAIN = (str, int, float, bool)
 
 
 class Basis(enum.Enum):
@@ -32,7 +37,7 @@ class Identity(Struct, frozen=True):
     arguments: str  # their digest
     # What release 0.1.0 made of the same call, if that differs. It counts if the store has that operation.
     formerly: "Identity | None" = None
-    # A deploy may add a parameter or a field, or change a default. These two depend only on what the client sent.
+    # A deploy may add a parameter or a field, or change a default. These two do not depend on the defaults.
     sent: str = ""  # stands in for `arguments`
     alias: Alias | None = None  # and for `id`, if defaults may be part of that
 
@@ -41,6 +46,7 @@ class Sent(Struct, frozen=True):
     """What a call's values were made from."""
 
     arguments: Json
+    fields: Mapping[str, "FieldInfo"]  # the parameters, with their aliases and defaults
     schema: str  # a digest of the one that has given them their defaults
 
 
@@ -62,30 +68,25 @@ def identify(
     else:
         basis = Basis.ALL
 
-    def id_by(arguments: Json) -> str:
-        sameness = [arguments.get(name) for name in names] or key or arguments
+    def id_by(sameness: object) -> str:
         return digest(runtime.settings.name, tool, owner_of(owner, request.caller), (basis.value, sameness))
 
     arguments = canonical(values)
     keep = _WITHOUT_KEY if basis is Basis.ALL else runtime.limits.retention
-    id, whole = id_by(arguments), digest(arguments)
+    id, whole = id_by([arguments.get(name) for name in names] or key or arguments), digest(arguments)
     if sent is None:
         return Identity(id, basis, keep, whole)
-    as_sent = _without_defaults(arguments, sent.arguments)
-    may_hold_defaults = basis is Basis.ALL or any(type(sent.arguments.get(name)) not in (str, int) for name in names)
-    alias = Alias(id=id_by(as_sent), schema=sent.schema) if may_hold_defaults else None
-    return Identity(id, basis, keep, whole, sent=whole if as_sent is arguments else digest(as_sent), alias=alias)
-
-
-def _without_defaults(value: Any, sent: Any) -> Any:
-    """What a validator has made of a sent value counts too, since it may have added, say, the tenant."""
-    if value == sent:
-        return value
-    if type(value) is dict and type(sent) is dict:
-        return {name: _without_defaults(value.get(name, each), each) for name, each in sent.items()}
-    if type(value) is list and type(sent) is list and len(value) == len(sent):
-        return list(map(_without_defaults, value, sent))
-    return [sent, value]
+    if all(type(value) in _PLAIN for value in values.values()) and values == sent.arguments:
+        as_sent, sent_digest = arguments, whole
+    else:
+        as_sent = arguments_without_defaults(values, sent.arguments, sent.fields)
+        sent_digest = digest(as_sent)
+    alias = None
+    if basis is Basis.ALL:
+        alias = Alias(id=id_by(as_sent), schema=sent.schema)
+    elif any(name not in as_sent or isinstance(as_sent[name], dict | list) for name in names):
+        alias = Alias(id=id_by({name: as_sent[name] for name in names if name in as_sent}), schema=sent.schema)
+    return Identity(id, basis, keep, whole, sent=sent_digest, alias=alias)
 
 
 def given(names: Sequence[str], values: Json) -> Sequence[str]:

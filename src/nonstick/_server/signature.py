@@ -109,6 +109,11 @@ class Signature:
         return frozenset(name for name, mark in marks if isinstance(mark, FieldInfo) and varies(mark))
 
     @cached_property
+    def field_infos(self) -> dict[str, FieldInfo]:
+        """Each parameter's alias and default."""
+        return {name: FieldInfo.from_annotation(hint) for name, hint in self.fields.items()}
+
+    @cached_property
     def _adapter(self) -> TypeAdapter[Json]:
         return TypeAdapter(with_config(_CONFIG)(TypedDict("Arguments", self.fields)))  # type: ignore[operator]
 

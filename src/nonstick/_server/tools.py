@@ -23,6 +23,7 @@ from .._protocol.request_extensions import SpanTags
 from .._runtime.runtime import Runtime
 from .._store.base import StoreError
 from .._values.codec import components
+from .._values.defaults import sent_as
 from .._values.digest import digest
 from .._values.json_data import well_formed
 from .._values.owners import check_rule, narrowest
@@ -150,8 +151,9 @@ class Tool(CatalogueEntry):
     def _identify(self, runtime: Runtime, request: Request, values: Json, sent: Json) -> Identity:
         """What the client left out identifies nothing, unless it has a default that means something."""
         identity = partial(identify, runtime, request, self.name, self._owner)
-        as_sent = Sent(sent, self._schema_digest)
-        made = self.signature.made_anew.difference(sent)
+        fields = self.signature.field_infos
+        as_sent = Sent(sent, fields, self._schema_digest)
+        made = {name for name in self.signature.made_anew if sent_as(name, fields[name], sent) is None}
         chosen = {name: value for name, value in values.items() if name not in made} if made else values
         if not self._names:
             return identity((), chosen, as_sent)

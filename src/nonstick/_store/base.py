@@ -47,6 +47,9 @@ COUNTED = ("running", "waiting", "stalled", "in_doubt")  # the statuses of what 
 UNFINISHED = """SELECT id FROM nonstick_operations WHERE status NOT IN ('done', 'failed', 'abandoned')
     AND id IN (SELECT operation FROM nonstick_history WHERE tag = {})"""
 
+# For `newest`, likewise.
+NEWEST = "SELECT operation FROM nonstick_history WHERE tag = {} ORDER BY at DESC LIMIT 1"
+
 BACKLOG_ROWS = 100_000
 # For `_backlog`, with its condition and its limit left open.
 BACKLOG = f"""SELECT id FROM (
@@ -140,6 +143,11 @@ class Store(ABC):
     async def find(self, tag: str) -> HistoryEntry | None:
         """The last entry that carries a tag. If several operations have the tag, it may be that of any."""
         return await self._tag_reads.submit(tag)
+
+    async def newest(self, tag: str) -> str | None:
+        """The id of the operation that was the last to get a tag, for a store whose `find` may give another."""
+        entry = await self.find(tag)
+        return None if entry is None else entry.operation
 
     async def backlog(self, server: str, limit: int, tools: Sequence[str], ids: Sequence[str]) -> list[OperationRow]:
         """What is `due`, but for these tools and ids: each caller's first of each status, then the second, and so on.

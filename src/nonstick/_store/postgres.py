@@ -19,6 +19,7 @@ from .base import (
     ENTRY_BYTES,
     EVENT_TTL,
     INLINE_BYTES,
+    NEWEST,
     QUEUED,
     SWEEP_BYTES,
     SWEEP_ROWS,
@@ -169,6 +170,9 @@ class PostgresStore(Store):
     async def _audit_names(self, column: str, text: str, selection: AuditSelection) -> Sequence[tuple[str, str]]:
         rows = await self._list("*", f"nonstick_audit_{column}s", text, *_encode_audit(selection))
         return [(newest, name) for newest, name in rows]
+
+    async def newest(self, tag: str) -> str | None:
+        return next((id for (id,) in await self._pool.fetch(NEWEST.format("$1"), tag)), None)
 
     async def unfinished(self, tag: str) -> list[str]:
         return [id for (id,) in await self._pool.fetch(UNFINISHED.format("$1"), tag)]

@@ -9,7 +9,7 @@ from . import sqlite_audit
 from . import sqlite_reads as reads
 from . import sqlite_writes as writes
 from .audit import AuditRow, AuditSelection
-from .base import BACKLOG, QUEUED, UNFINISHED, Place, Span, Store
+from .base import BACKLOG, NEWEST, QUEUED, UNFINISHED, Place, Span, Store
 from .batch import SHORT_BYTES
 from .groups import Group
 from .rows import Approver, HistoryEntry, OperationRow, Renewal, Row, Selection, StatusCount
@@ -91,6 +91,9 @@ class SQLiteStore(Store):
 
     async def _audit_names(self, column: str, text: str, selection: AuditSelection) -> Sequence[tuple[str, str]]:
         return await self._slow_reader.read(lambda db, _: sqlite_audit.names(db, column, text, selection))
+
+    async def newest(self, tag: str) -> str | None:
+        return next((id for (id,) in await self._reader.fetch(NEWEST.format(":tag"), tag=tag)), None)
 
     async def unfinished(self, tag: str) -> list[str]:
         return [id for (id,) in await self._reader.fetch(UNFINISHED.format(":tag"), tag=tag)]
