@@ -32,6 +32,10 @@ class Replay(Struct, eq=False):
     _turns: dict[str, int] = {}  # how many recorded steps each site has
     _progress: asyncio.Event | None = None  # made by the first who waits
 
+    def __repr__(self) -> str:
+        """Without its fields, which hold what the steps' functions have captured."""
+        return f"<Replay of {len(self._calls)} steps>"
+
     def expect(self, record: Record) -> None:
         """Call this once the round holds the record. It must reach each effect that is recorded there."""
         self._turns, self._unreached = {}, {}

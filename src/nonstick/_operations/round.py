@@ -105,6 +105,10 @@ class Round(Struct, eq=False, dict=True):
         self.link_prefix = extensions.get(LinkPrefix)
         self.keep = identity.keep if identity else max(runtime.limits.retention, runtime.limits.question_ttl)
 
+    def __repr__(self) -> str:
+        """Without its fields: error reporters log a frame's variables, and these hold arguments and answers."""
+        return f"<Round of {self.options.name!r}>"
+
     @cached_property
     def answers(self) -> Answers:
         return Answers(self.ticket, mapping(self.request.params, "inputResponses"), self.request.caller)
