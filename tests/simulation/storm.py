@@ -12,7 +12,7 @@ from .script_story import ScriptStory
 from .story import Story, until
 from .world import Order
 
-_SIZES = (200, 400, 700)  # divided by the square of the handler's length, so that short handlers get crowds
+_SIZES = (300, 500, 700)  # divided by the square of the handler's length, so that short handlers get crowds
 _COST_OF_RELAYING = 3
 _FEWEST_ORDERS = 4
 _LONGEST_STORM = 40  # seconds. Without a key, a result is kept for only five minutes
