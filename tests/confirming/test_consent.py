@@ -8,6 +8,7 @@ from pydantic import BaseModel
 from nonstick import Context, Handle, OperationError, ToolError
 from tests.harness.processes import eventually
 from tests.harness.replicas import Basket, agreed, operation, questions, reason
+from tests.harness.traffic import Traffic
 from tests.harness.wire import NO, YES
 
 from .visiting import User, at, link_of
@@ -54,6 +55,17 @@ async def test_a_yes_carries_the_call_out_and_a_repeat_gets_its_result(pair, pro
     assert (await pair.b.call("pay", ORDER)).text == "receipt-1"
     used = await alice.open(link)
     assert (used.title, used.question, provider.calls) == ("You said yes", None, [900])
+
+
+async def test_a_result_is_given_though_the_store_fails_to_confirm_that(pair, provider, pay, alice, monkeypatch):
+    """Without `once`, a repeat after "try again" would be a new call, if the write had landed."""
+    pair.tool(pay)
+    await alice.answer(await link_for(pair.a))
+    await eventually(lambda: pair.servers[0].operations.list(status="done"))
+    traffic = Traffic(monkeypatch)
+    traffic.mishaps["collected"] = ["no reply"]
+    assert (await pair.b.call("pay", ORDER)).text == "receipt-1"
+    assert (provider.calls, traffic.mishaps) == ([900], {"collected": []})
 
 
 @ONCE_OR_NOT

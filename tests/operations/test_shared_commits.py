@@ -7,10 +7,9 @@ import pytest
 
 from nonstick import Context, ToolError
 from nonstick._server.only_steps import only_runs_steps
-from nonstick._store.base import Store, StoreError
-from nonstick._store.rows import OperationWrite
 from tests.harness.processes import eventually
 from tests.harness.replicas import agreed
+from tests.harness.traffic import Traffic
 from tests.promises.outcomes import ORDER, meta, statuses
 
 log = logging.getLogger(__name__)
@@ -112,32 +111,6 @@ def test_a_function_that_hides_a_built_in_one_is_other_work():
     scope = {"len": print}
     exec("async def handler(ctx): return await ctx.step('count', int, len('ab'))", scope)
     assert not only_runs_steps(scope["handler"], "ctx")
-
-
-class Traffic:
-    """What goes to the store. `mishaps` say what becomes of the writes that have an entry of some type."""
-
-    def __init__(self, monkeypatch):
-        self.writes, self.reads, self.mishaps = [], 0, {}
-        write, read = Store.write, Store.operation
-
-        async def watched_write(store, first, *others):
-            if not isinstance(first, OperationWrite):
-                return await write(store, first, *others)
-            types = [entry.type for entry in first.entries]
-            mishap = next((self.mishaps[each].pop(0) for each in types if self.mishaps.get(each)), None)
-            if mishap != "lost" and (made := await write(store, first, *others)):
-                self.writes.append(types)
-            if mishap is not None:
-                raise StoreError(mishap)
-            return made
-
-        async def watched_read(store, id):
-            self.reads += 1
-            return await read(store, id)
-
-        monkeypatch.setattr(Store, "write", watched_write)
-        monkeypatch.setattr(Store, "operation", watched_read)
 
 
 @pytest.fixture

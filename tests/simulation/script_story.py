@@ -19,23 +19,6 @@ _GIVEN_UP = 0.15  # the share of scripts that nobody sends again in the calm
 
 
 class ScriptCallers(Callers):
-    """They take back no yes in an older dialog. A script does not pass such a No on: see docs/code-mode.md."""
-
-    def __init__(self, order):
-        super().__init__(order)
-        self._agreed = {}  # by caller and question, the record at which a yes last had its reply
-
-    async def send(self, message):
-        if not (answer := message.answer):
-            return await super().send(message)
-        question = message.caller, answer["question"]
-        if not answer["yes"] and message.method != "page" and answer["dialog"] < self._agreed.get(question, 0):
-            return None
-        reply = await super().send(message)
-        if answer["yes"] and reply is not None:
-            self._agreed[question] = len(self._world.records) - 1
-        return reply
-
     def _wire(self, message):
         program = self._world.program
         if message.method != "tools/call":

@@ -35,6 +35,7 @@ from .._protocol.rounds import TooManyRoundsError, run_rounds
 from .._search.view import read_only
 from .._values.digest import digest
 from .bounds import Bounds, ScriptError
+from .declines import ASKED_BY
 from .values import text_of
 
 _IN_DOUBT = ("outcome_unknown", "idempotency_key_in_progress", "pending")
@@ -232,7 +233,8 @@ class Calls:
             return error_result(str(self._bounds.out_of_wall_time()))
         result = work.result()
         # A crash or an upstream's error may follow an effect, unless it is the answer to a No.
-        crashed_or_foreign = request.extensions[SpanTags].keys() & {"error.type", "nonstick.upstream"}
+        tags = request.extensions[SpanTags]
+        crashed_or_foreign = tags.keys() & {"error.type", "nonstick.upstream"}
         unsure = {_UNSURE: bool(crashed_or_foreign) and not _is_declined(params)}
         if isinstance(result, ProtocolError):
             if _may_follow_an_effect(tool, result, linked=number in self._linked):
@@ -245,9 +247,12 @@ class Calls:
             message = text_of(explained) if (explained := for_the_model(result)) else result.message
             return _failure(message, result.data) | ({_LAPSED: True} if lapsed else unsure)
         assert result is not None
+        result = {name: value for name, value in result.items() if name != ASKED_BY}  # that is not an upstream's to say
         if _lacks_connection(tool, result):  # it is not recorded, so the same script goes on from here
             self._writes.pop(number, None)
             raise ToolError(text_of(result))
+        if result.get("resultType") == "input_required" and (id := tags.get("nonstick.operation.id")):
+            result = result | {ASKED_BY: id}
         if "structuredContent" in result and not result.get("isError"):
             result = result | {"content": []}  # it says the same again, and would be stored for nothing
         if read_only(tool):  # the server holds and stores each result, even one that the script drops

@@ -22,6 +22,7 @@ from .._runtime.runtime import Runtime
 from .._runtime.shares import Shares
 from .._search.view import read_only
 from .._server.tools import failure
+from . import declines
 from .bounds import Bounds, ScriptError
 from .calls import Calls
 from .functions import Function, stubs
@@ -86,6 +87,7 @@ class Runner:
         complete = not isinstance(stop, ScriptError) and not self._sandbox.lacks_a_tool
         reads = complete and all(read_only(each.tool) for each in self._functions.values())
         round = Round(runtime, request, self._run_options(runtime, request, reads=reads))
+        round.on_arrival = declines.pass_on
         calls = Calls(round, call_next, self._bounds, self._deadline)
         try:
             if isinstance(stop, ScriptError):

@@ -15,6 +15,7 @@ from .._protocol.errors import ProtocolError, ToolError, foreign_state, quoted
 from .._protocol.messages import AWAITING_KEY, Json
 from .._protocol.request_extensions import NotInherited
 from .._runtime.backoff import Backoff
+from .._store.errors import StoreError
 from .._values.digest import preview
 from .._values.owners import owner_of
 from .._values.revisions import revision_of
@@ -182,8 +183,9 @@ async def await_outcome(round: "Round") -> Json:
     attempt = round.held.attempt
     admission = await _await_turn(round, own=attempt)
     if admission is Admission.GIVE_RESULT:
-        await round.operation.commit(machine.collect)
-        return await _result(round, round.held)
+        result = await _result(round, round.held)
+        await _collect(round)
+        return result
     if admission not in (Admission.OPEN, Admission.TAKE):
         return await _reply_without_running(round, admission)
     if round.identity is None:
@@ -255,6 +257,8 @@ async def _await_turn(round: "Round", own: int | None = None) -> Admission:
         if round.identity is not None and round.identity.sent and round.identity.sent == operation.record.sent:
             round.identity = replace(round.identity, arguments=operation.record.arguments)
         await operation.commit(operation.expire, record_declines)
+        if round.on_arrival is not None and operation.record is not None:
+            await round.on_arrival(round)
         admission = machine.admit(operation.record, arrival(), operation.now)
         if admission is not Admission.WAIT:
             return admission
@@ -302,7 +306,7 @@ async def _reply_without_running(round: "Round", admission: Admission) -> Json:
             raise told.pending_at_link(round.link_prefix.url)
         case Admission.SHARE_ERROR:
             text = await operation.read(record.error)
-            await operation.commit(machine.collect)
+            await _collect(round)
             raise told.failure(ToolError(msgspec.json.decode(text) if text else "The call failed."))
         case Admission.DOUBT:
             raise told.unknown(_DOUBT)
@@ -314,7 +318,7 @@ async def _reply_without_running(round: "Round", admission: Admission) -> Json:
             raise told.stuck("an earlier call failed, and undoing it has failed too")
         case Admission.CONFLICT:
             raise told.stuck("it was started with other arguments")
-    await operation.commit(machine.collect)
+    await _collect(round)
     raise told.abandoned()
 
 
@@ -328,7 +332,7 @@ async def _repeat(round: "Round", record: Record) -> Json:
         if row is not None and revision_of(row.value) != revision and not record.result.provisional:
             raise round.replies(record).completed("before its handle was last edited", result)
     note = replies.inferred_note(record) if round.inferred and not _is_expected(round, record) else None
-    await round.operation.commit(machine.collect)
+    await _collect(round)
     return replies.repeated(result, record.result, round.request.caller, note)
 
 
@@ -336,6 +340,14 @@ def _is_expected(round: "Round", record: Record) -> bool:
     """Whether this is the repeat that a link's text has asked for, which cannot have been meant as a new call."""
     prompt = round.operation.now < record.carried_until or round.request.meta.get(AWAITING_KEY) is True
     return record.uncollected and bool(record.links) and prompt
+
+
+async def _collect(round: "Round") -> None:
+    """If the store fails, the outcome is given all the same. The write may have landed, and no repeat would get it."""
+    try:
+        await round.operation.commit(machine.collect)
+    except StoreError as error:
+        round.runtime.outage(error)
 
 
 async def _result(round: "Round", record: Record) -> Json:

@@ -387,11 +387,15 @@ def record_declines(record: Record, call: Arrival) -> list[Event]:
         agreed = {key for key, answer in record.answers.items() if answer.given.verdict == "yes"}
         return [no for no in call.declines if no.key in agreed and record.final is None]
     if (result := record.final) is None:
-        return [*unrecorded(record, call.declines)]
+        return decline(record, call.declines)
     starts_afresh = call.watched is None and call.answering is None
     if result.declined and starts_afresh and not result.wanted_again:
         return [events.WantedAgain()]
     return []
+
+
+def decline(record: Record, declines: Iterable[events.Answered]) -> list[Event]:
+    return [] if record.abandoned or record.final is not None else [*unrecorded(record, declines)]
 
 
 def unrecorded(record: Record, answers: Iterable[events.Answered]) -> list[events.Answered]:

@@ -63,6 +63,7 @@ class Round(Struct, eq=False, dict=True):
     clean_up: Callable[[bool], Awaitable[Exception | None]] | None = None  # of its dependencies
     left_open: "Callable[[Iterable[object]], OpenTransaction | None] | None" = None  # by a step's inputs
     on_finish: Callable[[endings.Ending | None], Awaitable[None]] | None = None  # after its steps and undos
+    on_arrival: Callable[["Round"], Awaitable[None]] | None = None  # with the record read, whether or not it is to run
     ending: endings.Ending | None = None  # as it was recorded
 
     joined: bool = False  # it has claimed the operation, or may have
