@@ -35,7 +35,7 @@ from .._protocol.rounds import TooManyRoundsError, run_rounds
 from .._search.view import read_only
 from .._values.digest import digest
 from .bounds import Bounds, ScriptError
-from .declines import ASKED_BY
+from .declines import with_asker
 from .values import text_of
 
 _IN_DOUBT = ("outcome_unknown", "idempotency_key_in_progress", "pending")
@@ -247,22 +247,25 @@ class Calls:
             message = text_of(explained) if (explained := for_the_model(result)) else result.message
             return _failure(message, result.data) | ({_LAPSED: True} if lapsed else unsure)
         assert result is not None
-        result = {name: value for name, value in result.items() if name != ASKED_BY}  # that is not an upstream's to say
+        result = with_asker(result, tags)
         if _lacks_connection(tool, result):  # it is not recorded, so the same script goes on from here
             self._writes.pop(number, None)
             raise ToolError(text_of(result))
-        if result.get("resultType") == "input_required" and (id := tags.get("nonstick.operation.id")):
-            result = result | {ASKED_BY: id}
         if "structuredContent" in result and not result.get("isError"):
             result = result | {"content": []}  # it says the same again, and would be stored for nothing
-        if read_only(tool):  # the server holds and stores each result, even one that the script drops
-            if (size := len(encode(result))) > self.limits.step_bytes:
-                limit = f"{self.limits.step_bytes} bytes, set by {setting_name(self.limits, 'step_bytes')}"
-                return error_result(f"This result is larger than the limit of {limit}. Ask for less.")
-            if (total := self._read_bytes + size) > self._bounds.memory_bytes:
-                return error_result("With this result, the script's reads pass its memory limit. Ask for less.")
-            self._read_bytes = total
+        if read_only(tool) and (too_large := self._count_read(result)) is not None:
+            return too_large
         return result | unsure if result.get("isError") else result
+
+    def _count_read(self, result: Json) -> Json | None:
+        """The server holds and stores each result, even one that the script drops. Gives the error, if it cannot."""
+        if (size := len(encode(result))) > self.limits.step_bytes:
+            limit = f"{self.limits.step_bytes} bytes, set by {setting_name(self.limits, 'step_bytes')}"
+            return error_result(f"This result is larger than the limit of {limit}. Ask for less.")
+        if (total := self._read_bytes + size) > self._bounds.memory_bytes:
+            return error_result("With this result, the script's reads pass its memory limit. Ask for less.")
+        self._read_bytes = total
+        return None
 
     async def _exchange(self, request: Request) -> Json | ProtocolError:
         try:

@@ -15,9 +15,17 @@ from .._operations.record import step_name
 from .._operations.round import Round
 from .._outbound.link import member
 from .._protocol.messages import Json
+from .._protocol.request_extensions import SpanTags
 
-# In a recorded question: the id of the operation that asked it, if that is in this store.
-ASKED_BY = "nonstick/askedBy"
+_ASKED_BY = "nonstick/askedBy"
+
+
+def with_asker(result: Json, tags: SpanTags) -> Json:
+    """A question is recorded with the operation that asked it, if that is ours. An upstream cannot name one."""
+    result = {name: value for name, value in result.items() if name != _ASKED_BY}
+    if result.get("resultType") == "input_required" and (id := tags.get("nonstick.operation.id")):
+        result[_ASKED_BY] = id
+    return result
 
 
 async def pass_on(round: Round) -> None:
@@ -33,8 +41,8 @@ async def _tell_tool(round: Round, no: Answered) -> None:
         if step.failed or not step_name(slot).endswith(f" (call {number})"):
             continue
         result = msgspec.json.decode(await round.operation.read(step.value) or b"null")
-        if isinstance(result, dict) and ASKED_BY in result:
-            operation = Operation(round.runtime, result[ASKED_BY])
+        if isinstance(result, dict) and _ASKED_BY in result:
+            operation = Operation(round.runtime, result[_ASKED_BY])
             declines = [msgspec.structs.replace(no, key=each) for each in _own_keys(result, key)]
             await operation.load()
             await operation.commit(partial(machine.decline, declines=declines))

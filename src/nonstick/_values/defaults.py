@@ -49,9 +49,7 @@ def _without_defaults(value: Any, sent: Any) -> Any:
     if isinstance(value, RootModel):
         return _without_defaults(value.root, sent)
     if isinstance(value, BaseModel):
-        fields = type(value).model_fields
-        made = {name for name, field in fields.items() if varies(field)} - value.model_fields_set
-        return arguments_without_defaults({name: item for name, item in value if name not in made}, sent, fields)
+        return _of_model(value, sent)
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         return _of_dataclass(value, sent)
     if isinstance(value, tuple) and hasattr(value, "_field_defaults"):
@@ -65,6 +63,12 @@ def _without_defaults(value: Any, sent: Any) -> Any:
     if isinstance(value, set | frozenset):
         return sorted((_without_defaults(item, _UNKNOWN) for item in value), key=encoded)
     return canonical(value)
+
+
+def _of_model(value: BaseModel, sent: Any) -> dict[str, Any]:
+    fields = type(value).model_fields
+    made = {name for name, field in fields.items() if varies(field)} - value.model_fields_set
+    return arguments_without_defaults({name: item for name, item in value if name not in made}, sent, fields)
 
 
 def _of_dataclass(value: Any, sent: Any) -> dict[str, Any]:
