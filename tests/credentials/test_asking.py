@@ -204,7 +204,7 @@ async def test_a_task_outlasts_an_issuer_that_is_down(world, third_party, bank):
 
     expire_soon(third_party)
     await world.connect()
-    third_party.down = True
+    third_party.lifetime, third_party.down = 3600, True
     id = (await world.task_a.call("pay")).result["taskId"]
     await eventually(lambda: "refresh_token" in third_party.grants())
     third_party.down = False

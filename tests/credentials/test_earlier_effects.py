@@ -70,7 +70,7 @@ async def test_an_effect_is_not_repeated_because_an_issuer_was_down(world, third
 
     expire_soon(third_party)
     await world.connect()
-    third_party.down = True
+    third_party.lifetime, third_party.down = 3600, True
     await world.a.call("pay", ORDER)
     third_party.down = False
     assert reason((await world.b.call("pay", ORDER)).result) == "outcome_unknown"

@@ -9,7 +9,8 @@ import pytest
 
 from nonstick import Context, ToolError
 from nonstick._credentials import vault
-from tests.credentials.world import SECRET, expire_soon, running
+from nonstick._oauth.grant import Token
+from tests.credentials.world import SECRET, running
 from tests.harness.processes import eventually
 from tests.harness.replicas import agreed, polled
 from tests.harness.stores import everything_in, query
@@ -79,7 +80,7 @@ def basic(token):
     return "Basic " + base64.b64encode(f"me:{token}".encode()).decode()
 
 
-async def test_a_refresh_between_replays_is_no_divergence(world, third_party, request):
+async def test_a_refresh_between_replays_is_no_divergence(world, third_party, request, monkeypatch):
     posts = []
 
     async def post(credential: object) -> int:
@@ -100,7 +101,7 @@ async def test_a_refresh_between_replays_is_no_divergence(world, third_party, re
             await ctx.step("closure", lambda fresh=fresh: posts.append(bool(token + fresh)))
         return "sent" if await ctx.confirm("Send?") else "kept"
 
-    expire_soon(third_party)  # so every use refreshes it
+    monkeypatch.setattr(Token, "due", lambda _: True)  # so every use refreshes it
     await world.connect()
     assert (await agreed(world.a, "publish", ORDER)).text == "sent"
     assert (len(set(world.seen)), len(posts)) == (2, 11)
