@@ -69,8 +69,11 @@ def _leaves_doubt(round: Round, record: Record, ending: Ending) -> bool:
         return True
     if isinstance(ending, endings.Interrupted | endings.Detached) or not record.doubts:
         return False
-    if isinstance(ending, endings.Deferred | endings.OutOfTime) and machine.goes_on(record):
+    if isinstance(ending, endings.Deferred) and machine.goes_on(record):
         return False
+    if isinstance(ending, endings.OutOfTime) and machine.goes_on(record):
+        # "Try again" is true only if a repeat is recognised, and the steps that it names are not being undone.
+        return not round.in_worker and (round.identity is None or record.undoing is not None)
     # A task whose body was cancelled is reported as cancelled, with a message that tells of the doubt.
     return not (record.doubts == [BODY] and isinstance(ending, endings.Cancelled | endings.Returned))
 
@@ -139,11 +142,17 @@ def outage_reply(round: Round, error: StoreError) -> Exception:
         return replies.unsettled(round.operation.id, round.options.name, record, _STORE_FAILED)
     if record is not None and record.settles_itself and machine.goes_on(record):
         return round.replies(record).pending()
-    if has_effects and round.identity is None:  # a call made afresh would repeat them
+    if round.identity is None and (has_effects or _may_look_begun(round)):  # a call made afresh would repeat them
         return replies.unsettled(round.operation.id, round.options.name, record, _STORE_FAILED)
     if record is not None and record.doubts:
         return round.replies(record).unknown(endings.Doubted(_STORE_FAILED, crashed=False))
     return refusal if record is None else round.replies(record).failure(refusal)
+
+
+def _may_look_begun(round: Round) -> bool:
+    """Whether the store may have a step as begun that never ran. An operator could then have it carried out."""
+    runs = round.steps.passed
+    return any(slot in runs and runs[slot].effect is not False for slot in round.steps.unreported)
 
 
 async def _input_required(round: Round) -> Json:

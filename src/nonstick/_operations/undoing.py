@@ -29,6 +29,8 @@ async def finish(round: "Round", ending: Ending) -> Ending:
         step = round.steps.passed.get(slots[0])
         if step is None and not replayed and round.held.call:
             return endings.Deferred(0)
+        if step is None and round.missed_token is not None:  # the ending asks for it, and a repeat goes on from here
+            return ending
         if step is None or step.as_called is None:
             return endings.UndoFailed(f"a replay no longer comes to step {step_name(slots[0])!r} and its undo")
         if (stopped := await _undo(round, step)) is not None:
