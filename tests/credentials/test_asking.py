@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from nonstick import Context, step
+from nonstick import Context, ToolError, step
 from nonstick._credentials import accounts
 from nonstick.client import Client
 from tests.credentials.world import SECRET, asked_link, expire_soon, link_of, running
@@ -280,3 +280,30 @@ async def test_a_token_that_a_replay_misses_puts_a_check_off(world, bank, host):
     services.pop()
     await eventually(has_succeeded)
     assert (await wire.call("pay", ORDER)).text == "found" and len(bank.calls) == 1
+
+
+async def test_a_token_that_a_replay_for_undoing_misses_is_asked_for(world, bank):
+    services, refusals = ["notes"], [ToolError("Not now.")]
+
+    async def refund(receipt: str) -> None:
+        if refusals:
+            services.append("wiki")  # as when a grant is lost before the replay
+            raise refusals.pop()
+        await bank.charge("refund")
+
+    @step(undo=refund)
+    async def charge() -> str:
+        return await bank.charge("charge")
+
+    @world.tool(once="order")
+    async def pay(order: str, ctx: Context) -> str:
+        await ctx.token(services[-1])
+        await ctx.step("charge", charge)
+        raise ToolError("Out of stock.")
+
+    await world.connect()
+    assert reason((await world.plain.call("pay", ORDER)).result) == "stalled"
+    assert reason((await world.plain.call("pay", ORDER)).result) == "not_connected"
+    services.pop()
+    assert "Carried out, and then undone: 'charge'" in str((await world.plain.call("pay", ORDER)).result)
+    assert bank.calls == ["charge", "refund"]

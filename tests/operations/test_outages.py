@@ -7,9 +7,11 @@ from contextlib import closing, contextmanager
 
 import pytest
 
-from nonstick import Context, Handle
+from nonstick import Context, Handle, ToolError, step
+from nonstick._runtime.runtime import Runtime
 from nonstick._store.location import sqlite_path
 from tests.harness.processes import eventually
+from tests.harness.traffic import Traffic
 from tests.harness.wire import Wire
 
 from ..harness.replicas import Basket, hosted, new_server, reason
@@ -116,3 +118,38 @@ async def test_the_default_store_is_warned_of_once_where_other_machines_may_be_s
         for _ in range(2):
             await Wire(url, "alice").call("ask")
     assert caplog.text.count("NONSTICK_STORE") == 1
+
+
+async def test_without_once_a_step_that_may_be_recorded_as_begun_invites_no_repeat(pair, provider, monkeypatch):
+    """An operator who finds it in doubt may have it carried out, while its client has started over."""
+
+    @pair.tool
+    async def buy(ctx: Context) -> str:
+        return await ctx.step("charge", provider.charge)
+
+    Traffic(monkeypatch).mishaps["step_begun"] = ["no reply"]
+    assert reason((await pair.a.call("buy")).result) == "outcome_unknown"
+    await eventually(lambda: pair.servers[0].operations.list(status="failed"))
+    assert provider.calls == []
+
+
+async def test_a_shutdown_between_the_tries_of_an_undo_tells_of_its_doubt(pair, provider, monkeypatch):
+    refunds = []
+    monkeypatch.setattr(Runtime, "closing_soon", property(lambda _: bool(refunds)))
+
+    @step(tries=2)
+    async def refund(receipt: str) -> None:
+        refunds.append(receipt)
+        raise TimeoutError
+
+    @step(undo=refund)
+    async def charge() -> str:
+        return await provider.charge()
+
+    @pair.tool(once=True)
+    async def buy(ctx: Context) -> str:
+        await ctx.step("charge", charge)
+        raise ToolError("Out of stock.")
+
+    reply = await pair.a.call("buy")
+    assert reason(reply.result) == "outcome_unknown" and "'undo charge' is unknown" in reply.text
