@@ -55,12 +55,17 @@ def trouble_is_logged_and_counted(operation):
     order = operation.order
     for listing, row in operation.rows:
         if listing["when"] == "settled" and row["status"] in STUCK and operation.standing(listing["n"]):
-            if any(row["id"] in record["writing"] for record in order.by_type["crash"] + order.by_type["stopped"]):
-                continue  # a replica that dies between a write and its log line takes that line with it
+            if _deaths_while_writing(order, row):
+                continue
             if not (lines := order.logs[row["id"]]):
                 yield listing["n"], f"it is {row['status']}, and no replica has logged its id"
             if not any(order.records[line["n"] + 1].get("what") in STUCK for line in lines):
                 yield listing["n"], f"it is {row['status']}, and no replica has counted that as it logged it"
+
+
+def _deaths_while_writing(order, row):
+    """A replica that dies between a write and its log line takes that line with it."""
+    return [each for each in order.by_type["crash"] + order.by_type["stopped"] if row["id"] in each["writing"]]
 
 
 def there_is_a_way_out(operation):
@@ -218,6 +223,8 @@ def _has_cause_to_stop(operation, row, born, n):
     since = max((entry["run"] for entry in operation.between("provider", born, n)), default=born)
     stopped_by_hand = any(not each["resume"] for each in operation.between("resolved", since, n))
     doubted = [each for each in order.logs[row["id"]] if "is in doubt" in each["text"]]
+    if any(row["id"] in each["ids"] for each in order.by_type["pause"] + order.by_type["cut off"]):
+        doubted += _deaths_while_writing(order, row)
     reported_late = any(since < each["n"] < n for each in doubted) and _may_be_left_in_doubt(
         operation, row["steps"], born, n
     )
