@@ -86,6 +86,26 @@ async def test_a_loop_over_the_unpaid_rows_does_not_take_one_row_for_another(pai
     await assert_stalled(pair.servers[0], "pay_all", result, "pay")
 
 
+@pytest.mark.parametrize("kind", KINDS)
+async def test_the_last_unpaid_row_is_not_taken_for_the_only_one_that_was_paid(pair, kind):
+    """No round sees two rows, so none can tell what varies from one to the next."""
+    refusals = [ToolError("Closed for lunch.")]
+
+    @pair.tool(once="order")
+    async def pay_all(order: int, ctx: Context) -> str:
+        for number, invoice in enumerate(invoices.unpaid()):
+            if number and refusals:
+                raise refusals.pop()
+            await ctx.step("pay", invoices.pay, invoice)
+        return "Paid all."
+
+    with closing(Invoices(kind, 2)) as invoices:
+        assert (await pair.a.call("pay_all", ORDER)).text == "Closed for lunch."
+        result = (await pair.b.call("pay_all", ORDER)).result
+    assert reason(result) == "idempotency_key_conflict" and invoices.payments == [1]
+    await assert_stalled(pair.servers[0], "pay_all", result, "pay")
+
+
 def capturing(people, send):
     async def mail_all(ctx: Context) -> str:
         for number, person in enumerate(people):

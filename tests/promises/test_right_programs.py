@@ -221,6 +221,30 @@ async def test_a_loop_may_meet_the_same_rows_after_its_steps_have_updated_them(p
     assert invoices.payments == [1, 2, 3, 4, 5]
 
 
+@pytest.mark.parametrize("kind", KINDS)
+async def test_a_loop_of_one_turn_may_meet_its_row_updated_and_have_a_new_client(pair, kind):
+    numbers = itertools.count()
+
+    class Client:
+        def __init__(self):
+            self.id = next(numbers)
+
+    async def pay(client, invoice):
+        await invoices.pay(invoice)
+
+    @pair.tool(once="order")
+    async def pay_all(order: int, ctx: Context) -> str:
+        client = Client()
+        for invoice in invoices.all():
+            await ctx.step("pay", pay, client, invoice)
+        await ctx.confirm("Seen?")
+        return "Paid all."
+
+    with closing(Invoices(kind, 1)) as invoices:
+        assert await agreed(pair, "pay_all") == "Paid all."
+    assert invoices.payments == [1]
+
+
 async def test_a_single_step_may_capture_the_time(pair, provider):
     @pair.tool(once="order")
     async def buy(order: int, ctx: Context) -> str:

@@ -3,6 +3,7 @@
 Arguments with a JSON form must be equal on every replay. A step also has inputs that may rightly differ: a connection,
 a database row, whatever its closure captures. Of those, *traits* are taken, which are digests of their plain fields.
 A trait is held to its record only if it differs from one turn of a loop to the next, as a row's id does.
+Until a second turn shows which those are, the one that names the loop's item is.
 """
 
 import contextlib
@@ -102,6 +103,16 @@ def varying(earlier: StepCall, later: StepCall) -> set[str]:
     old, new = earlier.fingerprint.traits, later.fingerprint.traits
     others = {name for name, value in later.inputs.items() if earlier.inputs.get(name, value) is not value}
     return {trait for trait in new if _owner(trait) in others and old.get(trait, new[trait]) != new[trait]}
+
+
+def naming(call: StepCall, items: Collection[object]) -> frozenset[str]:
+    """The traits that say which of a loop's items a call is given: an item's id, or else its first field."""
+    chosen: set[str] = set()
+    for name, value in call.inputs.items():
+        if any(value is item for item in items):
+            own = [trait for trait in call.fingerprint.traits if _owner(trait) == name]
+            chosen.update([trait for trait in own if _identifies(trait)] or own[:1])
+    return frozenset(chosen)
 
 
 def are_different_calls(earlier: StepCall, later: StepCall) -> bool:

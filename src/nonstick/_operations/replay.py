@@ -26,6 +26,7 @@ class Replay(Struct, eq=False):
     _calls: dict[str, StepCall] = {}
     _latest: dict[str, StepCall] = {}  # by series
     _varying: dict[str, set[str]] = {}  # likewise
+    _naming: dict[str, frozenset[str]] = {}  # likewise: they stand in until a second turn has shown what varies
     _sites: set[str] = set()
     _users: dict[tuple[str, str], str] = {}  # the slot that has used a key, by key and function
     _unreached: dict[str, Step] = {}
@@ -54,6 +55,8 @@ class Replay(Struct, eq=False):
         earlier, known = self._latest.get(name), self._varying.setdefault(name, set())
         fresh = fingerprints.varying(earlier, call) - known if earlier else set()
         known |= fresh
+        if earlier is None and slot in self._unreached and call.inputs and sites.in_loop(call.fingerprint.site):
+            self._naming[name] = fingerprints.naming(call, sites.loop_items())
         self._calls[slot] = self._latest[name] = call
         self._sites.add(call.fingerprint.site)
         return fresh
@@ -73,7 +76,7 @@ class Replay(Struct, eq=False):
             return None
         name = series(slot)
         # What the record knows comes first: on a replay, rows also differ in what their steps have done to them.
-        traits = record.varying.get(name) or frozenset(self._varying[name])
+        traits = record.varying.get(name) or frozenset(self._varying[name]) or self._naming.get(name, frozenset())
         for each in [each for each in self._calls if series(each) == name] if recheck else [slot]:
             step, now = record.step(each), self._calls[each].fingerprint
             if step is not None and _called_otherwise(step, now, traits, record.arguments):

@@ -12,6 +12,7 @@ from .._values.digest import digest
 
 _MOST_FRAMES = 8
 _IN_LOOP = "*"
+_ASSIGNING = ("UNPACK_", "STORE_FAST", "STORE_DEREF", "EXTENDED_ARG")
 _UNCONDITIONAL = ("JUMP", "RETURN_VALUE", "RETURN_CONST", "RAISE_VARARGS", "RERAISE")
 
 
@@ -55,6 +56,30 @@ def _place(code: CodeType, offset: int, line: int) -> str:
 
 def in_loop(site: str) -> bool:
     return _IN_LOOP in site
+
+
+def loop_items() -> list[object]:
+    """The items that the author's `for` loops around this call have come to."""
+    names = [(frame, name) for frame in authors_frames() for name in _loop_variables(frame.f_code, frame.f_lasti)]
+    return [frame.f_locals.get(name) for frame, name in names]
+
+
+@lru_cache(4096)
+def _loop_variables(code: CodeType, offset: int) -> list[str]:
+    instructions = list(dis.get_instructions(code))
+    names: list[str] = []
+    for index, loop in enumerate(instructions):
+        if loop.opname != "FOR_ITER" or not loop.offset < offset < loop.argval:
+            continue
+        for each in itertools.takewhile(lambda each: each.opname.startswith(_ASSIGNING), instructions[index + 1 :]):
+            if each.opname == "STORE_FAST_STORE_FAST":
+                names += each.argval
+            elif each.opname == "STORE_FAST_LOAD_FAST":  # the loop's body begins with its second half
+                names.append(each.argval[0])
+                break
+            elif each.opname.startswith("STORE_"):
+                names.append(each.argval)
+    return names
 
 
 def other_branch(recorded: str, now: str) -> bool:
