@@ -107,7 +107,7 @@ def _gateway(bench, expose, graph):
     config = bench.folder / f"{expose}.json"
     servers = {name: server | {"command": command} for name, server in servers.items()}
     config.write_text(json.dumps({"mcpServers": servers, "expose": expose}))
-    return bench.start(nonstick("gateway", config))
+    return bench.start(nonstick("gateway", config), {"NONSTICK_STORE": f"sqlite:///{bench.folder}/{expose}.db"})
 
 
 def _write_orders(path):
