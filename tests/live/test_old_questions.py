@@ -9,13 +9,16 @@ from nonstick import Client, Context, Handle
 from .conftest import Kernel
 
 
-@pytest.mark.parametrize("limits", [{"question_ttl": 1}])
-async def test_an_unanswered_question_names_the_steps_that_the_holder_finished(lab):
+@pytest.fixture(autouse=True)
+def training(lab):
     @lab.tool
     async def train(kernel: Handle[Kernel], ctx: Context) -> bool:
         await ctx.step("fit", kernel.value.run, "fit")
         return await ctx.confirm("Keep it?")
 
+
+@pytest.mark.parametrize("limits", [{"question_ttl": 1}])
+async def test_an_unanswered_question_names_the_steps_that_the_holder_finished(lab):
     async def stay_silent(question):
         await asyncio.Event().wait()
 
@@ -27,11 +30,6 @@ async def test_an_unanswered_question_names_the_steps_that_the_holder_finished(l
 
 
 async def test_a_holder_that_stops_during_the_question_does_not_hide_its_steps(lab):
-    @lab.tool
-    async def train(kernel: Handle[Kernel], ctx: Context) -> bool:
-        await ctx.step("fit", kernel.value.run, "fit")
-        return await ctx.confirm("Keep it?")
-
     async def agree_too_late(question):
         await lab.shut_down(0)
         return True

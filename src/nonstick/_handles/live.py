@@ -46,10 +46,9 @@ log = logging.getLogger("nonstick")
 def _earlier_work(round: Round) -> Record | None:
     """The record that a call was to go on with when it was relayed, if that has finished steps."""
     record = round.operation.record
-    if record is None or not record.has_effect:
+    if record is None or not record.has_effect or machine.is_forgotten(record, round.operation.now):
         return None
-    is_new = machine.admit(record, machine.Arrival(record.arguments), round.operation.now) is machine.Admission.OPEN
-    return None if is_new else record
+    return record
 
 
 class LiveObjects:

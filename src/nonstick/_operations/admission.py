@@ -231,7 +231,7 @@ async def _remembered(round: "Round", id: str) -> Record | None:
     """The record of an operation, unless a call with that id would open a new one."""
     operation = Operation(round.runtime, id)
     await operation.load()
-    if machine.admit(operation.record, Arrival(""), operation.now) is Admission.OPEN:
+    if operation.record is None or machine.is_forgotten(operation.record, operation.now):
         return None
     return operation.record
 

@@ -228,7 +228,7 @@ def outcome_kept(record: Record, keep: float) -> float:
     return max(keep, record.opening.history) if record.uncollected else keep
 
 
-def _forgotten(record: Record, now: float) -> bool:
+def is_forgotten(record: Record, now: float) -> bool:
     """Whether only its history is left, so that a call with its id is a new operation."""
     ended = status(record) in (Status.DONE, Status.FAILED, Status.ABANDONED) and not (record.held or record.active_task)
     return record.opening.once and ended and now >= _remembered_until(record)
@@ -282,9 +282,9 @@ class Admission(Enum):
 
 
 def admit(record: Record | None, call: Arrival, now: float) -> Admission:
-    if record is not None and record.abandoned and (call.watched is not None or not _forgotten(record, now)):
+    if record is not None and record.abandoned and (call.watched is not None or not is_forgotten(record, now)):
         return Admission.CLOSED
-    if record is None or _forgotten(record, now):
+    if record is None or is_forgotten(record, now):
         return Admission.OPEN
     if call.wants_task and call.arguments == record.arguments and _task_speaks_for(record, now):
         return Admission.JOIN_TASK

@@ -21,7 +21,7 @@ def authors_frames() -> Iterator[FrameType]:
     found = in_coroutine = False
     frame: FrameType | None = sys._getframe(1)
     while frame is not None:
-        package = _top_level(frame.f_globals.get("__name__"))
+        package = package_of(frame)
         if package not in ("nonstick", "contextlib", "asyncio"):
             is_coroutine = bool(frame.f_code.co_flags & (inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR))
             if in_coroutine and not is_coroutine:  # this one runs the event loop
@@ -34,12 +34,7 @@ def authors_frames() -> Iterator[FrameType]:
 
 
 def package_of(frame: FrameType) -> str:
-    return _top_level(frame.f_globals.get("__name__"))
-
-
-@lru_cache(4096)
-def _top_level(module: object) -> str:
-    return str(module).partition(".")[0]
+    return str(frame.f_globals.get("__name__", "")).partition(".")[0]
 
 
 def call_site() -> str:

@@ -8,7 +8,7 @@ from typing import Any
 from pydantic import AliasChoices, BaseModel, RootModel
 from pydantic.fields import FieldInfo
 
-from .digest import canonical, encoded, varies
+from .digest import canonical, encoded, stable_fields, varies
 
 _UNKNOWN = object()  # what was sent for a value, where that cannot be told
 
@@ -49,7 +49,7 @@ def _without_defaults(value: Any, sent: Any) -> Any:
     if isinstance(value, RootModel):
         return _without_defaults(value.root, sent)
     if isinstance(value, BaseModel):
-        return _of_model(value, sent)
+        return arguments_without_defaults(stable_fields(value), sent, type(value).model_fields)
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         return _of_dataclass(value, sent)
     if isinstance(value, tuple) and hasattr(value, "_field_defaults"):
@@ -63,12 +63,6 @@ def _without_defaults(value: Any, sent: Any) -> Any:
     if isinstance(value, set | frozenset):
         return sorted((_without_defaults(item, _UNKNOWN) for item in value), key=encoded)
     return canonical(value)
-
-
-def _of_model(value: BaseModel, sent: Any) -> dict[str, Any]:
-    fields = type(value).model_fields
-    made = {name for name, field in fields.items() if varies(field)} - value.model_fields_set
-    return arguments_without_defaults({name: item for name, item in value if name not in made}, sent, fields)
 
 
 def _of_dataclass(value: Any, sent: Any) -> dict[str, Any]:

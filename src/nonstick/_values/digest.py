@@ -69,7 +69,7 @@ def canonical(value: Any) -> Any:
     if isinstance(value, SECRET_TYPES):
         return canonical(value.get_secret_value())
     if isinstance(value, BaseModel):
-        return _canonical_model(value)
+        return _canonical_mapping(stable_fields(value))
     if isinstance(value, Mapping):
         return _canonical_mapping(value)
     if isinstance(value, set | frozenset):
@@ -92,9 +92,10 @@ def _sort_key(value: object) -> bytes:
     return encoded(value)[1:-1]
 
 
-def _canonical_model(model: BaseModel) -> dict[str, Any]:
+def stable_fields(model: BaseModel) -> dict[str, Any]:
+    """Its values by name, without those that a default factory has made anew."""
     generated = {name for name, field in type(model).model_fields.items() if varies(field)} - model.model_fields_set
-    return {name: canonical(item) for name, item in model if name not in generated}
+    return {name: item for name, item in model if name not in generated}
 
 
 def varies(field: Any) -> bool:
