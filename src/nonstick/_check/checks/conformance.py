@@ -7,7 +7,7 @@ import secrets
 import shutil
 import subprocess
 import tempfile
-from datetime import UTC, datetime
+from collections import defaultdict
 from pathlib import Path
 
 from ..._outbound.link import member, parse
@@ -25,6 +25,7 @@ from ..reports.results import Result, Status, plural
 _PACKAGE = "@modelcontextprotocol/conformance@0.2.0-alpha.12"
 _GROUP = "Official conformance suite"
 _FOLDER = re.compile(r"server-(.+)-(\d{4}-\d\d-\d\dT[\d-]+Z)")
+_CHECKS = "checks.json"
 _FIXTURE = re.compile(r"test_|test://(?!nonexistent)|(greet|slow_compute|\w+_job|confirm_delete|multi_input)$")
 _UNTESTABLE = ("Not testable", "not found. Available tools")
 _TIMEOUT = 900
@@ -39,14 +40,17 @@ async def run_suite(deployment: Deployment) -> list[Result]:
         present = await _listed_names(deployment)
     except NotRun as reason:
         return [_not_run(str(reason), reason.fix)]
-    missed: list[tuple[str, str]] = []  # when the suite asked for a fixture that the server lacks, and its name
+    missed: defaultdict[Path, set[str]] = defaultdict(set)  # the fixtures asked for in vain, by scenario folder
 
     def note_missing_fixture(body: bytes) -> None:
         message = parse(body) or {}
         params = message.get("params", {})
         name = params.get(NAMED_BY.get(message.get("method", ""), "")) or member(params, "ref").get("name")
         if isinstance(name, str) and _FIXTURE.match(name) and name not in present:
-            missed.append((datetime.now(UTC).strftime("%Y-%m-%dT%H-%M-%S-%f")[:-3] + "Z", name))
+            # The suite makes a scenario's folder before its first request, and writes its checks after the last.
+            for each in Path(folder).iterdir():
+                if not (each / _CHECKS).exists():
+                    missed[each].add(name)
 
     path = f"/{secrets.token_hex(16)}/mcp"
     with tempfile.TemporaryDirectory() as folder:
@@ -57,12 +61,7 @@ async def run_suite(deployment: Deployment) -> list[Result]:
         runs = sorted(
             (found[2], found[1], each) for each in Path(folder).iterdir() if (found := _FOLDER.fullmatch(each.name))
         )
-        # A scenario's folder is named for its start. It ends when the next starts; "9" sorts after every timestamp.
-        ends = [began for began, _, _ in runs[1:]] + ["9"]
-        results = []
-        for (began, name, each), end in zip(runs, ends, strict=False):
-            missing = {fixture for at, fixture in missed if began <= at < end}
-            results.append(_scenario_result(deployment, name, each / "checks.json", missing))
+        results = [_scenario_result(deployment, name, each / _CHECKS, missed[each]) for _, name, each in runs]
     return results or [_not_run(deployment.scrub.line(f"The suite did not start: {output[-400:]}"), "Use Node.js 22.")]
 
 
@@ -94,8 +93,11 @@ async def _run(*arguments: str) -> str:
 
 def _scenario_result(deployment: Deployment, scenario: str, file: Path, missing: set[str]) -> Result:
     """One result for all the checks of a scenario. `missing` has the fixtures that it asked for in vain."""
-    checks: list[Json] = json.loads(file.read_bytes()) if file.exists() else []
-    status, evidence = _verdict(checks, deployment.capabilities, missing)
+    if not file.exists():
+        return Result(
+            SUITE + scenario, _GROUP, scenario, "not run", ("The suite skipped it, or did not finish it.",), ""
+        )
+    status, evidence = _verdict(json.loads(file.read_bytes()), deployment.capabilities, missing)
     fix = "" if status in ("passed", "not run") else f"See: npx {_PACKAGE} server --url URL --scenario {scenario}"
     return Result(SUITE + scenario, _GROUP, scenario, status, tuple(map(deployment.scrub.line, evidence)), fix)
 
