@@ -1,4 +1,5 @@
 import gc
+import logging
 import os
 
 import pytest
@@ -37,6 +38,27 @@ def own_default_store(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("XDG_DATA_HOME", str(tmp_path_factory.mktemp("data")))
         yield
+
+
+@pytest.fixture(autouse=True, scope="module")
+def own_logging():
+    """uvicorn and the SDKs set up the process's logging in passing, which would change what a later file captures."""
+
+    def loggers():
+        return [each for each in (logging.root, *logging.root.manager.loggerDict.values()) if hasattr(each, "level")]
+
+    def handlers(logger):
+        return [each for each in logger.handlers if not type(each).__module__.startswith("_pytest")]
+
+    before = {each: (each.level, each.propagate, each.disabled, handlers(each)) for each in loggers()}
+    yield
+    for logger in loggers():
+        level, logger.propagate, logger.disabled, kept = before.get(logger, (logging.NOTSET, True, False, []))
+        logger.setLevel(level)
+        for handler in handlers(logger):
+            logger.removeHandler(handler)
+        for handler in kept:
+            logger.addHandler(handler)
 
 
 @pytest.hookimpl(trylast=True)
