@@ -6,11 +6,11 @@ import os
 import signal
 import sys
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 from multiprocessing.process import BaseProcess
 from pathlib import Path
 
 import watchfiles
+from msgspec.structs import replace
 
 from .._hosting.app import App
 from .._hosting.listening import listen

@@ -10,11 +10,11 @@ from pydantic import GetCoreSchemaHandler, GetJsonSchemaHandler
 from pydantic_core import core_schema
 
 from .._operations.errors import HandleGoneError
-from .._operations.record import HandleChange
 from .._protocol.messages import Json
 from .._values.codec import Codec, codec_for
 
 if TYPE_CHECKING:
+    from .._operations.record import HandleChange
     from .handles import Handles
 
 T = TypeVar("T")

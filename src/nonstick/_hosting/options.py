@@ -1,11 +1,11 @@
 """How to serve over HTTP."""
 
 import socket
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 
-@dataclass(frozen=True)
-class HttpOptions:
+class HttpOptions(Struct, frozen=True):
     host: str
     port: int
     workers: int = 1

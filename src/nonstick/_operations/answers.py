@@ -1,7 +1,6 @@
 """Which questions have answers. An answer counts only for the very question that was asked."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Generic, Literal, TypeVar
 
 import msgspec
@@ -34,8 +33,7 @@ class Ticket(msgspec.Struct, omit_defaults=True):
     seen: int = 0  # the length of the operation's history then
 
 
-@dataclass(slots=True)
-class InputRequest(Generic[T]):
+class InputRequest(msgspec.Struct, Generic[T]):
     method: str
     params: Json
     capabilities: list[tuple[str, ...]]

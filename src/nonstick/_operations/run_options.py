@@ -1,6 +1,5 @@
 """What the engine is told about a call. A server needs these from the start, and the engine only when it is used."""
 
-from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import msgspec
@@ -17,8 +16,7 @@ if TYPE_CHECKING:
     from .round import Round
 
 
-@dataclass(slots=True)
-class WorkerRun(NotInherited):
+class WorkerRun(msgspec.Struct, NotInherited):
     """The request extension of a call that a worker runs without its client, in an operation that it holds."""
 
     operation: "Operation"

@@ -5,7 +5,6 @@ The types here are shared by several layers. A layer defines its own beside its 
 
 import asyncio
 from collections.abc import Coroutine
-from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import msgspec
@@ -66,15 +65,13 @@ class LockedTools(set[str], NotInherited):
     """On a `tools/list` that is searched: it collects the names for which the caller lacks a scope."""
 
 
-@dataclass(frozen=True, slots=True)
-class ResumeAfter(NotInherited):
+class ResumeAfter(msgspec.Struct, NotInherited, frozen=True):
     """On a `subscriptions/listen`: also deliver the notifications that came after this position in the store's log."""
 
     position: int
 
 
-@dataclass(frozen=True, slots=True)
-class LinkPrefix(NotInherited):
+class LinkPrefix(msgspec.Struct, NotInherited, frozen=True):
     """On a `tools/call` whose confirmations are to be asked on a page: how the links to those pages begin."""
 
     url: str

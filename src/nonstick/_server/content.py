@@ -129,12 +129,17 @@ class ToolOutput:
     def __init__(self, annotation: Any, raw: Json | None, *, structured: bool = True) -> None:
         if raw is not None and not structured:
             raise ValueError("output_schema describes structured results, so leave out structured_output=False")
+        self._written = annotation
         self._annotation = annotation if structured else Any
         self._text_only = not structured
         self._raw = None if raw is None else RawSchema(raw, "the JSON Schema in output_schema")
-        self._content = any(_is_block(part) or _official(part) == "CallToolResult" for part in components(annotation))
         if raw is not None:
             self.schema, self._adapter = raw, None
+
+    @cached_property
+    def _content(self) -> bool:
+        """Whether the annotation has content blocks in it."""
+        return any(_is_block(part) or _official(part) == "CallToolResult" for part in components(self._written))
 
     @cached_property
     def _adapter(self) -> TypeAdapter[Any] | None:

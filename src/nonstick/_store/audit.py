@@ -5,8 +5,10 @@ for leads an index that goes on with the id, and a page is read from one of thos
 """
 
 from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import dataclass, replace
 from typing import NamedTuple
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 # The rarest first. A row that has None in one is not in that index.
 FILTERS = ("operation", "trace", "approver", "caller", "tool", "outcome", "server")
@@ -47,8 +49,7 @@ class AuditRow(NamedTuple):
     details: str  # JSON
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class AuditSelection:
+class AuditSelection(Struct, frozen=True, kw_only=True):
     """Which rows to list. A field that is None does not narrow it."""
 
     operation: str | None = None
@@ -105,6 +106,6 @@ async def _search_names(
             if newest < found[-1].id:
                 break
             selection = replace(selection, start=found[-1].id)
-        page = await read_page(column, replace(selection, **{column: name}))  # type: ignore[arg-type]
+        page = await read_page(column, replace(selection, **{column: name}))
         found = sorted({row.id: row for row in found + page}.values(), reverse=True)[: selection.limit]
     return found

@@ -6,7 +6,6 @@ A value is UTF-8 JSON. A duration is in seconds from the database's now, and a t
 import math
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import msgspec
@@ -155,8 +154,7 @@ class Renewal(NamedTuple):
     ttl: float = KEEP
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Selection:
+class Selection(msgspec.Struct, frozen=True, kw_only=True):
     """Which operations to list. A field that is None does not narrow it."""
 
     status: str | None = None  # as an `OperationRow` gives it

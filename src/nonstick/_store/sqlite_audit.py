@@ -1,9 +1,10 @@
 """The audit log in SQLite. Each function is given a connection inside a transaction."""
 
 from collections.abc import Sequence
-from dataclasses import asdict
 from itertools import chain
 from sqlite3 import Connection
+
+from msgspec.structs import asdict
 
 from .audit import PAIR, AuditRow, AuditSelection
 from .base import SWEEP_ROWS

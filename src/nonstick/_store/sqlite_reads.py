@@ -2,9 +2,10 @@
 
 import json
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict
 from operator import attrgetter
 from sqlite3 import Connection
+
+from msgspec.structs import asdict
 
 from .base import COUNTED, INLINE_BYTES, Place, Span
 from .rows import Approver, HistoryEntry, OperationRow, Row, Selection, StatusCount

@@ -31,6 +31,8 @@ def components(annotation: Any, seen: set[int] | None = None) -> Iterator[Any]:
     """Every type, mark and model field that an annotation is made of."""
     seen = set() if seen is None else seen
     yield annotation
+    if type(annotation) is type and annotation.__module__ == "builtins":  # as most are, and it has no parts
+        return
     for part in annotation if isinstance(annotation, list) else get_args(annotation):
         yield from components(part, seen)
     named = get_origin(annotation) or annotation
