@@ -201,6 +201,21 @@ async def test_abandoned_calls_are_cancelled_and_leave_nothing():
         assert not [each for each in left if each.headers[b"host"] == host]
 
 
+async def test_a_slow_call_is_freed_without_a_collection():
+    async with hosted(echoing()) as wire:
+        gc.disable()
+        try:
+            assert (await wire.call("echo", {"seconds": 0.3})).status == 200
+            host = wire.url.split("/")[2].encode()
+
+            def exchanges():
+                return [each for each in gc.get_objects() if type(each) is HttpExchange]
+
+            await eventually(lambda: not any(each.headers.get(b"host") == host for each in exchanges()))
+        finally:
+            gc.enable()
+
+
 @pytest.mark.parametrize(
     ("options", "host", "served"),
     [

@@ -2,7 +2,7 @@
 
 import gc
 
-_YOUNG_OBJECTS = 10_000
+_YOUNG_OBJECTS = 50_000  # above what a few hundred `once` calls hold while they are in progress
 
 
 def collect_less_often() -> None:

@@ -332,3 +332,4 @@ class HttpExchange(Peer):
             self._opener.cancel()
         if self._watcher is not None:
             self._watcher.cancel()
+        self._opener = self._watcher = None  # a cancelled task keeps its frames, which would make a cycle with this
