@@ -3,13 +3,15 @@
 import itertools
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from decimal import Decimal
 from typing import Annotated, NamedTuple
 
+import pydantic
 import pytest
-from pydantic import BaseModel, Field, RootModel, model_validator
+from pydantic import AfterValidator, BaseModel, Field, RootModel, model_validator
 from typing_extensions import TypedDict
 
-from nonstick import Context
+from nonstick import Context, ToolError
 from nonstick._operations import identity
 from tests.harness.replicas import reason
 from tests.promises.outcomes import words
@@ -164,6 +166,10 @@ class EntryWithNote(Entry):
     note: Annotated[str, Field(default="")]
 
 
+class CardWithFee(Card, validate_default=True):
+    fee: Decimal = 0
+
+
 class FrozenCard(Card, frozen=True):
     pass
 
@@ -182,8 +188,9 @@ class FrozenCardWithHolder(FrozenCard, frozen=True):
         (Line, LineWithTags, {"number": "1"}),
         (Point, PointWithHeight, [1]),
         (Entry, EntryWithNote, {"number": "1"}),
+        (Card, CardWithFee, {"number": "1"}),
     ],
-    ids=["root model", "mapping", "set", "extra", "dataclass", "named tuple", "typed dict"],
+    ids=["root model", "mapping", "set", "extra", "dataclass", "named tuple", "typed dict", "validated default"],
 )
 async def test_a_new_field_may_be_in_any_kind_of_value(pair, provider, old, new, sent):
     for server, kind in zip(pair.servers, (old, new), strict=True):
@@ -194,6 +201,107 @@ async def test_a_new_field_may_be_in_any_kind_of_value(pair, provider, old, new,
 
     for replica in (pair.a, pair.b):
         assert words((await replica.call("pay", {"What": sent})).result).startswith("receipt-1")
+
+
+@dataclass
+class Mail:
+    to: str
+    subject: str = ""
+    id: int = field(default_factory=lambda: next(days))
+
+
+@pydantic.dataclasses.dataclass
+class CheckedMail:
+    to: str
+    subject: str = ""
+    id: int = Field(default_factory=lambda: next(days))
+
+
+class MailTuple(NamedTuple):
+    to: str
+    subject: str = ""
+    id: int = Field(default_factory=lambda: next(days))
+
+
+class MailEntry(TypedDict):
+    to: str
+    subject: Annotated[str, Field(default="")]
+    id: Annotated[int, Field(default_factory=lambda: next(days))]
+
+
+@pytest.mark.parametrize("once", [True, "mails"])
+@pytest.mark.parametrize("kind", [Mail, CheckedMail, MailTuple, MailEntry])
+async def test_what_a_factory_makes_in_any_kind_of_value_identifies_nothing(pair, provider, kind, once):
+    @pair.servers[0].tool(once=once)
+    async def send(mails: list[kind], ctx: Context) -> str:
+        return await ctx.step("charge", provider.charge)
+
+    for mail, receipt in (
+        ({"to": "a"}, "receipt-1"),
+        ({"to": "a"}, "receipt-1"),
+        ({"to": "a", "subject": ""}, "receipt-1"),
+        ({"to": "a", "id": -1}, "receipt-2"),
+        ({"to": "a", "id": -2}, "receipt-3"),
+        ({"to": "b"}, "receipt-4"),
+    ):
+        assert words((await pair.a.call("send", {"mails": [mail]})).result).startswith(receipt)
+
+
+async def test_an_id_under_a_generated_alias_is_not_taken_for_one_that_a_factory_made(pair, provider):
+    @pydantic.dataclasses.dataclass(config={"alias_generator": str.upper})
+    class Order:
+        id: int = field(default_factory=lambda: next(days))
+
+    @pair.servers[0].tool(once=True)
+    async def pay(order: Order, ctx: Context) -> str:
+        return await ctx.step("charge", provider.charge)
+
+    for id, receipt in ((1, "receipt-1"), (2, "receipt-2"), (1, "receipt-1")):
+        assert words((await pair.a.call("pay", {"order": {"ID": id}})).result).startswith(receipt)
+
+
+async def test_what_a_validator_adds_to_a_dict_is_no_default(pair, provider):
+    stamped = Annotated[dict[str, int], AfterValidator(lambda job: job | {"day": next(days)})]
+    for copies, server in enumerate(pair.servers):
+
+        @server.tool(once="job")
+        async def run(job: stamped, ctx: Context, copies: int = copies) -> str:
+            return await ctx.step("charge", provider.charge)
+
+    assert (await pair.a.call("run", {"job": {"number": 1}})).text == "receipt-1"
+    assert (await pair.b.call("run", {"job": {"number": 1}})).text == "receipt-2"
+
+
+@pytest.fixture
+def paid(pair):
+    """The currencies that were charged. The default is USD on one replica and EUR on the other; the first try fails."""
+    tries, paid = itertools.count(), []
+    for default, server in zip(("USD", "EUR"), pair.servers, strict=True):
+
+        @server.tool(once=True)
+        async def pay(cents: int, currency: str = default) -> str:
+            if next(tries) == 0:
+                raise ToolError("Declined.")
+            paid.append(currency)
+            return currency
+
+    return paid
+
+
+async def test_a_call_that_failed_before_a_deploy_does_not_lend_its_defaults(pair, paid):
+    assert (await pair.a.call("pay", {"cents": 2})).text == "Declined."
+    assert (await pair.b.call("pay", {"cents": 2})).text == "EUR"
+    assert words((await pair.a.call("pay", {"cents": 2})).result).startswith("EUR")
+    assert words((await pair.b.call("pay", {"cents": 2, "currency": "EUR"})).result).startswith("EUR")
+    assert (await pair.b.call("pay", {"cents": 2, "currency": "USD"})).text == "USD"
+    assert paid == ["EUR", "USD"]
+
+
+async def test_a_second_attempt_is_known_after_a_deploy_by_what_it_sent(pair, paid):
+    assert (await pair.a.call("pay", {"cents": 3, "currency": "USD"})).text == "Declined."
+    assert (await pair.a.call("pay", {"cents": 3})).text == "USD"
+    assert words((await pair.b.call("pay", {"cents": 3})).result).startswith("USD")
+    assert paid == ["USD"]
 
 
 @pytest.fixture

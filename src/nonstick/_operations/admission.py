@@ -219,12 +219,18 @@ async def _as_first_known(round: "Round", identity: Identity) -> Identity:
     if (id := await store.newest(tag)) is None or id == identity.id:
         return identity
     record = await _remembered(round, id)
-    if record is None or (first := record.opening.alias) is None:
+    if record is None or machine.came_to_nothing(record):
         return identity
     # Another call may have opened that id since. And under the same schema, no deploy has made the difference.
-    if first.id != alias.id or first.schema == alias.schema:
-        return identity
-    return replace(identity, id=id)
+    before_a_deploy = any(each.id == alias.id and each.schema != alias.schema for each in record.aliases)
+    return replace(identity, id=id) if before_a_deploy else identity
+
+
+def _with_recorded_defaults(identity: Identity, record: Record) -> Identity:
+    """A call that sends what the recorded one sent has the same arguments, whatever their defaults are now."""
+    if identity.sent and identity.sent == record.sent and not machine.came_to_nothing(record):
+        return replace(identity, arguments=record.arguments)
+    return identity
 
 
 async def _remembered(round: "Round", id: str) -> Record | None:
@@ -254,8 +260,8 @@ async def _await_turn(round: "Round", own: int | None = None) -> Admission:
         await operation.load()
         if operation.record is None:
             return Admission.OPEN
-        if round.identity is not None and round.identity.sent and round.identity.sent == operation.record.sent:
-            round.identity = replace(round.identity, arguments=operation.record.arguments)
+        if round.identity is not None:
+            round.identity = _with_recorded_defaults(round.identity, operation.record)
         await operation.commit(operation.expire, record_declines)
         if round.on_arrival is not None and operation.record is not None:
             await round.on_arrival(round)
@@ -411,6 +417,7 @@ def _claim_events(round: "Round", record: Record | None, *, body: bool) -> list[
         issuer=caller.issuer,
         arguments=arguments,
         sent="" if sent == arguments else sent,
+        alias=round.identity.alias if round.identity else None,
         keep=round.keep,
         body=body,
         opens=None if record else _opening(round),
@@ -432,7 +439,6 @@ def _opening(round: "Round") -> events.Opening:
         once=round.identity is not None,
         history=settings.limits.history,
         values=settings.history_values,
-        alias=round.identity.alias if round.identity else None,
     )
 
 

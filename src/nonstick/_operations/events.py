@@ -44,7 +44,6 @@ class Opening(Facts, kw_only=True, frozen=True):
     history: float  # seconds for which it is kept after it has ended
     values: bool = True  # whether its values stay in its history
     attempt: int = 0
-    alias: Alias | None = None
 
 
 class Fingerprint(Facts, kw_only=True, frozen=True):
@@ -68,6 +67,7 @@ class Called(Event, kw_only=True, frozen=True):
     issuer: str | None  # None if it is not known
     arguments: str = ""  # their digest, for a `once` call
     sent: str = ""  # the same without their defaults, if that differs
+    alias: Alias | None = None
     keep: float
     body: bool = False  # its handler is about to run, and counts as one step
     opens: Opening | None = None

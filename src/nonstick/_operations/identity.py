@@ -1,7 +1,7 @@
 """Which operation a call of a `once` tool belongs to."""
 
 import enum
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from msgspec import Struct
@@ -9,13 +9,12 @@ from msgspec import Struct
 from .._protocol.errors import INVALID_PARAMS, ProtocolError
 from .._protocol.messages import IDEMPOTENCY_KEY, Json, Request
 from .._runtime.runtime import Runtime
-from .._values.defaults import arguments_without_defaults
 from .._values.digest import canonical, digest
 from .._values.owners import owner_of
 from .events import Alias
 
 if TYPE_CHECKING:
-    from pydantic.fields import FieldInfo
+    from .._values.defaults import Defaults
 
 _KEY_LENGTH = 255
 _WITHOUT_KEY = 300
@@ -46,7 +45,7 @@ class Sent(Struct, frozen=True):
     """What a call's values were made from."""
 
     arguments: Json
-    fields: Mapping[str, "FieldInfo"]  # the parameters, with their aliases and defaults
+    defaults: "Defaults"
     schema: str  # a digest of the one that has given them their defaults
 
 
@@ -71,7 +70,7 @@ def identify(
     def id_by(sameness: object) -> str:
         return digest(runtime.settings.name, tool, owner_of(owner, request.caller), (basis.value, sameness))
 
-    arguments = canonical(values)
+    arguments = canonical(values) if sent is None else sent.defaults.without_generated(values, sent.arguments)
     keep = _WITHOUT_KEY if basis is Basis.ALL else runtime.limits.retention
     id, whole = id_by([arguments.get(name) for name in names] or key or arguments), digest(arguments)
     if sent is None:
@@ -79,7 +78,7 @@ def identify(
     if all(type(value) in _PLAIN for value in values.values()) and values == sent.arguments:
         as_sent, sent_digest = arguments, whole
     else:
-        as_sent = arguments_without_defaults(values, sent.arguments, sent.fields)
+        as_sent = sent.defaults.without_any(values, sent.arguments)
         sent_digest = digest(as_sent)
     alias = None
     if basis is Basis.ALL:

@@ -31,7 +31,7 @@ def signal_tag(server: str, name: str) -> str:
 
 
 def alias_tag(alias: events.Alias) -> str:
-    """What finds the entry that opened an operation, whatever a deploy has done to its tool's defaults."""
+    """What finds the entries at which a call took its operation, whatever a deploy has done to its tool's defaults."""
     return f"alias/{alias.id}"
 
 
@@ -86,8 +86,8 @@ def _entry(record: Record, event: Event, now: float, *, erased: bool) -> NewEntr
             event = msgspec.structs.replace(event, task=msgspec.to_builtins(record.task))
     elif type(event) is events.WaitBegun and event.kind == "signal":
         tag = signal_tag(record.opening.server, event.name)
-    elif type(event) is events.Called and event.opens is not None and event.opens.alias is not None:
-        tag = alias_tag(event.opens.alias)
+    elif type(event) is events.Called and event.alias is not None:
+        tag = alias_tag(event.alias)
     value_ttl = None if record.opening.values or event.value is None else _reply_ttl(record, event, now)
     return NewEntry(events.TYPES[type(event)], events.facts_of(event), None if erased else event.value, tag, value_ttl)
 

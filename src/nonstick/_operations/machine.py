@@ -234,6 +234,11 @@ def is_forgotten(record: Record, now: float) -> bool:
     return record.opening.once and ended and now >= _remembered_until(record)
 
 
+def came_to_nothing(record: Record) -> bool:
+    """Whether it has failed, and has left no effect, key or outcome that a repeat would need."""
+    return status(record) is Status.FAILED and not (record.uncollected or record.cleared)
+
+
 def counts_for(answer: Answer, caller: str, issuer: str | None, arguments: str) -> bool:
     """Whether a recorded answer holds for a call. A yes is for one caller and one set of arguments; a No is for all."""
     if answer.given.verdict != "yes":
@@ -840,6 +845,8 @@ def _called(record: Record, event: events.Called, value: Stored) -> None:
         _close_link(record)
     record.caller, record.issuer, record.arguments = event.caller, event.issuer, event.arguments
     record.sent = event.sent or event.arguments
+    if event.alias is not None:
+        record.aliases |= {event.alias}
     _forget_spent_decision(record)
     record.keep = max(record.keep, event.keep)
     _hold(record, event.holder, by_worker=False)

@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 import msgspec
 
 from .._values.digest import digest
-from .events import Answered, ApprovalDecided, Fingerprint, HandleChanged, Opening, TaskEnd, UndoCause, WaitKind
+from .events import Alias, Answered, ApprovalDecided, Fingerprint, HandleChanged, Opening, TaskEnd, UndoCause, WaitKind
 
 BODY = "body"  # a `once` tool or task without any `ctx.step` is treated as one step, which has this slot
 APPROVAL = "approval"  # the question of an answer that somebody else gave for the caller
@@ -170,6 +170,7 @@ class Record(msgspec.Struct):
     issuer: str | None = None
     arguments: str = ""
     sent: str = ""  # see `Identity`
+    aliases: frozenset[Alias] = frozenset()  # of the calls that have taken it
     preview: Stored | None = None
     whole_arguments: Stored | None = None  # for an approver
     keep: float = 0

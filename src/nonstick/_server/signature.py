@@ -21,13 +21,13 @@ from .._protocol.errors import ProtocolError, ToolError, quoted
 from .._protocol.headers import Mirror, find_mirrors
 from .._protocol.messages import Json
 from .._values.codec import components, problems
-from .._values.digest import varies
 from .._values.json_data import map_core_schema
 from .annotations import hints_of, holds_mark, is_context, is_injected, signature_of, unaliased
 from .blanks import Blanks, is_blank
 from .schemas import Header, RawSchema, schema_of
 
 if TYPE_CHECKING:
+    from .._values.defaults import Defaults
     from .dependencies import Dependencies
 
 _CONFIG = ConfigDict(extra="forbid", allow_inf_nan=False)
@@ -103,15 +103,10 @@ class Signature:
         return Dependencies(marks, self.fields.keys() if raw is None else ())
 
     @cached_property
-    def made_anew(self) -> frozenset[str]:
-        """The parameters whose default may be another value on each call."""
-        marks = ((name, mark) for name, hint in self.fields.items() for mark in getattr(hint, "__metadata__", ()))
-        return frozenset(name for name, mark in marks if isinstance(mark, FieldInfo) and varies(mark))
+    def defaults(self) -> "Defaults":
+        from .._values.defaults import Defaults
 
-    @cached_property
-    def field_infos(self) -> dict[str, FieldInfo]:
-        """Each parameter's alias and default."""
-        return {name: FieldInfo.from_annotation(hint) for name, hint in self.fields.items()}
+        return Defaults(self.fields)
 
     @cached_property
     def _adapter(self) -> TypeAdapter[Json]:

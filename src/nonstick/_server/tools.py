@@ -3,7 +3,7 @@
 import logging
 import math
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from datetime import timedelta
 from functools import cached_property, partial
 from typing import Any, Literal, get_args, get_origin
@@ -23,7 +23,6 @@ from .._protocol.request_extensions import SpanTags
 from .._runtime.runtime import Runtime
 from .._store.base import StoreError
 from .._values.codec import components
-from .._values.defaults import sent_as
 from .._values.digest import digest
 from .._values.json_data import well_formed
 from .._values.owners import check_rule, narrowest
@@ -151,16 +150,15 @@ class Tool(CatalogueEntry):
     def _identify(self, runtime: Runtime, request: Request, values: Json, sent: Json) -> Identity:
         """What the client left out identifies nothing, unless it has a default that means something."""
         identity = partial(identify, runtime, request, self.name, self._owner)
-        fields = self.signature.field_infos
-        as_sent = Sent(sent, fields, self._schema_digest)
-        made = {name for name in self.signature.made_anew if sent_as(name, fields[name], sent) is None}
-        chosen = {name: value for name, value in values.items() if name not in made} if made else values
-        if not self._names:
-            return identity((), chosen, as_sent)
-        names = given(self._names, {name: value for name, value in chosen.items() if name in sent or value})
-        if names == self._names:
-            return identity(names, chosen, as_sent)
-        return replace(identity(names, chosen, as_sent), formerly=identity(self._names, values))
+        defaults = self.signature.defaults
+        chosen = defaults.chosen(values, sent)
+        names: Sequence[str] = self._names
+        if names:
+            names = given(names, {name: value for name, value in chosen.items() if name in sent or value})
+        now = identity(names, chosen, Sent(sent, defaults, self._schema_digest))
+        if names == self._names and not defaults.has_untracked_factory:
+            return now
+        return replace(now, formerly=identity(self._names, values))
 
 
 def _checked_timeout(timeout: float | timedelta | None) -> float | None:
