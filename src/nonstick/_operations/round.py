@@ -215,6 +215,7 @@ class Round(Struct, eq=False, dict=True):
     def forget_steps(self) -> None:
         """Once it has ended. They refer back to it, so all of it would be left to the garbage collector."""
         vars(self).pop("steps", None)
+        self.replay = Replay()  # it has what their functions captured, such as the handler's context
 
     def own_wait(self) -> AbstractContextManager[None]:
         """For a wait of Nonstick's, which is no work of the step or the handler that it comes in."""
