@@ -7,6 +7,8 @@ from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any, NoReturn
 
+import msgspec
+
 from .._client.retries import Safety, safety_of
 from .._inbound import refusals
 from .._limits import setting_name
@@ -314,14 +316,18 @@ class Calls:
         pause, clock = 0.01, asyncio.get_running_loop().time
         held_until = min(clock() + self._round.runtime.limits.wait, self._deadline - _LAST_POLL)
         answered: set[str] = set()
+        step = f"answer to task {digest(id)[:8]} of call {number}"
+        responses = await self._replay_answers(number, step)
         while (task := await self._task_request("tasks/get", {"taskId": id}))["status"] in (
             "working",
             "input_required",
         ):
             self._check_stopped(number, name)
             if questions := {key: each for key, each in member(task, "inputRequests").items() if key not in answered}:
-                responses = await self._ask(f"{number}.task", questions)
-                await self._task_request("tasks/update", {"taskId": id, "inputResponses": responses})
+                if new := {key: each for key, each in questions.items() if key not in responses}:
+                    responses |= await self._ask_for_task(number, step, new)
+                passed = {key: responses[key] for key in questions}
+                await self._task_request("tasks/update", {"taskId": id, "inputResponses": passed})
                 answered.update(questions)
             if isinstance(link := member(task, "_meta").get(LINK_KEY), str):
                 await self._stop_at_link(name, link)
@@ -334,6 +340,35 @@ class Calls:
             return member(task, "result")
         message = task.get("statusMessage") or f"The task {task['status']}."
         return _failure(message, member(task, "error").get("data")) | {_UNSURE: True}
+
+    async def _ask_for_task(self, number: int, step: str, questions: Json) -> Json:
+        """Answers are a step before the task gets them, so that a later No finds the yes. A No alone needs none."""
+        responses = await self._ask(f"{number}.task", questions)
+        if not _is_declined({"inputResponses": responses}):
+            await self._record_answers(step, questions, responses)
+        return responses
+
+    async def _replay_answers(self, number: int, step: str) -> Json:
+        """Pass the questions that the task no longer shows. If an answer has changed since, that stops the script."""
+        round = self._round
+        responses: Json = {}
+        while (recorded := round.held.ended.get(f"{step}#{self._turns[step] + 1}")) is not None:
+            questions = msgspec.json.decode(await round.guard(round.operation.require(recorded.value)))
+            given = await self._ask(f"{number}.task", questions)
+            if _is_declined({"inputResponses": given}):
+                await round.fail(ToolError("The answer was No, so the call was stopped."))
+            await self._record_answers(step, questions, given)
+            responses |= given
+        return responses
+
+    async def _record_answers(self, step: str, questions: Json, responses: Json) -> None:
+        """The step's value is the questions. The responses are its argument, to which a replay is held."""
+
+        async def record(responses: Json) -> Any:
+            return questions
+
+        self._turns[step] += 1
+        await self.steps.step(step, partial(record, responses), retry=True, effect=False)
 
     async def _task_request(self, method: str, params: Json) -> Json:
         try:

@@ -9,9 +9,9 @@ from functools import partial
 import msgspec
 
 from .._operations import machine
-from .._operations.events import Answered
+from .._operations.events import Answered, Event
 from .._operations.operation import Operation
-from .._operations.record import step_name
+from .._operations.record import Record, step_name
 from .._operations.round import Round
 from .._outbound.link import member
 from .._protocol.messages import Json
@@ -21,9 +21,9 @@ _ASKED_BY = "nonstick/askedBy"
 
 
 def with_asker(result: Json, tags: SpanTags) -> Json:
-    """A question is recorded with the operation that asked it, if that is ours. An upstream cannot name one."""
+    """A question or a task is recorded with its operation, if that is ours. An upstream cannot name one."""
     result = {name: value for name, value in result.items() if name != _ASKED_BY}
-    if result.get("resultType") == "input_required" and (id := tags.get("nonstick.operation.id")):
+    if result.get("resultType") in ("input_required", "task") and (id := tags.get("nonstick.operation.id")):
         result[_ASKED_BY] = id
     return result
 
@@ -43,11 +43,15 @@ async def _tell_tool(round: Round, no: Answered) -> None:
         result = msgspec.json.decode(await round.operation.read(step.value) or b"null")
         if isinstance(result, dict) and _ASKED_BY in result:
             operation = Operation(round.runtime, result[_ASKED_BY])
-            declines = [msgspec.structs.replace(no, key=each) for each in _own_keys(result, key)]
             await operation.load()
-            await operation.commit(partial(machine.decline, declines=declines))
+            await operation.commit(partial(_decline, no, key, result))
 
 
-def _own_keys(result: Json, key: str) -> list[str]:
-    """The script numbers a key that it meets again."""
-    return [each for each in member(result, "inputRequests") if each in (key, key.rpartition("#")[0])]
+def _decline(no: Answered, key: str, result: Json, record: Record) -> list[Event]:
+    """Under the tool's own key. The script numbers a key that it meets again, and a task adds its round to one."""
+    forms = {key, key.rpartition("#")[0]}
+    asked = set(member(result, "inputRequests"))
+    if result.get("resultType") == "task" and record.task is not None:
+        forms |= {each.rpartition("@")[0] for each in forms}
+        asked = {*record.task.questions, *record.answers}
+    return machine.decline(record, [msgspec.structs.replace(no, key=each) for each in sorted(forms & asked)])
