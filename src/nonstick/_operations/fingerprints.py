@@ -2,8 +2,7 @@
 
 Arguments with a JSON form must be equal on every replay. A step also has inputs that may rightly differ: a connection,
 a database row, whatever its closure captures. Of those, *traits* are taken, which are digests of their plain fields.
-A trait is held to its record only if it differs from one turn of a loop to the next, as a row's id does.
-Until a second turn shows which those are, the one that names the loop's item is.
+Traits are held to their record only in a loop, to tell whether it has come to the same item: see `held`.
 """
 
 import contextlib
@@ -77,7 +76,8 @@ def describe(bound: partial[Any], issued: Collection[str], site: str, masks: Mas
         for trait, value in _traits(name, each):
             traits[trait] = digest_of(without_keys(masks.text(str(value)).encode(errors="replace")))[:12]
             # The fields of a captured client or of `self`, such as a count of requests, do not say which call this is.
-            if _tells(trait, opaque):
+            # Stored likenesses have no columns of asyncpg's rows.
+            if _tells(trait, opaque) and not _is_asyncpg_row(each):
                 telling[trait] = traits[trait]
         if isinstance(each, _DATA) and name != _SELF:
             data[name] = canonical(each)
@@ -105,14 +105,33 @@ def varying(earlier: StepCall, later: StepCall) -> set[str]:
     return {trait for trait in new if _owner(trait) in others and old.get(trait, new[trait]) != new[trait]}
 
 
-def naming(call: StepCall, items: Collection[object]) -> frozenset[str]:
-    """The traits that say which of a loop's items a call is given: an item's id, or else its first field."""
-    chosen: set[str] = set()
+def loop_items(call: StepCall, assigned: Collection[object]) -> set[str]:
+    """The names of the inputs that may be its loop's item: database rows, and whatever the loop has `assigned`."""
+    return {name for name, value in call.inputs.items() if _is_row(value) or any(value is each for each in assigned)}
+
+
+def held(call: StepCall, items: Container[str], varied: Collection[str]) -> set[str]:
+    """The traits that must equal their record. `varied` are those seen to differ from one turn of its loop to the next.
+
+    An item is known by its id. Without one it is known by what varied, or until something has, by all of its data.
+    """
+    traits: set[str] = set()
     for name, value in call.inputs.items():
-        if any(value is item for item in items):
-            own = [trait for trait in call.fingerprint.traits if _owner(trait) == name]
-            chosen.update([trait for trait in own if _identifies(trait)] or own[:1])
-    return frozenset(chosen)
+        if _is_connection(value):
+            continue
+        own = {trait for trait in call.fingerprint.traits if _owner(trait) == name}
+        ids = {trait for trait in own if _identifies(trait) or trait == f"{name}.{_django_key(value)}"}
+        chosen = own.intersection(varied)
+        if chosen & ids:
+            chosen &= ids
+        elif name in items:
+            chosen |= ids
+            if not chosen and _is_data(value):
+                chosen = own
+        # Like a flag, a status is what a step changes. It counts only if nothing else does.
+        statuses = {f"{name}.{number}" for number, column in enumerate(_columns(value)) if column == "status"}
+        traits |= chosen - statuses or chosen
+    return traits
 
 
 def are_different_calls(earlier: StepCall, later: StepCall) -> bool:
@@ -120,11 +139,9 @@ def are_different_calls(earlier: StepCall, later: StepCall) -> bool:
 
 
 def differ(recorded: Fingerprint, now: Fingerprint, traits: Iterable[str]) -> bool:
-    """Whether two calls differ in any of these traits. An object that has an id is judged by that alone."""
-    shared = [trait for trait in traits if trait in recorded.traits and trait in now.traits]
-    identified = {_owner(trait) for trait in shared if _identifies(trait)}
-    decisive = (trait for trait in shared if _identifies(trait) or _owner(trait) not in identified)
-    return any(recorded.traits[trait] != now.traits[trait] for trait in decisive)
+    """Whether two calls differ in any of these traits that both have."""
+    shared = (trait for trait in traits if trait in recorded.traits and trait in now.traits)
+    return any(recorded.traits[trait] != now.traits[trait] for trait in shared)
 
 
 def _name(function: Callable[..., Any]) -> str:
@@ -155,13 +172,12 @@ def _traits(name: str, value: object) -> Iterator[tuple[str, object]]:
         yield from ((f"{name}.{field}", item) for field, item in public or plain)
 
 
-def _fields(value: object) -> Iterator[tuple[object, object]]:
+def _fields(value: Any) -> Iterator[tuple[object, object]]:
     """Only what is already there is read: a property might do I/O."""
     if isinstance(value, dict):
         yield from _numbered(value, value.values())
-    elif isinstance(value, Sequence):  # a driver's row has names too
-        names = getattr(value, "_fields", None) or getattr(value, "keys", tuple)()
-        yield from _numbered(itertools.chain(names, itertools.repeat("")), value)
+    elif isinstance(value, Sequence) or _is_asyncpg_row(value):
+        yield from _numbered(itertools.chain(_columns(value), itertools.repeat("")), value)
     else:
         attributes = getattr(value, "__dict__", {})
         # SQLAlchemy empties its objects at each commit, and keeps their primary key here.
@@ -169,6 +185,16 @@ def _fields(value: object) -> Iterator[tuple[object, object]]:
             yield "pk", str(identity)
         yield from attributes.items()
         yield from ((slot, getattr(value, slot, None)) for slot in getattr(type(value), "__slots__", ()))
+
+
+def _columns(value: Any) -> list[object]:
+    """The first names in a dict or in a driver's row."""
+    names: Iterable[object] = ()
+    if isinstance(value, dict):
+        names = value
+    elif isinstance(value, Sequence) or _is_asyncpg_row(value):
+        names = getattr(value, "_fields", None) or getattr(value, "keys", tuple)()
+    return list(itertools.islice(names, _FIELDS))
 
 
 def _numbered(names: Iterable[object], items: Iterable[object]) -> Iterator[tuple[object, object]]:
@@ -179,6 +205,32 @@ def _numbered(names: Iterable[object], items: Iterable[object]) -> Iterator[tupl
 
 def _is_plain(value: object) -> bool:
     return type(value) is date or (isinstance(value, _PLAIN) and not isinstance(value, bool))
+
+
+def _is_data(value: object) -> bool:
+    return _is_plain(value) or isinstance(value, dict | Sequence) or _is_row(value)
+
+
+def _is_row(value: object) -> bool:
+    """Whether it comes from a database driver or from an ORM."""
+    if isinstance(value, dict | tuple):  # these may as well be settings, or a tally
+        return False
+    return bool(_columns(value) or _django_key(value)) or "_sa_instance_state" in getattr(value, "__dict__", {})
+
+
+def _is_asyncpg_row(value: object) -> bool:
+    return type(value).__name__ == "Record" and type(value).__module__.startswith("asyncpg")
+
+
+def _django_key(value: object) -> str | None:
+    """The attribute that holds the primary key, if it is an instance of a Django model."""
+    key = getattr(getattr(type(value), "_meta", None), "pk", None)
+    return getattr(key, "attname", None)
+
+
+def _is_connection(value: object) -> bool:
+    """Whether it is a session, a client or the like, which `with` takes."""
+    return (hasattr(type(value), "__enter__") or hasattr(type(value), "__aenter__")) and not _is_data(value)
 
 
 def _owner(trait: str) -> str:

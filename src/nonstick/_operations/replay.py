@@ -11,6 +11,8 @@ from .events import Fingerprint
 from .fingerprints import StepCall
 from .record import BODY, Record, Step, series, step_name
 
+_ADVICE = "(the tool should read its items in a step, or give each an id and loop over the same ones every time)"
+
 
 class KeyReusedError(RuntimeError):
     def __init__(self, first: str, second: str) -> None:
@@ -26,7 +28,7 @@ class Replay(Struct, eq=False):
     _calls: dict[str, StepCall] = {}
     _latest: dict[str, StepCall] = {}  # by series
     _varying: dict[str, set[str]] = {}  # likewise
-    _naming: dict[str, frozenset[str]] = {}  # likewise: they stand in until a second turn has shown what varies
+    _items: dict[str, set[str]] = {}  # by slot: the inputs that may be its loop's item
     _sites: set[str] = set()
     _users: dict[tuple[str, str], str] = {}  # the slot that has used a key, by key and function
     _unreached: dict[str, Step] = {}
@@ -55,8 +57,8 @@ class Replay(Struct, eq=False):
         earlier, known = self._latest.get(name), self._varying.setdefault(name, set())
         fresh = fingerprints.varying(earlier, call) - known if earlier else set()
         known |= fresh
-        if earlier is None and slot in self._unreached and call.inputs and sites.in_loop(call.fingerprint.site):
-            self._naming[name] = fingerprints.naming(call, sites.loop_items())
+        if call.fingerprint.traits and sites.in_loop(call.fingerprint.site):
+            self._items[slot] = fingerprints.loop_items(call, sites.loop_values())
         self._calls[slot] = self._latest[name] = call
         self._sites.add(call.fingerprint.site)
         return fresh
@@ -76,11 +78,17 @@ class Replay(Struct, eq=False):
             return None
         name = series(slot)
         # What the record knows comes first: on a replay, rows also differ in what their steps have done to them.
-        traits = record.varying.get(name) or frozenset(self._varying[name]) or self._naming.get(name, frozenset())
+        varied = record.varying.get(name) or self._varying[name]
         for each in [each for each in self._calls if series(each) == name] if recheck else [slot]:
-            step, now = record.step(each), self._calls[each].fingerprint
-            if step is not None and _called_otherwise(step, now, traits, record.arguments):
+            if (step := record.step(each)) is None:
+                continue
+            call, items = self._calls[each], self._items.get(each, ())
+            if _called_otherwise(step, call.fingerprint, record.arguments):
                 return Diverged(f"it was started with other arguments for step {step_name(each)!r}")
+            if not (items or varied):
+                continue
+            if fingerprints.differ(step.fingerprint, call.fingerprint, fingerprints.held(call, items, varied)):
+                return Diverged(f"its loop now gives step {step_name(each)!r} another item, or a changed one {_ADVICE}")
         return None
 
     def use_key(self, record: Record | None, key: str, slot: str) -> None:
@@ -139,9 +147,9 @@ class Replay(Struct, eq=False):
         return loop in self._sites and self._is_loop(loop)
 
 
-def _called_otherwise(step: Step, now: Fingerprint, traits: frozenset[str], arguments: str) -> bool:
+def _called_otherwise(step: Step, now: Fingerprint, arguments: str) -> bool:
     recorded = step.fingerprint
-    if recorded.arguments != now.arguments or fingerprints.differ(recorded, now, traits):
+    if recorded.arguments != now.arguments:
         return True
     # If the call's own arguments have changed, so may what a closure has captured.
     return step.arguments != arguments and recorded.likeness not in ("", now.likeness)

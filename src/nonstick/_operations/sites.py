@@ -4,6 +4,7 @@ import dis
 import inspect
 import itertools
 import sys
+from collections import defaultdict
 from collections.abc import Iterator
 from functools import lru_cache
 from types import CodeType, FrameType
@@ -12,7 +13,6 @@ from .._values.digest import digest
 
 _MOST_FRAMES = 8
 _IN_LOOP = "*"
-_ASSIGNING = ("UNPACK_", "STORE_FAST", "STORE_DEREF", "EXTENDED_ARG")
 _UNCONDITIONAL = ("JUMP", "RETURN_VALUE", "RETURN_CONST", "RAISE_VARARGS", "RERAISE")
 
 
@@ -45,7 +45,7 @@ def call_site() -> str:
 
 @lru_cache(4096)
 def _place(code: CodeType, offset: int, line: int) -> str:
-    mark = _IN_LOOP if _can_recur(code, offset) else ""
+    mark = _IN_LOOP if _loop_around(code, offset) else ""
     return f"{version(code)}:{line - code.co_firstlineno}{mark}"
 
 
@@ -53,27 +53,22 @@ def in_loop(site: str) -> bool:
     return _IN_LOOP in site
 
 
-def loop_items() -> list[object]:
-    """The items that the author's `for` loops around this call have come to."""
+def loop_values() -> list[object]:
+    """The values of the variables that are assigned in the author's loops around this call."""
     names = [(frame, name) for frame in authors_frames() for name in _loop_variables(frame.f_code, frame.f_lasti)]
     return [frame.f_locals.get(name) for frame, name in names]
 
 
 @lru_cache(4096)
 def _loop_variables(code: CodeType, offset: int) -> list[str]:
-    instructions = list(dis.get_instructions(code))
     names: list[str] = []
-    for index, loop in enumerate(instructions):
-        if loop.opname != "FOR_ITER" or not loop.offset < offset < loop.argval:
-            continue
-        for each in itertools.takewhile(lambda each: each.opname.startswith(_ASSIGNING), instructions[index + 1 :]):
-            if each.opname == "STORE_FAST_STORE_FAST":
-                names += each.argval
-            elif each.opname == "STORE_FAST_LOAD_FAST":  # the loop's body begins with its second half
-                names.append(each.argval[0])
-                break
-            elif each.opname.startswith("STORE_"):
-                names.append(each.argval)
+    for each in _loop_around(code, offset):
+        if each.opname in ("STORE_FAST", "STORE_DEREF"):
+            names.append(each.argval)
+        elif each.opname == "STORE_FAST_LOAD_FAST":
+            names.append(each.argval[0])
+        elif each.opname == "STORE_FAST_STORE_FAST":
+            names += each.argval
     return names
 
 
@@ -97,21 +92,29 @@ def _spelling(constant: object) -> str:
     return ascii(sorted(map(ascii, constant)) if isinstance(constant, frozenset) else constant)
 
 
-def _can_recur(code: CodeType, offset: int) -> bool:
-    """Whether the flow of control leads from an instruction back to it."""
+def _loop_around(code: CodeType, offset: int) -> list[dis.Instruction]:
+    """The instructions by which the flow of control leads from one back to it. Outside a loop there are none."""
     instructions = list(dis.get_instructions(code))
-    successors: dict[int, list[int]] = {each.offset: [] for each in instructions}
+    edges: list[tuple[int, int]] = []
     for each, following in itertools.pairwise(instructions):
         if not each.opname.startswith(_UNCONDITIONAL):
-            successors[each.offset].append(following.offset)
+            edges.append((each.offset, following.offset))
     for each in instructions:
         # An `await` is a small loop of its own, which ends in this jump.
         if each.opcode in dis.hasjrel and each.opname != "JUMP_BACKWARD_NO_INTERRUPT":
-            successors[each.offset].append(each.argval)
-    start = max(at for at in successors if at <= offset)
+            edges.append((each.offset, each.argval))
+    start = max(each.offset for each in instructions if each.offset <= offset)
+    loop = _reachable(start, edges) & _reachable(start, [(target, source) for source, target in edges])
+    return [each for each in instructions if each.offset in loop]
+
+
+def _reachable(start: int, edges: list[tuple[int, int]]) -> set[int]:
+    successors: defaultdict[int, list[int]] = defaultdict(list)
+    for source, target in edges:
+        successors[source].append(target)
     reached, pending = set(), list(successors[start])
     while pending:
         if (at := pending.pop()) not in reached:
             reached.add(at)
             pending += successors[at]
-    return start in reached
+    return reached

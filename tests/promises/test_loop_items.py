@@ -1,0 +1,261 @@
+"""A replay notices that a loop has come to another item, though no round has seen two of them take a step."""
+
+import itertools
+import sqlite3
+from contextlib import closing
+from functools import cache
+
+import pytest
+from asyncpg.protocol.protocol import _create_record
+from sqlalchemy import create_engine, select, text
+from sqlalchemy.orm import DeclarativeBase, Mapped, Session, mapped_column
+
+from nonstick import Context
+from tests.harness.replicas import reason
+from tests.harness.wire import YES
+
+from .outcomes import ORDER, assert_stalled, converse, words
+
+
+class Base(DeclarativeBase):
+    pass
+
+
+class Invoice(Base):
+    __tablename__ = "invoices"
+    number: Mapped[int] = mapped_column(primary_key=True)
+    customer: Mapped[str]
+    status: Mapped[str]
+    reminders: Mapped[int]
+
+
+@cache
+def django_model():
+    """Its primary key is not called `id`."""
+    django = pytest.importorskip("django")
+    from django.conf import settings
+    from django.db import models
+
+    if not settings.configured:
+        settings.configure()
+    django.setup()
+
+    class DjangoInvoice(models.Model):
+        number = models.IntegerField(primary_key=True)
+        reminders = models.IntegerField()
+
+        class Meta:
+            app_label = "books"
+
+    return DjangoInvoice
+
+
+class OwnInvoice:
+    def __init__(self, row):
+        self.id = self.number = row["number"]
+        self.reminders = row["reminders"]
+
+
+class Books:
+    """Two invoices of one customer. Each way to read them takes a condition."""
+
+    def __init__(self, path):
+        self.payments = []
+        self.engine = create_engine(f"sqlite:///{path}")
+        Base.metadata.create_all(self.engine)
+        self._db = sqlite3.connect(path, isolation_level=None)
+        self._db.row_factory = sqlite3.Row
+        self._db.execute("INSERT INTO invoices VALUES (1, 'acme', 'open', 3), (2, 'acme', 'open', 3)")
+
+    def close(self):
+        self._db.close()
+        self.engine.dispose()
+
+    async def pay(self, invoice) -> None:
+        number = invoice.number if hasattr(invoice, "number") else invoice["number"]
+        self.payments.append(number)
+        self._db.execute("UPDATE invoices SET status = 'paid', reminders = 0 WHERE number = ?", [number])
+
+    def rows(self, columns, where):
+        return self._db.execute(f"SELECT {columns} FROM invoices WHERE {where}").fetchall()
+
+    def with_id(self, where):
+        return self.rows("*, number AS id", where)
+
+    def customer_first(self, where):
+        return self.rows("customer, number", where)
+
+    def status_first(self, where):
+        return self.rows("status, number", where)
+
+    def own_objects(self, where):
+        return [OwnInvoice(row) for row in self.with_id(where)]
+
+    def asyncpg_records(self, where):
+        return [_create_record({"status": 0, "number": 1}, tuple(row)) for row in self.status_first(where)]
+
+    def sqlalchemy_rows(self, where):
+        with Session(self.engine) as session:
+            return session.execute(select(Invoice.status, Invoice.number).where(text(where))).all()
+
+    def sqlalchemy_objects(self, where):
+        with Session(self.engine) as session:
+            return list(session.scalars(select(Invoice).where(text(where))))
+
+    def django_objects(self, where):
+        return [django_model()(*row) for row in self.rows("number, reminders", where)]
+
+
+@pytest.fixture
+def books(tmp_path):
+    with closing(Books(tmp_path / "books.db")) as books:
+        yield books
+
+
+async def plain_for(ctx, rows, pay):
+    for row in rows:
+        await ctx.confirm("Pay?")
+        await ctx.step("pay", pay, row)
+
+
+async def async_for(ctx, rows, pay):
+    async def stream():
+        for row in rows:
+            yield row
+
+    async for row in stream():
+        await ctx.confirm("Pay?")
+        await ctx.step("pay", pay, row)
+
+
+async def while_pop(ctx, rows, pay):
+    while rows:
+        row = rows.pop(0)
+        await ctx.confirm("Pay?")
+        await ctx.step("pay", pay, row)
+
+
+async def by_index(ctx, rows, pay):
+    for index in range(len(rows)):
+        await ctx.confirm("Pay?")
+        await ctx.step("pay", pay, rows[index])
+
+
+async def in_a_closure(ctx, rows, pay):
+    for _, row in enumerate(rows):
+        await ctx.confirm("Pay?")
+        await ctx.step("pay", lambda: pay(row))  # noqa: B023
+
+
+async def around_another_loop(ctx, rows, pay):
+    async def pay_or_file(row, action):
+        if action == "pay":
+            await pay(row)
+
+    for row in rows:
+        await ctx.confirm("Pay?")
+        for action in ("pay", "file"):
+            await ctx.step("pay", lambda: pay_or_file(row, action))  # noqa: B023
+
+
+ROWS = [
+    Books.with_id,
+    Books.customer_first,
+    Books.status_first,
+    Books.asyncpg_records,
+    Books.sqlalchemy_rows,
+    Books.sqlalchemy_objects,
+    Books.django_objects,
+]
+LOOPS = [plain_for, async_for, while_pop, in_a_closure, around_another_loop]
+CASES = [
+    *((loop, read) for loop in LOOPS for read in (Books.with_id, Books.own_objects)),
+    *((by_index, read) for read in ROWS),
+    (plain_for, Books.customer_first),
+    (plain_for, Books.status_first),
+    (async_for, Books.django_objects),
+]
+
+
+async def pay_all(pair, handler):
+    pair.tool(handler, name="pay_all", once="order")
+    return await converse([pair.a, pair.b], "pay_all", ORDER, YES)
+
+
+@pytest.mark.parametrize(("loop", "read"), CASES)
+async def test_the_second_row_is_not_taken_for_the_first(pair, books, loop, read):
+    async def handler(order: int, ctx: Context) -> str:
+        await loop(ctx, read(books, "status = 'open'"), books.pay)
+        return "Paid all."
+
+    result = await pay_all(pair, handler)
+    assert reason(result) == "idempotency_key_conflict" and books.payments == [1]
+    assert "in a step" in words(result)
+
+
+@pytest.mark.parametrize("count", [1, 2])
+@pytest.mark.parametrize(("loop", "read"), CASES)
+async def test_a_row_that_its_step_has_updated_is_the_same_row(pair, books, loop, read, count):
+    async def handler(order: int, ctx: Context) -> str:
+        await loop(ctx, read(books, f"number <= {count}"), books.pay)
+        await ctx.confirm("Mail a receipt?")
+        return "Paid all."
+
+    assert words(await pay_all(pair, handler)) == "Paid all."
+    assert books.payments == [1, 2][:count]
+
+
+async def test_a_row_with_no_id_that_has_changed_may_be_another_row(pair, books):
+    async def handler(order: int, ctx: Context) -> str:
+        await plain_for(ctx, books.rows("number, reminders", "number = 1"), books.pay)
+        await ctx.confirm("Mail a receipt?")
+        return "Paid all."
+
+    result = await pay_all(pair, handler)
+    assert "an id" in words(result)
+    await assert_stalled(pair.servers[0], "pay_all", result, "pay")
+
+
+@pytest.mark.parametrize("item", [int, lambda number: {"customer": "acme", "number": number}], ids=["number", "dict"])
+async def test_what_a_closure_captures_from_its_loop_is_an_item(pair, books, item):
+    async def handler(order: int, ctx: Context) -> str:
+        numbers = [row["number"] for row in books.with_id("status = 'open'")]
+        while numbers:
+            each = item(numbers.pop(0))
+            await ctx.confirm("Pay?")
+            await ctx.step("pay", lambda: books.pay(each if isinstance(each, dict) else {"number": each}))  # noqa: B023
+        return "Paid all."
+
+    await assert_stalled(pair.servers[0], "pay_all", await pay_all(pair, handler), "pay")
+
+
+class Counting:
+    """A client that `with` does not take."""
+
+    numbers = itertools.count()
+
+    def __init__(self, engine):
+        self.requests = next(self.numbers)
+
+
+class Numbered(Session):
+    def __init__(self, engine):
+        super().__init__(engine)
+        self.id = self.hash_key
+
+
+@pytest.mark.parametrize(
+    ("connect", "count"), [(Session, 1), (Session, 2), (Numbered, 1), (Numbered, 2), (Counting, 1)]
+)
+async def test_each_turn_may_have_a_new_session(pair, books, connect, count):
+    async def pay_in(db, number: int) -> None:
+        await books.pay({"number": number})
+
+    async def handler(order: int, ctx: Context) -> str:
+        for number, db in enumerate((connect(books.engine) for _ in range(count)), 1):
+            await ctx.step("pay", pay_in, db, number)
+        await ctx.confirm("Mail a receipt?")
+        return "Paid all."
+
+    assert words(await pay_all(pair, handler)) == "Paid all."
+    assert books.payments == [1, 2][:count]
