@@ -1,5 +1,6 @@
 """A call that has ended leaves no work to the garbage collector, whose pauses grow with the calls in progress."""
 
+import asyncio
 import gc
 import weakref
 
@@ -25,6 +26,9 @@ async def test_what_a_step_has_captured_is_freed_without_a_collection(pair, prov
     gc.disable()
     try:
         assert (await pair.a.call("pay", {"order": 7})).text == "receipt-1"
+        # A cancelled timer keeps its context, and asyncio drops such timers only once there are many.
+        for _ in range(1000):
+            asyncio.get_running_loop().call_later(3600, print).cancel()
         await eventually(lambda: not checkouts)
     finally:
         gc.enable()
