@@ -6,7 +6,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).parent.parent
 # The core tests use no others. The peers are left out, since they demand newer libraries than Nonstick does.
-TEST_TOOLS = ("aiosqlite", "hypothesis", "jsonschema", "pytest")
+TEST_TOOLS = ("aiosqlite", "Django", "hypothesis", "jsonschema", "pytest")
 FASTAPI = "fastapi==0.141.1"  # later ones demand a newer OpenTelemetry
 
 

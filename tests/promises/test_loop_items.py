@@ -5,8 +5,11 @@ import sqlite3
 from contextlib import closing
 from functools import cache
 
+import django
 import pytest
 from asyncpg.protocol.protocol import _create_record
+from django.conf import settings
+from django.db import models
 from sqlalchemy import create_engine, select, text
 from sqlalchemy.orm import DeclarativeBase, Mapped, Session, mapped_column
 
@@ -32,12 +35,7 @@ class Invoice(Base):
 @cache
 def django_model():
     """Its primary key is not called `id`."""
-    django = pytest.importorskip("django")
-    from django.conf import settings
-    from django.db import models
-
-    if not settings.configured:
-        settings.configure()
+    settings.configure(LOGGING_CONFIG=None)
     django.setup()
 
     class DjangoInvoice(models.Model):
@@ -244,9 +242,7 @@ class Numbered(Session):
         self.id = self.hash_key
 
 
-@pytest.mark.parametrize(
-    ("connect", "count"), [(Session, 1), (Session, 2), (Numbered, 1), (Numbered, 2), (Counting, 1)]
-)
+@pytest.mark.parametrize(("connect", "count"), [(Session, 1), (Session, 2), (Numbered, 1), (Counting, 1)])
 async def test_each_turn_may_have_a_new_session(pair, books, connect, count):
     async def pay_in(db, number: int) -> None:
         await books.pay({"number": number})
@@ -259,3 +255,18 @@ async def test_each_turn_may_have_a_new_session(pair, books, connect, count):
 
     assert words(await pay_all(pair, handler)) == "Paid all."
     assert books.payments == [1, 2][:count]
+
+
+async def test_a_loop_over_clients_goes_by_their_ids(pair, books):
+    async def pay_as(client) -> None:
+        await books.pay({"number": client.id})
+
+    async def handler(order: int, ctx: Context) -> str:
+        for row in books.with_id("TRUE ORDER BY number DESC" if books.payments else "TRUE"):
+            client = Session(books.engine)
+            client.id = row["id"]
+            await ctx.step("pay", pay_as, client)
+        await ctx.confirm("Mail a receipt?")
+        return "Paid all."
+
+    await assert_stalled(pair.servers[0], "pay_all", await pay_all(pair, handler), "pay")

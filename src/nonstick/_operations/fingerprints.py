@@ -117,12 +117,10 @@ def held(call: StepCall, items: Container[str], varied: Collection[str]) -> set[
     """
     traits: set[str] = set()
     for name, value in call.inputs.items():
-        if _is_connection(value):
-            continue
         own = {trait for trait in call.fingerprint.traits if _owner(trait) == name}
         ids = {trait for trait in own if _identifies(trait) or trait == f"{name}.{_django_key(value)}"}
         chosen = own.intersection(varied)
-        if chosen & ids:
+        if chosen & ids or _is_connection(value):
             chosen &= ids
         elif name in items:
             chosen |= ids
