@@ -2,7 +2,7 @@
 
 import itertools
 import sqlite3
-from contextlib import closing
+from contextlib import closing, nullcontext
 from functools import cache
 
 import django
@@ -236,10 +236,13 @@ class Counting:
         self.requests = next(self.numbers)
 
 
-class Numbered(Session):
+class Numbered(nullcontext):
+    """A client that `with` takes, with a new id each time."""
+
+    ids = itertools.count()
+
     def __init__(self, engine):
-        super().__init__(engine)
-        self.id = self.hash_key
+        self.id = next(self.ids)
 
 
 @pytest.mark.parametrize(("connect", "count"), [(Session, 1), (Session, 2), (Numbered, 1), (Counting, 1)])
@@ -263,7 +266,7 @@ async def test_a_loop_over_clients_goes_by_their_ids(pair, books):
 
     async def handler(order: int, ctx: Context) -> str:
         for row in books.with_id("TRUE ORDER BY number DESC" if books.payments else "TRUE"):
-            client = Session(books.engine)
+            client = Numbered(books.engine)
             client.id = row["id"]
             await ctx.step("pay", pay_as, client)
         await ctx.confirm("Mail a receipt?")
