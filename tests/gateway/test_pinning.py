@@ -251,7 +251,8 @@ async def test_a_list_that_a_later_one_has_overtaken_is_not_logged_as_a_change(t
         assert "has changed" not in site.log()
 
 
-async def test_an_overtaken_list_does_not_take_back_a_change_that_waits(tmp_path, calc, store):
+@pytest.mark.parametrize("slower", [0, 1], ids=["same replica", "another replica"])
+async def test_an_overtaken_list_does_not_take_back_a_change_that_waits(tmp_path, calc, store, slower):
     asked, overtaken = threading.Event(), threading.Event()
 
     def slowly(_):
@@ -259,19 +260,23 @@ async def test_an_overtaken_list_does_not_take_back_a_change_that_waits(tmp_path
         overtaken.wait(60)
         return {"tools": [ADD, ECHO]}
 
-    with single(tmp_path, pinned(calc)) as site:
-        assert await listed(site) == ["add", "echo"]
+    with cluster(tmp_path, pinned(calc)) as site:
+        first, second = site.replicas
+        assert [await listed(first), await listed(second)] == [["add", "echo"]] * 2
         calc.results["tools/list"] = slowly
-        slow = asyncio.create_task(Wire(site.url).call("unknown"))  # which has the list fetched afresh
+        slow = asyncio.create_task(Wire(site.replicas[slower].url).call("unknown"))  # which has the list fetched afresh
         await eventually(asked.is_set)
         offer(calc, POISONED, ECHO)
-        assert await listed(site) == ["echo"]
+        async with Wire(second.url).listen(toolsListChanged=True) as stream:
+            await anext(stream)
+            assert await listed(first) == ["echo"]
+            assert (await anext(stream))["method"] == "notifications/tools/list_changed"
         (waiting,) = await changes(store)
         overtaken.set()
         await slow
-        assert await listed(site) == ["echo"]
         assert await changes(store) == [waiting]
-        assert site.log().count("is withheld. Review") == 1
+        assert await listed(first) == ["echo"]
+        assert site.logs().count("is withheld. Review") == 1
 
 
 async def test_each_replica_reports_its_upstreams_health_while_it_runs(tmp_path, calc, store):

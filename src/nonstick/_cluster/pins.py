@@ -55,11 +55,13 @@ class PinRecord(msgspec.Struct):
     def accepts(self, tool: str, version: str) -> bool:
         return self.tools is not None and tool in self.tools and version in self.tools[tool].accepted
 
-    def observe(self, listed: Mapping[str, Json], exposed: Collection[str], source: str | None) -> list[ToolChange]:
+    def observe(
+        self, listed: Mapping[str, Json], exposed: Collection[str], source: str | None, asked_at: float
+    ) -> list[ToolChange]:
         """Take note of a list, and give the changes that nobody had seen. The first list is accepted as it is.
 
-        Only tools that are `exposed` to callers need an operator. A list without a `source` may be out of date, so it
-        does not show that a change is gone.
+        Only tools that are `exposed` to callers need an operator. A list does not show that a change is gone if it may
+        be out of date: it has no `source`, or was asked for before the change was found.
         """
         now = time.time()
         versions = {name: digest(definition) for name, definition in listed.items()}
@@ -71,7 +73,9 @@ class PinRecord(msgspec.Struct):
                 del waiting[change.tool]
                 if source is not None and now > change.seen + _UNSEEN_FOR / 2:
                     change.seen, change.source = now, source
-            elif source is not None and (source == change.source or now > change.seen + _UNSEEN_FOR):
+            elif source is None or asked_at < change.since:
+                continue
+            elif source == change.source or now > change.seen + _UNSEEN_FOR:
                 self.changes.remove(change)
         found = [ToolChange(name, version, listed[name], now, now, source or "") for name, version in waiting.items()]
         for change in found:

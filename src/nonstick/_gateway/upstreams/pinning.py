@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import time
 from collections.abc import Callable
 from contextlib import suppress
 
@@ -51,12 +52,14 @@ class Pins:
     async def review(self, listing: Listing, whose: str) -> None:
         """Report a list, and learn what has been accepted. In an outage, what was known before stands."""
         listed, exposed, source = listing.items, listing.tools, self._source(listing, whose)
+        asked_at = time.time() - (time.monotonic() - listing.at)
         found: list[ToolChange] = []
 
         def observe(record: PinRecord) -> None:
             # Else a description that holds the time would have listeners list again, and find a change, for ever.
             waiting = {change.tool for change in record.changes}
-            found[:] = [change for change in record.observe(listed, exposed, source) if change.tool not in waiting]
+            unseen = record.observe(listed, exposed, source, asked_at)
+            found[:] = [change for change in unseen if change.tool not in waiting]
 
         try:
             await self._update(observe)
