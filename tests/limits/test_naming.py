@@ -53,9 +53,9 @@ def shop(code=None, **options):
             await ctx.step("make", lambda: "x" * size)
 
     @server.tool(once=True)
-    async def waits(ctx: Context) -> None:
+    async def waits(ctx: Context, seconds: float) -> None:
         for _ in range(4):
-            await ctx.sleep(0.001)
+            await ctx.sleep(seconds)
 
     @server.tool
     async def note(ctx: Context, text: str = "") -> str:
@@ -144,7 +144,8 @@ AT_THE_EDGE = [
 ]
 IN_A_HANDLER = [
     ("steps", 3, call("steps")),
-    ("steps", 3, call("waits")),
+    ("steps", 3, call("waits", seconds=0)),
+    ("steps", 3, call("waits", seconds=0.05)),  # a worker comes to the limit
     ("step_bytes", 50, call("steps", size=100)),
     ("handle_bytes", 50, call("note", text="x" * 100)),
     ("handles", 2, call("note", 3)),

@@ -107,6 +107,7 @@ class Waits:
         round = self._round
         round.outside_steps("wait")
         if self._counts.total() >= (most := round.runtime.limits.steps):
+            round.withdraw_body = True  # as it would be if it had stopped here to wait
             setting = setting_name(round.runtime.limits, "steps")
             raise OwnError(f"The call has reached its limit of {most} waits, set by {setting}.")
         self._counts[name] += 1
