@@ -274,6 +274,26 @@ async def test_abandoning_what_cannot_be_replayed_stalls_and_the_second_time_clo
     assert shop.done == ["reserve"]
 
 
+async def test_abandon_undoes_what_stalled_before_it_came_to_an_undo(pair, shop):
+    reserve, bugs = shop.step("reserve", undo=True), []
+
+    @pair.tool(once="order", task=True)
+    async def buy(order: str, ctx: Context) -> str:
+        if bugs:
+            raise bugs.pop()
+        await ctx.step("reserve", reserve)
+        return str(await ctx.confirm("Sure?"))
+
+    task = (await pair.task_a.call("buy", ORDER)).result["taskId"]
+    await polled(pair.task_a, task, "input_required")
+    bugs.append(KeyError())
+    await pair.task_b.request("tasks/cancel", taskId=task)
+    id = (await reaches(pair, "stalled"))["id"]
+    assert await pair.servers[0].operations.abandon(id) == ["reserve#1"]
+    await reaches(pair, "abandoned")
+    assert shop.done == ["reserve", "undo reserve"]
+
+
 async def test_cancelling_a_task_at_its_question_undoes_before_it_ends(pair, shop):
     offer(pair, shop, task=True)
     id = (await pair.task_a.call("buy", ORDER | {"ask": True})).result["taskId"]

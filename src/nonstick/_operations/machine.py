@@ -784,14 +784,22 @@ def resume(record: Record) -> list[Event]:
 
 
 def abandon(record: Record, *, undo: bool) -> list[Event]:
-    """If it has steps to undo, a worker does that first. One that has stopped while undoing is closed as it is."""
+    """If it has steps to undo, a worker does that first, unless that has been tried."""
     ongoing = status(record) in (Status.WAITING, Status.STALLED, Status.IN_DOUBT)
     if not ongoing and (record.held or record.active_task or not goes_on(record)):
         return []
     ended = [events.TaskEnded(status="cancelled", in_doubt=bool(record.doubts))] if record.active_task else []
-    if undo and record.undoing is None and record.undoable and _can_resume(record):
+    if undo and record.undoable and not _has_tried_undoing(record) and _can_resume(record):
         return [events.UndoBegun(cause="abandoned", value=text_value(ABANDONED_TEXT)), *ended, events.Resumed()]
     return [*ended, events.Abandoned()]
+
+
+def _has_tried_undoing(record: Record) -> bool:
+    """Whether it has come to an undo, or was abandoned before and could not be replayed that far."""
+    if record.undoing is None:
+        return False
+    undos = any(step.undoes is not None for step in (record.ended | record.begun).values())
+    return undos or bool(record.undone) or record.undoing.cause == "abandoned"
 
 
 # ---- What each event makes of the record ----

@@ -271,7 +271,7 @@ class Operations:
 
         Args:
             id: The operation's id, as `list` gives it.
-            undo: Have a replica first undo the steps that can be. One whose undo has failed is closed as it is.
+            undo: Have a replica first undo the steps that can be. One that has tried that is closed as it is.
             by: Who does it, for the history and the audit log. Without it, that is an operator.
             seen: The `revision` that `list` or `show` gave. If the operation has changed since, nothing is done.
 
