@@ -24,7 +24,7 @@ from typing import Any
 import httptools
 
 from .capacity import ConnectionLimiter
-from .exchange import JSON_TYPE, Event, Scope, head_size
+from .exchange import JSON_TYPE, Event, OwnSend, Scope, head_size
 from .target import BadTarget, check_hosts, split_target
 
 _MAX_HEAD_BYTES = 64 * 1024
@@ -345,10 +345,10 @@ class HttpConnection(asyncio.Protocol):
 
 
 @lru_cache(1)
-def _usual_template(*default_headers: tuple[bytes, bytes]) -> bytes:
-    """The head of a JSON reply, with its length left open. The date among the defaults changes each second."""
+def _json_response(*default_headers: tuple[bytes, bytes]) -> bytes:
+    """A template, with the length and the body left open. The date among the defaults changes each second."""
     lines = b"\r\n".join([_STATUS[200], *map(b": ".join, (*default_headers, JSON_TYPE))])
-    return lines.replace(b"%", b"%%") + b"\r\ncontent-length: %d\r\n\r\n"
+    return lines.replace(b"%", b"%%") + b"\r\ncontent-length: %d\r\n\r\n%b"
 
 
 def _refusal(status: int, text: str = "", headers: bytes = b"") -> bytes:
@@ -358,8 +358,8 @@ def _refusal(status: int, text: str = "", headers: bytes = b"") -> bytes:
     return head + text.encode("ascii")
 
 
-class _RequestCycle:
-    """One request and its response."""
+class _RequestCycle(OwnSend):
+    """One request and its response. Calling it is ASGI's `send`."""
 
     def __init__(self, connection: HttpConnection, scope: Scope, keep_alive: bool) -> None:
         self.unread = bytearray()
@@ -388,7 +388,7 @@ class _RequestCycle:
     async def run(self) -> None:
         connection = self._connection
         try:
-            await connection.app(self._scope, self._receive, self._send)
+            await connection.app(self._scope, self._receive, self)
         except Exception:
             log.exception("A request failed.")
         finally:
@@ -442,11 +442,10 @@ class _RequestCycle:
             await self.waiter
         return {"type": "http.disconnect"}
 
-    async def _send(self, event: Event) -> None:
+    async def __call__(self, event: Event) -> None:
         connection = self._connection
         if event["type"] == "http.response.start":
-            status, headers = event["status"], list(event.get("headers", ()))
-            self._head = self._usual_head(status, headers) or self._response_head(status, headers)
+            self._head = self._response_head(event["status"], list(event.get("headers", ())))
             if self._owed is None:
                 connection.loop.call_soon(self._flush_head)
             return
@@ -465,6 +464,18 @@ class _RequestCycle:
             connection.on_response_complete(self)
         else:
             await connection.writable.wait()
+
+    def send_json(self, body: bytes) -> bool:
+        connection = self._connection
+        if self.ended or self._sent_ahead or connection.closing or connection.transport.is_closing():
+            return False
+        if not (self.keep_alive and self.request_complete) or self._scope["method"] != "POST":
+            return False
+        connection.write(_json_response(*connection.server.default_headers) % (len(body), body))
+        self.response_started = True
+        self.end()
+        connection.on_response_complete(self)
+        return True
 
     def _flush_head(self) -> None:
         if self._head and not (self.ended or self._connection.transport.is_closing()):
@@ -487,16 +498,6 @@ class _RequestCycle:
         if self._chunked and not more:
             body += b"0\r\n\r\n"
         return body
-
-    def _usual_head(self, status: int, headers: list[tuple[bytes, bytes]]) -> bytes | None:
-        """What `_response_head` would give for the endpoint's ordinary reply, which needs none of its checks."""
-        if status != 200 or len(headers) != 2 or headers[0] is not JSON_TYPE or headers[1][0] != b"content-length":
-            return None
-        connection = self._connection
-        if connection.closing or not (self.keep_alive and self.request_complete) or self._scope["method"] != "POST":
-            return None
-        self._owed, self._chunked = int(headers[1][1]), False
-        return _usual_template(*connection.server.default_headers) % self._owed
 
     def _response_head(self, status: int, headers: list[tuple[bytes, bytes]]) -> bytes:
         named = dict(headers)

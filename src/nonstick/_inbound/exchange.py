@@ -34,6 +34,14 @@ _STREAM = [
 ]
 
 
+class OwnSend:
+    """An ASGI `send` that is our own connection's, with no middleware around it."""
+
+    def send_json(self, body: bytes) -> bool:
+        """Write a whole response with status 200 and no further headers. False if that takes ASGI's events."""
+        raise NotImplementedError
+
+
 def head_size(headers: Iterable[tuple[bytes, bytes]]) -> int:
     """An estimate of the memory that these headers take, in bytes."""
     return sum(len(name) + len(value) + 2 * _VALUE_BYTES for name, value in headers)
@@ -311,6 +319,8 @@ class HttpExchange(Peer):
         if self.streaming or (status == 200 and not body):
             id = b"" if self.resumable is None else id_field(self.resumable, ended=True)
             await self._stream(id + data_event(body) if id or body else b"", more=False)
+            return
+        if status == 200 and not self.extra and isinstance(self.emit, OwnSend) and self.emit.send_json(body):
             return
         length = (b"content-length", b"%d" % len(body))
         if body:
