@@ -116,7 +116,7 @@ def test_the_rows_are_those_that_the_engine_would_have_written(site):
         row = dict(zip(COLUMNS.split(", "), columns, strict=True))
         history, tags = _history(site, row["id"])
         record = machine.advance(None, history, 0)
-        write = layout.operation_write(row["id"], None, record, [event for event, _ in history], now)
+        write = layout.operation_write(row["id"], None, record, [event for event, _ in history], now, version=1)
         assert row == {name: getattr(write, name) for name in row}, history
         assert (task and msgspec.json.decode(task, type=TaskRecord)) == record.task, history
         if row["server"]:  # a tag is made from it, and format 1 did not say whose an ended task was

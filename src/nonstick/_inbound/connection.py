@@ -24,7 +24,7 @@ from typing import Any
 import httptools
 
 from .capacity import ConnectionLimiter
-from .exchange import JSON_TYPE, Event, OwnSend, Scope, head_size
+from .exchange import JSON_TYPE, Event, OwnCycle, Scope, head_size
 from .target import BadTarget, check_hosts, split_target
 
 _MAX_HEAD_BYTES = 64 * 1024
@@ -358,7 +358,7 @@ def _refusal(status: int, text: str = "", headers: bytes = b"") -> bytes:
     return head + text.encode("ascii")
 
 
-class _RequestCycle(OwnSend):
+class _RequestCycle(OwnCycle):
     """One request and its response. Calling it is ASGI's `send`."""
 
     def __init__(self, connection: HttpConnection, scope: Scope, keep_alive: bool) -> None:
@@ -388,7 +388,7 @@ class _RequestCycle(OwnSend):
     async def run(self) -> None:
         connection = self._connection
         try:
-            await connection.app(self._scope, self._receive, self)
+            await connection.app(self._scope, self.receive, self)
         except Exception:
             log.exception("A request failed.")
         finally:
@@ -422,7 +422,13 @@ class _RequestCycle(OwnSend):
             return False
         return any(name == b"expect" and b"100-continue" in value.lower() for name, value in self._scope["headers"])
 
-    async def _receive(self) -> Event:
+    def take_body(self, most: int) -> bytes:
+        if not (self.request_complete and 0 < len(self.unread) <= most) or self._connection.buffered:
+            return b""
+        body, self.unread, self._delivered = bytes(self.unread), bytearray(), True
+        return body
+
+    async def receive(self) -> Event:
         connection = self._connection
         while not self.ended:
             if self.unread or (self.request_complete and not self._delivered):

@@ -34,8 +34,15 @@ _STREAM = [
 ]
 
 
-class OwnSend:
-    """An ASGI `send` that is our own connection's, with no middleware around it."""
+class OwnCycle:
+    """What our own connection passes as ASGI's `send`. Unless middleware wraps that, a short call needs no events."""
+
+    async def receive(self) -> Event:
+        raise NotImplementedError
+
+    def take_body(self, most: int) -> bytes:
+        """All of the request's body. Empty if some of it has not arrived, or it has more than `most` bytes."""
+        raise NotImplementedError
 
     def send_json(self, body: bytes) -> bool:
         """Write a whole response with status 200 and no further headers. False if that takes ASGI's events."""
@@ -58,6 +65,7 @@ class RequestLimiter:
 
     def __init__(self, limits: Limits) -> None:
         self.limits = limits
+        self.short_body = min(_SMALL_BODY, limits.body_bytes)  # up to which a body needs no check
         self.calls: set[HttpExchange] = set()
         self.streams: set[HttpExchange] = set()
         self._max_per_call = limits.buffered_bytes * 3 // 4
@@ -204,6 +212,15 @@ class HttpExchange(Peer):
         self.emit = emit
         self._limiter = limiter
 
+    def read_if_short(self) -> bytes:
+        """Empty if it takes `read` to get the body."""
+        cycle = self.emit
+        if not isinstance(cycle, OwnCycle) or self.receive != cycle.receive:
+            return b""
+        if body := cycle.take_body(self._limiter.short_body):
+            self.reading = False
+        return body
+
     async def read(self, fixed_limit: int | None = None) -> bytes:
         limit = fixed_limit or self._limiter.limits.body_bytes
         length = self.headers.get(b"content-length", b"")
@@ -320,7 +337,7 @@ class HttpExchange(Peer):
             id = b"" if self.resumable is None else id_field(self.resumable, ended=True)
             await self._stream(id + data_event(body) if id or body else b"", more=False)
             return
-        if status == 200 and not self.extra and isinstance(self.emit, OwnSend) and self.emit.send_json(body):
+        if status == 200 and not self.extra and isinstance(self.emit, OwnCycle) and self.emit.send_json(body):
             return
         length = (b"content-length", b"%d" % len(body))
         if body:

@@ -263,7 +263,7 @@ class HTTPApp:
             return await _other_method(service, exchange, method)
         if service.shortcut is not None and (early := await service.shortcut(exchange)) is not None:
             return early
-        body = await exchange.read()
+        body = exchange.read_if_short() or await exchange.read()
         try:
             message = decode(body)
         except ProtocolError as error:

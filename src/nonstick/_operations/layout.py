@@ -40,7 +40,13 @@ def task_of(row: OperationRow) -> TaskRecord | None:
 
 
 def operation_write(
-    id: str, before: Record | None, record: Record, appended: Sequence[Event], now: float, progress: str | None = None
+    id: str,
+    before: Record | None,
+    record: Record,
+    appended: Sequence[Event],
+    now: float,
+    version: int,
+    progress: str | None = None,
 ) -> OperationWrite:
     """The write that appends events, given the record before and after them. It expects no row, and sets no lease."""
     opening, task = record.opening, record.task
@@ -68,6 +74,7 @@ def operation_write(
         queued=task is not None and task.status == "working" and not record.suspended,
         erase=[position for position in sorted(spent) if position < first] if spent else (),
         trim=_trim(before, record),
+        version=version,
     )
 
 

@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import os
 import time
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -16,7 +15,7 @@ from .._runtime.backoff import retry_store
 from .._runtime.runtime import Runtime
 from .._store.audit import AuditRow
 from .._store.base import StoreError
-from .._store.rows import ABSENT, KEEP, OperationRow, OperationWrite, Renewal, Write
+from .._store.rows import ABSENT, KEEP, OperationRow, OperationWrite, Renewal, Write, new_version
 from . import events, layout, machine
 from .events import Event
 from .machine import Status
@@ -37,7 +36,8 @@ class Operation:
 
     def __init__(self, runtime: Runtime, id: str) -> None:
         self.id = id
-        self.token = os.urandom(8).hex()
+        self._sent = new_version()  # the version that its latest write would give the row. They count up from here
+        self.token = f"{self._sent:016x}"
         self.record: Record | None = None  # as the store is known to have had it, with what has been deferred since
         self.written = False  # a write of its own is known to have been made
         self.overtaken = False  # somebody else's write has left no place for what was deferred
@@ -50,7 +50,6 @@ class Operation:
         self._row: OperationRow | None = None
         self._version = ABSENT
         self._uncertain = False  # a write was refused, or its reply was lost
-        self._sent = ABSENT  # the version that this write would give the row
         self._skew = 0.0
         self._estimated = False  # the record has times by `now`, which a slow read or another clock may have put off
         self._lease_ends = 0.0
@@ -210,7 +209,7 @@ class Operation:
         held = record.held
         mine, lease = held and record.holder == self.token, self._runtime.limits.lease
         before, appended, now = self._stored, [*self._deferred, *appended], self.now
-        write = layout.operation_write(self.id, before, record, appended, now, self._progress(record))
+        write = layout.operation_write(self.id, before, record, appended, now, self._sent + 1, self._progress(record))
         write.expect, write.limit, write.audit = self._version, limit, self.audit
         if held:
             write.lease = lease if mine else KEEP

@@ -186,13 +186,13 @@ class CatalogueEntry:
 
         if self._plain and not handles:
             return await body(environment.runtime.invoke)
-        from .._operations import engine
+        from .._operations.engine import Round, execute
 
         own = RunOptions(self.name, self.kind, arguments=dict(values), blocking=self._blocking)
         own.stepped, own.declared, own.branches = self._stepped, self._declared, self._branches
         own.only_steps = self._stepped and self._only_steps
         own.reads_headers = request.extensions.get(WorkerRun) is not None and self._reads_headers
-        round = engine.Round(environment.runtime, request, options(own, values, sent) if options else own)
+        round = Round(environment.runtime, request, options(own, values, sent) if options else own)
         if earlier is not None:  # the variables that its handler has set are not the request's
             round.context = earlier.context
         context = environment.context(round)
@@ -205,7 +205,7 @@ class CatalogueEntry:
             plan = self.signature.dependencies.plan(environment.dependency_overrides)
             injector = Injector(round, context, plan, values, environment.reported)
         live = environment.live
-        run = engine.execute if live is None else partial(live.execute, context._handles, handles)
+        run = execute if live is None else partial(live.execute, context._handles, handles)
         try:
             return await run(round, partial(body, round.invoke), needs)
         except CallAgain:
