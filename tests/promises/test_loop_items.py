@@ -3,14 +3,16 @@
 import itertools
 import sqlite3
 from contextlib import closing, nullcontext
+from dataclasses import dataclass
 from functools import cache
+from types import SimpleNamespace
 
 import django
 import pytest
 from asyncpg.protocol.protocol import _create_record
 from django.conf import settings
 from django.db import models
-from sqlalchemy import create_engine, select, text
+from sqlalchemy import Row, create_engine, select, text
 from sqlalchemy.orm import DeclarativeBase, Mapped, Session, mapped_column
 
 from nonstick import Context
@@ -70,6 +72,8 @@ class Books:
         self.engine.dispose()
 
     async def pay(self, invoice) -> None:
+        if isinstance(invoice, Row) and len(invoice) == 1:
+            (invoice,) = invoice
         number = invoice.number if hasattr(invoice, "number") else invoice["number"]
         self.payments.append(number)
         self._db.execute("UPDATE invoices SET status = 'paid', reminders = 0 WHERE number = ?", [number])
@@ -99,6 +103,17 @@ class Books:
     def sqlalchemy_objects(self, where):
         with Session(self.engine) as session:
             return list(session.scalars(select(Invoice).where(text(where))))
+
+    def sqlalchemy_rows_of_objects(self, where):
+        with Session(self.engine) as session:
+            return session.execute(select(Invoice).where(text(where))).all()
+
+    def with_a_late_id(self, where):
+        return self.rows("customer, " * 20 + "number, number AS id", where)
+
+    def own_objects_with_a_late_id(self, where):
+        fields = {f"field{n}": "" for n in range(20)}
+        return [SimpleNamespace(**fields, **vars(each)) for each in self.own_objects(where)]
 
     def django_objects(self, where):
         return [django_model()(*row) for row in self.rows("number, reminders", where)]
@@ -145,6 +160,41 @@ async def in_a_closure(ctx, rows, pay):
         await ctx.step("pay", lambda: pay(row))  # noqa: B023
 
 
+async def by_index_in_a_closure(ctx, rows, pay):
+    for index in range(len(rows)):
+        await ctx.confirm("Pay?")
+        await ctx.step("pay", lambda: pay(rows[index]))  # noqa: B023
+
+
+async def by_index_as_a_default(ctx, rows, pay):
+    for index in range(len(rows)):
+        await ctx.confirm("Pay?")
+        await ctx.step("pay", lambda n=index: pay(rows[n]))
+
+
+async def in_batches(ctx, rows, pay):
+    async def pay_batch(batch):
+        await pay(*batch)
+
+    for start in range(len(rows)):
+        await ctx.confirm("Pay?")
+        await ctx.step("pay", pay_batch, rows[start : start + 1])
+
+
+@dataclass
+class Job:
+    invoice: object
+
+
+async def wrapped(ctx, rows, pay):
+    async def carry_out(job):
+        await pay(job.invoice)
+
+    for row in rows:
+        await ctx.confirm("Pay?")
+        await ctx.step("pay", carry_out, Job(row))
+
+
 async def around_another_loop(ctx, rows, pay):
     async def pay_or_file(row, action):
         if action == "pay":
@@ -163,15 +213,23 @@ ROWS = [
     Books.asyncpg_records,
     Books.sqlalchemy_rows,
     Books.sqlalchemy_objects,
+    Books.sqlalchemy_rows_of_objects,
     Books.django_objects,
+    Books.with_a_late_id,
 ]
 LOOPS = [plain_for, async_for, while_pop, in_a_closure, around_another_loop]
+LOOPS += [by_index_in_a_closure, by_index_as_a_default, in_batches]
 CASES = [
     *((loop, read) for loop in LOOPS for read in (Books.with_id, Books.own_objects)),
     *((by_index, read) for read in ROWS),
     (plain_for, Books.customer_first),
     (plain_for, Books.status_first),
     (async_for, Books.django_objects),
+    (plain_for, Books.own_objects_with_a_late_id),
+    (by_index_in_a_closure, Books.status_first),
+    (in_batches, Books.status_first),
+    (in_batches, Books.sqlalchemy_rows_of_objects),
+    *((loop, read) for loop in (in_batches, wrapped) for read in (Books.sqlalchemy_objects, Books.django_objects)),
 ]
 
 
@@ -225,6 +283,31 @@ async def test_what_a_closure_captures_from_its_loop_is_an_item(pair, books, ite
         return "Paid all."
 
     await assert_stalled(pair.servers[0], "pay_all", await pay_all(pair, handler), "pay")
+
+
+async def test_a_list_that_a_closure_indexes_may_grow(pair, books):
+    async def handler(order: int, ctx: Context) -> str:
+        rows = books.own_objects("TRUE" if books.payments else "number = 1")
+        await by_index_in_a_closure(ctx, rows, books.pay)
+        await ctx.confirm("Mail a receipt?")
+        return "Paid all."
+
+    assert words(await pay_all(pair, handler)) == "Paid all."
+
+
+async def test_what_a_closure_looks_up_by_its_item_may_change(pair, books):
+    async def pay(number, reminders) -> None:
+        await books.pay({"number": number})
+
+    async def handler(order: int, ctx: Context) -> str:
+        reminders = dict(map(tuple, books.rows("number, reminders", "TRUE")))
+        for number in reminders:
+            await ctx.step("pay", lambda: pay(number, reminders[number]))  # noqa: B023
+        await ctx.confirm("Mail a receipt?")
+        return "Paid all."
+
+    assert words(await pay_all(pair, handler)) == "Paid all."
+    assert books.payments == [1, 2]
 
 
 class Counting:

@@ -28,7 +28,6 @@ class Replay(Struct, eq=False):
     _calls: dict[str, StepCall] = {}
     _latest: dict[str, StepCall] = {}  # by series
     _varying: dict[str, set[str]] = {}  # likewise
-    _items: dict[str, set[str]] = {}  # by slot: the inputs that may be its loop's item
     _sites: set[str] = set()
     _users: dict[tuple[str, str], str] = {}  # the slot that has used a key, by key and function
     _unreached: dict[str, Step] = {}
@@ -57,8 +56,6 @@ class Replay(Struct, eq=False):
         earlier, known = self._latest.get(name), self._varying.setdefault(name, set())
         fresh = fingerprints.varying(earlier, call) - known if earlier else set()
         known |= fresh
-        if call.fingerprint.traits and sites.in_loop(call.fingerprint.site):
-            self._items[slot] = fingerprints.loop_items(call, sites.loop_values())
         self._calls[slot] = self._latest[name] = call
         self._sites.add(call.fingerprint.site)
         return fresh
@@ -82,12 +79,12 @@ class Replay(Struct, eq=False):
         for each in [each for each in self._calls if series(each) == name] if recheck else [slot]:
             if (step := record.step(each)) is None:
                 continue
-            call, items = self._calls[each], self._items.get(each, ())
+            call = self._calls[each]
             if _called_otherwise(step, call.fingerprint, record.arguments):
                 return Diverged(f"it was started with other arguments for step {step_name(each)!r}")
-            if not (items or varied):
+            if not (call.items or varied):
                 continue
-            if fingerprints.differ(step.fingerprint, call.fingerprint, fingerprints.held(call, items, varied)):
+            if fingerprints.differ(step.fingerprint, call.fingerprint, fingerprints.held(call, varied)):
                 return Diverged(f"its loop now gives step {step_name(each)!r} another item, or a changed one {_ADVICE}")
         return None
 

@@ -72,6 +72,21 @@ def _loop_variables(code: CodeType, offset: int) -> list[str]:
     return names
 
 
+@lru_cache(4096)
+def subscripts(code: CodeType) -> list[tuple[str, str]]:
+    """Each `container[key]` that the code reads, where both are variables."""
+    found: list[tuple[str, str]] = []
+    loaded: list[str] = []
+    for each in dis.get_instructions(code):
+        if each.opname.startswith(("LOAD_FAST", "LOAD_DEREF")):
+            loaded += each.argval if isinstance(each.argval, tuple) else [each.argval]
+            continue
+        if len(loaded) > 1 and (each.opname == "BINARY_SUBSCR" or (each.opname, each.argrepr) == ("BINARY_OP", "[]")):
+            found.append((loaded[-2], loaded[-1]))
+        loaded = []
+    return found
+
+
 def other_branch(recorded: str, now: str) -> bool:
     """Whether two sites are certainly different lines of the same code. After a deploy, that cannot be known."""
     for old, new in zip(recorded.split("/"), now.split("/"), strict=False):
