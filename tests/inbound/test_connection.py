@@ -104,6 +104,42 @@ def test_pipelined_requests_are_answered_in_order_and_share_no_context(link):
     assert [link.text() for _ in range(4)] == ["a", "streamed", large, "c"]
 
 
+WRAPPED = """
+from nonstick import Server
+
+class Changing(Server):
+    async def __call__(self, scope, receive, send):
+        def changed(event):
+            return event | {"body": event["body"].replace(b"abc", b"xyz")} if "body" in event else event
+
+        async def changed_receive():
+            return changed(await receive())
+
+        wrapped = dict(scope.get("headers", ())).get(b"wrap")
+        await super().__call__(
+            scope,
+            changed_receive if wrapped == b"receive" else receive,
+            (lambda event: send(changed(event))) if wrapped == b"send" else send,
+        )
+
+server = Changing("wrapped")
+
+@server.tool
+async def echo(text: str) -> str:
+    return text.upper() + text
+"""
+
+
+def test_middleware_that_wraps_only_receive_or_only_send_sees_a_short_call(processes, tmp_path):
+    (app := tmp_path / "app.py").write_text(WRAPPED)
+    with serve(app) as process:
+        link = Link(process)
+        for wrapped, text in {"nothing": "ABCabc", "receive": "XYZxyz", "send": "ABCxyz"}.items():
+            link.send(whole("abc", f"Wrap: {wrapped}"))
+            assert link.text() == text
+        link.end()
+
+
 def test_a_request_may_come_a_byte_at_a_time(link):
     link.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     for byte in whole("slow"):

@@ -130,7 +130,7 @@ async def test_an_answer_that_is_too_late_for_the_upstream_frees_no_repeat(reque
     server = shop(request.node.name, module_store_url, provider=provider, limits=Limits(question_ttl=1))
     async with gateway(server, **keys) as url:
         result = await buy(url, agree_late)
-        assert "Already carried out" in result.text and "Do not start over" in result.text
+        assert "already carried out" in result.text.lower() and "Do not start over" in result.text
         assert "Call again" not in result.text
         if keys:
             await buy(url, agree)

@@ -181,6 +181,23 @@ async def test_an_upstream_hears_only_one_no_since_it_may_act_on_that(upstream, 
     assert sum("inputResponses" in each.params for each in upstream.calls("charge")) == 1
 
 
+async def test_a_question_that_expires_after_the_upstreams_steps_is_not_worth_a_repeat(
+    upstream, till, wires, order, module_store_url
+):
+    def reserve_and_ask(params):
+        if "inputResponses" in params:
+            return {"error": {"code": -32602, "message": "Start over.", "data": {"nonstick/error": "invalid_state"}}}
+        return till(params) | {"_meta": {"nonstick/finished": ["reserve"]}}
+
+    upstream.results["charge"] = reserve_and_ask
+    for _ in range(2):
+        result = await converse(wires, "charge", order | {"cents": 10}, YES)
+        assert "Do not start over." in words(result) and "safe" not in words(result)
+        assert "nonstick/retry" not in result["_meta"]
+        assert result["_meta"]["nonstick/operation"] in await listed(module_store_url, "stalled")
+    assert sum("inputResponses" not in each.params for each in upstream.calls("charge")) == 1
+
+
 async def test_a_doubt_that_the_upstream_settles_is_settled_here(upstream, wires, order, module_store_url):
     a, b = wires
     upstream.results["safe_charge"] = UNKNOWN

@@ -167,6 +167,10 @@ class _NoEffectError(ToolError):
         self.reply = reply
 
 
+class _QuestionExpiredError(ToolError):
+    """The upstream ran steps before it asked, and only a new call, which would repeat them, could go on."""
+
+
 class _Conversation:
     """The body of the operation: the call, and a further round trip for each round of the upstream's questions."""
 
@@ -251,10 +255,11 @@ class _Conversation:
                 return bool(self.upstream_steps) and not self._keyed
             return result["resultType"] != "input_required" or _FINISHED in member(result, "_meta")
 
-        step = partial(self._exchange, continuation)
-        result = _as_result(
-            await self._round.steps.step(self._round.options.name, step, retry=self._keyed, effect=had_effect)
-        )
+        round, step = self._round, partial(self._exchange, continuation)
+        try:
+            result = _as_result(await round.steps.step(round.options.name, step, retry=self._keyed, effect=had_effect))
+        except _QuestionExpiredError as error:
+            await round.fail(round.replies(round.held).stuck(str(error)))
         self.upstream_steps = member(result, "_meta").get(_FINISHED)
         return result
 
@@ -277,7 +282,7 @@ class _Conversation:
             if self._keyed and continuation and _reason(error) == INVALID_STATE:
                 return await self._exchange({})
             if self.upstream_steps and _reason(error) == INVALID_STATE:  # its own text advises starting over
-                raise _NoEffectError("The upstream no longer takes an answer to its question.", error) from None
+                raise _QuestionExpiredError("the upstream no longer takes an answer to its question") from None
             if self._came_before_effect(error):
                 raise _NoEffectError(error.message, error) from None
             raise UnsettledError(f"error {error.code} from the upstream, {quoted(error.message)}.") from None
