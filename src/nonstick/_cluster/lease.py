@@ -23,7 +23,7 @@ class Heartbeat:
         self._timer.cancel()
 
     def _schedule(self) -> None:
-        self._timer = self._runtime.loop.call_later(self._runtime.limits.lease / 4, self._beat)
+        self._timer = asyncio.get_running_loop().call_later(self._runtime.limits.lease / 4, self._beat)
 
     def _beat(self) -> None:
         if not self._runtime.closed:

@@ -30,7 +30,7 @@ class Halter:
 
     async def run(self, body: Callable[[], Awaitable[T]]) -> T | BaseException:
         """What the handler returned or raised. A `CancelledError` came from outside, unless `interrupted` is set."""
-        task = self._task = asyncio.current_task(self._runtime.loop)
+        task = self._task = asyncio.current_task()
         assert task is not None
         cancelling = task.cancelling()
         outcome: T | BaseException
@@ -55,7 +55,7 @@ class Halter:
 
     @property
     def in_handler_task(self) -> bool:
-        return asyncio.current_task(self._runtime.loop) is self._task
+        return asyncio.current_task() is self._task
 
     def stop(self, verdict: Ending | None = None) -> None:
         """Cancel the handler, once its begun effects have finished."""

@@ -86,11 +86,6 @@ class Runtime:
         self._outage_logged = float("-inf")
 
     @cached_property
-    def loop(self) -> asyncio.AbstractEventLoop:
-        """The one that it runs on. Python 3.11 makes a system call whenever it has to find that."""
-        return asyncio.get_running_loop()
-
-    @cached_property
     def store(self) -> Store:
         store = self.open_store()
         if not self.closed:  # or else it is opened for a last write
@@ -188,14 +183,14 @@ class Runtime:
 
     def spawn(self, work: Coroutine[Any, Any, T], *, daemon: bool = False) -> asyncio.Task[T]:
         """Start work that no request can cancel. Shutdown waits for it, unless it is a daemon."""
-        task = self.loop.create_task(work, context=contextvars.Context() if daemon else None)
+        task = asyncio.get_running_loop().create_task(work, context=contextvars.Context() if daemon else None)
         (self._daemons if daemon else self._work).add(task)
         task.add_done_callback(self._reap)
         return task
 
     def shield(self, task: asyncio.Task[T]) -> asyncio.Future[T]:
         """`asyncio.shield` for a task that has just been spawned, without that one's two further callbacks."""
-        shield = self._shields[task] = self.loop.create_future()
+        shield = self._shields[task] = task.get_loop().create_future()
         return shield
 
     def _reap(self, task: asyncio.Task[Any]) -> None:

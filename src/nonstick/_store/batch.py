@@ -28,7 +28,7 @@ class Batcher(Generic[Item, Outcome]):
 
     def submit(self, item: Item, size: int = 0) -> asyncio.Future[Outcome]:
         """Queue an item of `size` bytes. It is carried out, in order, even if its future is cancelled."""
-        loop = asyncio.get_running_loop() if self._task is None else self._task.get_loop()
+        loop = asyncio.get_running_loop()
         future: asyncio.Future[Outcome] = loop.create_future()
         self._queue.append((item, size, future))
         if self._task is None:
