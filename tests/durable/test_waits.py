@@ -1,6 +1,7 @@
 """`ctx.wait_for`, `server.signal` and `ctx.sleep`."""
 
 import asyncio
+from contextlib import suppress
 
 import pytest
 from pydantic import BaseModel
@@ -225,6 +226,24 @@ async def test_a_bad_signal_is_refused_and_changes_nothing(pair, shop):
         with pytest.raises(ValueError, match="A signal's name"):
             await server.signal(name)
     assert reason((await pair.a.call("buy", ORDER)).result) == "pending"
+
+
+@pytest.mark.parametrize("limits", [{"steps": 2}])
+@pytest.mark.parametrize("seconds", [0, 0.02, "soon"], ids=["limit", "limit in a worker", "mistake"])
+async def test_a_handler_that_catches_a_waits_error_still_counts_as_one_step(pair, seconds):
+    charges = []
+
+    @pair.tool(once="order")
+    async def buy(order: str, ctx: Context) -> None:
+        with suppress(ToolError, TypeError, ValueError):
+            for _ in range(3):
+                await ctx.sleep(seconds)
+        charges.append(order)
+        raise ConnectionError
+
+    for wire in (pair.a, pair.b):
+        assert reason((await wire.call("buy", ORDER)).result) == "outcome_unknown"
+    assert len(charges) == 1
 
 
 async def test_the_loser_of_a_race_loses_in_every_replay(pair, shop):

@@ -93,8 +93,8 @@ class Waits:
         """A mistake in the call itself must not pass for a handler that was interrupted."""
         try:
             yield
-        except (TypeError, ValueError):
-            self._round.withdraw_body = True
+        except (TypeError, ValueError) as error:
+            self._round.mistake = error
             raise
 
     def _decision(self, record: Record, slot: str) -> Answer | None:
@@ -107,9 +107,9 @@ class Waits:
         round = self._round
         round.outside_steps("wait")
         if self._counts.total() >= (most := round.runtime.limits.steps):
-            round.withdraw_body = True  # as it would be if it had stopped here to wait
             setting = setting_name(round.runtime.limits, "steps")
-            raise OwnError(f"The call has reached its limit of {most} waits, set by {setting}.")
+            round.mistake = OwnError(f"The call has reached its limit of {most} waits, set by {setting}.")
+            raise round.mistake
         self._counts[name] += 1
         return f"{name}#{self._counts[name]}"
 
