@@ -274,6 +274,22 @@ async def test_abandoning_what_cannot_be_replayed_stalls_and_the_second_time_clo
     assert shop.done == ["reserve"]
 
 
+async def test_a_second_abandon_does_not_cut_the_undoing_short(pair, shop):
+    reserve = shop.step("reserve", undo=True)
+
+    @pair.tool(once="order")
+    async def buy(order: str, ctx: Context) -> str:
+        await ctx.step("reserve", reserve)
+        raise KeyError
+
+    await pair.a.call("buy", ORDER)
+    id = (await reaches(pair, "stalled"))["id"]
+    both = await asyncio.gather(*(each.operations.abandon(id) for each in pair.servers), return_exceptions=True)
+    assert sorted(type(each).__name__ for each in both) == ["OperationError", "list"]
+    await reaches(pair, "abandoned")
+    assert shop.done == ["reserve", "undo reserve"]
+
+
 async def test_abandon_undoes_what_stalled_before_it_came_to_an_undo(pair, shop):
     reserve, bugs = shop.step("reserve", undo=True), []
 

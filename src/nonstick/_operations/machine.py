@@ -788,10 +788,17 @@ def abandon(record: Record, *, undo: bool) -> list[Event]:
     ongoing = status(record) in (Status.WAITING, Status.STALLED, Status.IN_DOUBT)
     if not ongoing and (record.held or record.active_task or not goes_on(record)):
         return []
+    if undo and is_being_abandoned(record):
+        return []
     ended = [events.TaskEnded(status="cancelled", in_doubt=bool(record.doubts))] if record.active_task else []
     if undo and record.undoable and not _has_tried_undoing(record) and _can_resume(record):
         return [events.UndoBegun(cause="abandoned", value=text_value(ABANDONED_TEXT)), *ended, events.Resumed()]
     return [*ended, events.Abandoned()]
+
+
+def is_being_abandoned(record: Record) -> bool:
+    """Whether a worker is yet to undo its steps, and then to close it."""
+    return record.undoing is not None and record.undoing.cause == "abandoned" and goes_on(record)
 
 
 def _has_tried_undoing(record: Record) -> bool:

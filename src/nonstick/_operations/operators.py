@@ -283,6 +283,11 @@ class Operations:
             rules.check_unheld(id, record)
             if decided := machine.abandon(record, undo=undo):
                 return decided
+            if machine.is_being_abandoned(record):
+                raise OperationError(
+                    f"Operation {id} has been abandoned, and a replica is yet to undo its steps. "
+                    "To close it without that, use --no-undo, or undo=False."
+                )
             status = machine.status(record)
             raise OperationError(f"Operation {id} is {status}. Only a waiting, stalled or in_doubt one is abandoned.")
 
