@@ -73,6 +73,28 @@ async def test_a_503_from_a_once_tool_is_a_doubt_that_the_same_script_settles(tm
     assert (await send(server, "await pay(order='7')")).text == "receipt" and server.notes == ["paid"]
 
 
+async def test_an_idempotent_tool_that_refuses_a_later_try_leaves_the_first_in_doubt(tmp_path):
+    server, outages = workshop(tmp_path), [unavailable("store_unavailable", "It is safe to try again shortly.")]
+
+    @server.middleware
+    async def lose_a_result(request, call_next):
+        result = await call_next(request)
+        if request.method == "tools/call" and outages:
+            raise outages.pop()
+        return result
+
+    @server.tool(idempotent=True)
+    async def pay() -> None:
+        if server.notes:
+            raise ToolError("Declined.")
+        server.notes.append("paid")
+
+    await send(server, "await pay()")
+    result = await send(server, "await pay()")
+    assert result.reason == "outcome_unknown" and "says nothing of the first: Declined." in result.text
+    assert [row["tool"] for row in await server.operations.list(status="in_doubt")] == ["run_code"]
+
+
 @pytest.mark.parametrize("value", ["receipt-17", {"receipt": 17}, None], ids=str)
 async def test_an_operator_settles_a_call_with_what_the_tool_would_have_returned(tmp_path, value):
     server, may_end = workshop(tmp_path, wall_time=3), asyncio.Event()

@@ -205,6 +205,8 @@ class Calls:
             self._sent.add(number)
             self._track(number, tool, None)
             result = await self._send(number, tool, params)
+            if self._hides_an_earlier_try(tool, params, result):
+                raise ToolError(text_of(result))  # on a later try, that leaves the step in doubt
             self._track(number, tool, result)  # here too, as the script may have failed and stopped waiting
             return result
 
@@ -219,6 +221,13 @@ class Calls:
             await self._round.fail(error)
         self._track(number, tool, result)
         return result
+
+    def _hides_an_earlier_try(self, tool: Json, params: Json, result: Json) -> bool:
+        """A tool that keeps no record refuses only this try. One that was interrupted may have gone through."""
+        if safety_of(tool) is not Safety.IDEMPOTENT or not result.get("isError") or _is_declined(params):
+            return False
+        step = self._round.held.begun.get(self._round.in_step or "")
+        return step is not None and step.tries > 1 and not (result.get(_LAPSED) or _had_effect(params, True, result))
 
     async def _send(self, number: int, tool: Json, params: Json) -> Json:
         meta: Json = {IDEMPOTENCY_KEY: digest(self._round.operation.id, self._round.held.opening.nonce, number)}
