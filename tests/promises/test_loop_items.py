@@ -2,6 +2,7 @@
 
 import itertools
 import sqlite3
+from collections.abc import Sequence
 from contextlib import closing, nullcontext
 from dataclasses import dataclass
 from functools import cache
@@ -108,6 +109,15 @@ class Books:
         with Session(self.engine) as session:
             return session.execute(select(Invoice).where(text(where))).all()
 
+    def sqlalchemy_mappings(self, where):
+        with Session(self.engine) as session:
+            return (
+                session.execute(select(Invoice.number.label("id"), Invoice.number).where(text(where))).mappings().all()
+            )
+
+    def joined(self, where):
+        return self.rows("number, number AS id, 7 AS id", where)
+
     def with_a_late_id(self, where):
         return self.rows("customer, " * 20 + "number, number AS id", where)
 
@@ -116,7 +126,7 @@ class Books:
         return [SimpleNamespace(**fields, **vars(each)) for each in self.own_objects(where)]
 
     def django_objects(self, where):
-        return [django_model()(*row) for row in self.rows("number, reminders", where)]
+        return [django_model().from_db("default", None, tuple(row)) for row in self.rows("number, reminders", where)]
 
 
 @pytest.fixture
@@ -172,6 +182,12 @@ async def by_index_as_a_default(ctx, rows, pay):
         await ctx.step("pay", lambda n=index: pay(rows[n]))
 
 
+async def by_index_as_an_argument(ctx, rows, pay):
+    for index in range(len(rows)):
+        await ctx.confirm("Pay?")
+        await ctx.step("pay", lambda n: pay(rows[n]), index)
+
+
 async def in_batches(ctx, rows, pay):
     async def pay_batch(batch):
         await pay(*batch)
@@ -218,7 +234,7 @@ ROWS = [
     Books.with_a_late_id,
 ]
 LOOPS = [plain_for, async_for, while_pop, in_a_closure, around_another_loop]
-LOOPS += [by_index_in_a_closure, by_index_as_a_default, in_batches]
+LOOPS += [by_index_in_a_closure, by_index_as_a_default, by_index_as_an_argument]
 CASES = [
     *((loop, read) for loop in LOOPS for read in (Books.with_id, Books.own_objects)),
     *((by_index, read) for read in ROWS),
@@ -227,7 +243,9 @@ CASES = [
     (async_for, Books.django_objects),
     (plain_for, Books.own_objects_with_a_late_id),
     (by_index_in_a_closure, Books.status_first),
-    (in_batches, Books.status_first),
+    (in_batches, Books.with_id),
+    (in_a_closure, Books.sqlalchemy_mappings),
+    (plain_for, Books.joined),
     (in_batches, Books.sqlalchemy_rows_of_objects),
     *((loop, read) for loop in (in_batches, wrapped) for read in (Books.sqlalchemy_objects, Books.django_objects)),
 ]
@@ -303,6 +321,66 @@ async def test_what_a_closure_looks_up_by_its_item_may_change(pair, books):
         reminders = dict(map(tuple, books.rows("number, reminders", "TRUE")))
         for number in reminders:
             await ctx.step("pay", lambda: pay(number, reminders[number]))  # noqa: B023
+        await ctx.confirm("Mail a receipt?")
+        return "Paid all."
+
+    assert words(await pay_all(pair, handler)) == "Paid all."
+    assert books.payments == [1, 2]
+
+
+class Lazy(Sequence):
+    def __len__(self):
+        raise AssertionError("This would be a query.")
+
+    __getitem__ = __len__
+
+
+async def unsaved_rows(ctx, books, number):
+    await ctx.step("pay", lambda _: books.pay({"number": number}), [django_model()(next(Counting.numbers), 0)])
+
+
+async def objects_with_new_ids(ctx, books, number):
+    await ctx.step("pay", lambda _: books.pay({"number": number}), [SimpleNamespace(id=next(Counting.numbers))])
+
+
+async def totals_beside_the_item(ctx, books, number):
+    (totals,) = books.rows("sum(reminders)", "TRUE")
+    await ctx.step("pay", lambda _: books.pay({"number": number}), {"totals": totals})
+
+
+async def a_lazy_sequence(ctx, books, number):
+    await ctx.step("pay", lambda _: books.pay({"number": number}), {"page": Lazy()})
+
+
+async def a_parallel_list(ctx, books, number):
+    numbers, reminders = [number], [books.with_id(f"number = {number}")[0]["reminders"]]
+    for index in range(1):
+        await ctx.step("pay", lambda: books.pay({"number": numbers[index], "reminders": reminders[index]}))  # noqa: B023
+
+
+async def rows_that_a_commit_has_emptied(ctx, books, number):
+    with Session(books.engine) as session:
+        batch = session.execute(select(Invoice).where(Invoice.number == number)).all()
+        if not books.payments:
+            session.commit()
+        await ctx.step("pay", lambda _: books.pay({"number": number}), batch)
+
+
+@pytest.mark.parametrize(
+    "turn",
+    [
+        unsaved_rows,
+        objects_with_new_ids,
+        totals_beside_the_item,
+        a_lazy_sequence,
+        a_parallel_list,
+        rows_that_a_commit_has_emptied,
+    ],
+)
+async def test_what_is_inside_an_argument_may_differ_unless_it_is_another_saved_row(pair, books, turn):
+    async def handler(order: int, ctx: Context) -> str:
+        for number in (1, 2):
+            await turn(ctx, books, number)
         await ctx.confirm("Mail a receipt?")
         return "Paid all."
 

@@ -62,7 +62,7 @@ def describe(bound: partial[Any], issued: Collection[str], site: str, masks: Mas
     given, items = inputs.captured(bound.func) | opaque, inside
     in_loop = sites.in_loop(site)
     if given:
-        items = inside | inputs.items(bound.func, given, sites.loop_values() if in_loop else ())
+        items = inside | inputs.items(bound, given, sites.loop_variables() if in_loop else ())
     given |= items
     traits: dict[str, str] = {}
     telling: dict[str, str] = {}

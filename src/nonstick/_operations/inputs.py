@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import is_dataclass
 from datetime import date
 from decimal import Decimal
 from enum import Enum
@@ -12,7 +13,8 @@ from types import FunctionType, ModuleType
 from typing import Any
 from uuid import UUID
 
-from .._values.digest import canonical
+from pydantic import BaseModel
+
 from . import sites
 
 SELF = "self"
@@ -21,18 +23,17 @@ ID_NAMES = ("id", "_id", "pk", "uuid")
 # Times and flags are left out: they change by themselves, or by the very step that is given them.
 _PLAIN = (str, int, UUID, Decimal, Enum, PurePath)
 _FIELDS = 16
-_DEPTH = 2  # as in a batch of SQLAlchemy's rows, each of which holds an object
+_MOST_INSIDE = 10_000
 
 Inputs = dict[str, object]
 
 
 def arguments(bound: partial[Any], positional: list[Any], named: dict[str, Any]) -> tuple[Inputs, Inputs]:
-    """Given their JSON forms: the arguments that have none, and the rows that have none inside the others."""
+    """Given their JSON forms: the arguments that have none, and the ids of the rows inside the others."""
     given = [*zip(map(str, itertools.count()), bound.args, positional, strict=False)]
     given += [(name, value, named[name]) for name, value in bound.keywords.items()]
     opaque = {name: value for name, value, form in given if form is None and value is not None}
-    inside = [each for name, value, _ in given if name not in opaque for each in _members(name, value)]
-    return opaque, {name: member for name, member in inside if canonical(member) is None}
+    return opaque, _ids_inside({name: value for name, value, form in given if form is not None})
 
 
 def captured(function: Callable[..., Any]) -> Inputs:
@@ -49,46 +50,70 @@ def captured(function: Callable[..., Any]) -> Inputs:
     return found
 
 
-def items(function: Callable[..., Any], inputs: Inputs, assigned: Sequence[object]) -> Inputs:
-    """The database rows among the inputs, whatever a loop has `assigned`, and the items inside those."""
+def items(bound: partial[Any], inputs: Inputs, loop: Sequence[tuple[str, object]]) -> Inputs:
+    """The database rows among the inputs, the values of the `loop`'s variables, and the ids of rows inside those."""
+    assigned = {name: value for name, value in inputs.items() if any(value is each for _, each in loop)}
+    found = {name: value for name, value in inputs.items() if is_row(value)} | assigned
+    looked_up = dict(_lookups(bound, inputs, loop))
+    # Beside another item, a value with no id may be something about that item, which its step changes.
+    is_sole = len(looked_up) == 1 and len(found) <= 1
+    found |= {name: value for name, value in looked_up.items() if is_sole or is_row(value) or _ids(value)}
+    return found | _ids_inside(found)
 
-    def is_assigned(value: object) -> bool:
-        return any(value is each for each in assigned)
 
-    found = {name: value for name, value in inputs.items() if is_row(value) or is_assigned(value)}
-    found |= {name: rows[index] for name, rows, index in _lookups(function, inputs) if is_assigned(index)}
-    return found | dict(each for name, value in found.items() for each in _members(name, value))
-
-
-def _lookups(function: Callable[..., Any], inputs: Inputs) -> Iterator[tuple[str, Sequence[object], int]]:
+def _lookups(bound: partial[Any], inputs: Inputs, loop: Sequence[tuple[str, object]]) -> Iterator[tuple[str, object]]:
     """As in `lambda: pay(rows[i])`. A position does not say which item it is, as the key of a dict does."""
-    if not isinstance(function, FunctionType):
+    if not isinstance(function := bound.func, FunctionType):
         return
     code = function.__code__
-    parameters = code.co_varnames[: code.co_argcount]
-    variables = inputs | dict(zip(reversed(parameters), reversed(function.__defaults__ or ()), strict=False))
+    names = code.co_varnames[: code.co_argcount]
+    passed = dict(zip(reversed(names), reversed(function.__defaults__ or ()), strict=False))
+    passed |= dict(zip(names, bound.args, strict=False)) | bound.keywords
+    variables = inputs | passed
     for container, key in sites.subscripts(code):
         rows, index = variables.get(container), variables.get(key)
-        if isinstance(rows, list | tuple) and type(index) is int and -len(rows) <= index < len(rows):
-            yield f"{container}[{key}]", rows, index
-
-
-def _members(name: str, value: object) -> Iterator[tuple[str, object]]:
-    return itertools.islice(_all_members(name, value, _DEPTH), _FIELDS)
-
-
-def _all_members(name: str, value: object, depth: int) -> Iterator[tuple[str, object]]:
-    """The database rows inside a value that has no id of its own, and the items of a batch."""
-    if not depth or not _has_fields(value) or is_connection(value) or _ids(value):
-        return
-    is_batch = type(value) in (list, tuple)
-    for field, member in itertools.islice(_fields(value), _FIELDS):
-        if not _has_fields(member) or is_connection(member):
+        if not (isinstance(rows, list | tuple) and type(index) is int and -len(rows) <= index < len(rows)):
             continue
-        if is_row(member) or (is_batch and (is_data(member) or _ids(member))):
-            yield f"{name}[{field}]", member
-        if is_data(member):
-            yield from _all_members(f"{name}[{field}]", member, depth - 1)
+        # Equal small numbers are one object, so a captured variable must also have the name of the loop's.
+        if any(index is value and (key in passed or key == name) for name, value in loop):
+            yield f"{container}[{key}]", rows[index]
+
+
+def _ids_inside(values: Inputs) -> Inputs:
+    """For each value that holds stored rows, as a batch does, a text of their ids. Their order does not count."""
+    found: Inputs = {}
+    for name, value in values.items():
+        ids, pending = [], list(itertools.islice(_contents(value), _MOST_INSIDE))
+        for each in pending:
+            if each is None or type(each) in (str, int, float, bool):
+                continue
+            if _is_stored_row(each) and (own := _ids(each)):
+                ids.append(str(next(iter(own.values()))))  # after a commit, SQLAlchemy has only the first
+            else:
+                pending += itertools.islice(_contents(each), _MOST_INSIDE - len(pending))
+        if ids:
+            found[f"{name}[]"] = " ".join(sorted(ids))
+    return found
+
+
+def _contents(value: Any) -> Iterator[object]:
+    """Only of containers that are known to have them at hand: any other may run a query."""
+    kind = type(value)
+    if kind in (list, tuple, set, frozenset) or (_is_drivers_row(value) and not _ids(value)):
+        yield from value
+    elif kind is dict or _is_mapping_row(value):
+        yield from value.values()
+    elif (is_dataclass(kind) or issubclass(kind, BaseModel)) and not _is_stored_row(value):
+        yield from getattr(value, "__dict__", {}).values()
+
+
+def _is_stored_row(value: Any) -> bool:
+    """An object that has not been saved yet may have a new id in each replay."""
+    if hasattr(type(value), "_sa_class_manager"):
+        return bool(getattr(vars(value).get("_sa_instance_state"), "identity", None))
+    if django_key(value):
+        return not value._state.adding
+    return _is_drivers_row(value) or _is_mapping_row(value)
 
 
 def traits(name: str, value: object) -> Iterator[tuple[str, object]]:
@@ -96,8 +121,8 @@ def traits(name: str, value: object) -> Iterator[tuple[str, object]]:
     if _is_plain(value):
         yield name, value
     elif _has_fields(value):
-        fields = [*itertools.islice(_fields(value), _FIELDS), *_ids(value)]
-        plain = [(field, item) for field, item in fields if _is_plain(item)]
+        fields = dict(itertools.islice(_fields(value), _FIELDS)) | _ids(value)
+        plain = [(field, item) for field, item in fields.items() if _is_plain(item)]
         public = [(field, item) for field, item in plain if field in ID_NAMES or not str(field).startswith("_")]
         yield from ((f"{name}.{field}", item) for field, item in public or plain)
 
@@ -108,7 +133,7 @@ def _has_fields(value: object) -> bool:
 
 def _fields(value: Any) -> Iterator[tuple[object, object]]:
     """Only what is already there is read: a property might do I/O."""
-    if isinstance(value, dict):
+    if _is_mapping(value):
         yield from _numbered(value, value.values())
     elif isinstance(value, Sequence) or is_asyncpg_row(value):
         yield from _numbered(itertools.chain(_names(value), itertools.repeat("")), value)
@@ -121,14 +146,18 @@ def _fields(value: Any) -> Iterator[tuple[object, object]]:
         yield from ((slot, getattr(value, slot, None)) for slot in getattr(type(value), "__slots__", ()))
 
 
-def _ids(value: Any) -> list[tuple[object, object]]:
+def _ids(value: Any) -> dict[object, object]:
     """The fields that identify it, wherever they stand. A long dict or list is not gone through."""
-    if isinstance(value, dict):
-        return [(name, value[name]) for name in ID_NAMES if name in value and _is_plain(value[name])]
-    if isinstance(value, Sequence) and not columns(value):
-        return []
+    if _is_mapping(value):
+        return {name: value[name] for name in ID_NAMES if name in value and _is_plain(value[name])}
+    if not _has_fields(value) or (isinstance(value, Sequence) and not columns(value)):
+        return {}
+    ids: dict[object, object] = {}
     names = (*ID_NAMES, django_key(value))
-    return [(field, item) for field, item in _fields(value) if field in names and _is_plain(item)]
+    for field, item in _fields(value):
+        if field in names and _is_plain(item):
+            ids[field] = f"{ids[field]} {item}" if field in ids else item  # a join has one for each table
+    return ids
 
 
 def columns(value: object) -> list[object]:
@@ -136,12 +165,11 @@ def columns(value: object) -> list[object]:
     return list(itertools.islice(_names(value), _FIELDS))
 
 
-def _names(value: Any) -> Iterable[object]:
-    if isinstance(value, dict):
-        return value
-    if isinstance(value, Sequence) or is_asyncpg_row(value):
-        return getattr(value, "_fields", None) or getattr(value, "keys", tuple)()
-    return ()
+def _names(value: Any) -> Iterator[object]:
+    if _is_mapping(value):
+        yield from value
+    elif isinstance(value, Sequence) or is_asyncpg_row(value):
+        yield from getattr(value, "_fields", None) or getattr(value, "keys", tuple)()
 
 
 def _numbered(names: Iterable[object], items: Iterable[object]) -> Iterator[tuple[object, object]]:
@@ -165,8 +193,24 @@ def is_row(value: object) -> bool:
     return bool(columns(value) or django_key(value)) or "_sa_instance_state" in getattr(value, "__dict__", {})
 
 
+def _is_drivers_row(value: object) -> bool:
+    return _kind(value) in (("sqlite3", "Row"), ("sqlalchemy", "Row")) or is_asyncpg_row(value)
+
+
 def is_asyncpg_row(value: object) -> bool:
-    return type(value).__name__ == "Record" and type(value).__module__.startswith("asyncpg")
+    return _kind(value) == ("asyncpg", "Record")
+
+
+def _is_mapping_row(value: object) -> bool:
+    return _kind(value) == ("sqlalchemy", "RowMapping")
+
+
+def _is_mapping(value: object) -> bool:
+    return isinstance(value, dict) or _is_mapping_row(value)
+
+
+def _kind(value: object) -> tuple[str, str]:
+    return type(value).__module__.partition(".")[0], type(value).__name__
 
 
 def django_key(value: object) -> str | None:

@@ -53,14 +53,14 @@ def in_loop(site: str) -> bool:
     return _IN_LOOP in site
 
 
-def loop_values() -> list[object]:
-    """The values of the variables that are assigned in the author's loops around this call."""
-    names = [(frame, name) for frame in authors_frames() for name in _loop_variables(frame.f_code, frame.f_lasti)]
-    return [frame.f_locals.get(name) for frame, name in names]
+def loop_variables() -> list[tuple[str, object]]:
+    """The names and values of the variables that are assigned in the author's loops around this call."""
+    names = [(frame, name) for frame in authors_frames() for name in _assigned_in_loop(frame.f_code, frame.f_lasti)]
+    return [(name, frame.f_locals.get(name)) for frame, name in names]
 
 
 @lru_cache(4096)
-def _loop_variables(code: CodeType, offset: int) -> list[str]:
+def _assigned_in_loop(code: CodeType, offset: int) -> list[str]:
     names: list[str] = []
     for each in _loop_around(code, offset):
         if each.opname in ("STORE_FAST", "STORE_DEREF"):
