@@ -230,7 +230,7 @@ async def test_a_bad_signal_is_refused_and_changes_nothing(pair, shop):
 
 @pytest.mark.parametrize("limits", [{"steps": 2}])
 @pytest.mark.parametrize("seconds", [0, 0.02, "soon"], ids=["limit", "limit in a worker", "mistake"])
-async def test_a_handler_that_catches_a_waits_error_still_counts_as_one_step(pair, seconds):
+async def test_a_handler_cannot_catch_a_waits_error_and_go_on_to_an_effect(pair, seconds):
     charges = []
 
     @pair.tool(once="order")
@@ -242,8 +242,9 @@ async def test_a_handler_that_catches_a_waits_error_still_counts_as_one_step(pai
         raise ConnectionError
 
     for wire in (pair.a, pair.b):
-        assert reason((await wire.call("buy", ORDER)).result) == "outcome_unknown"
-    assert len(charges) == 1
+        result = (await wire.call("buy", ORDER)).result
+        assert result["isError"] and reason(result) is None
+    assert charges == []
 
 
 async def test_the_loser_of_a_race_loses_in_every_replay(pair, shop):

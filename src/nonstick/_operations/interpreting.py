@@ -58,8 +58,6 @@ def rolled_back(round: Round) -> endings.Doubted | None:
 
 def handlers_ending(round: Round, outcome: Json | BaseException, unawaited: list[str]) -> Ending:
     skipped = _skipped(round, unawaited)
-    if outcome is round.mistake:
-        round.withdraw_body = True
     if isinstance(round.halter.verdict, endings.Outage) or isinstance(outcome, OwnError | HeaderNotKeptError):
         # A handler that has steps, and has not yet waited for anything else, was only on its way to the first.
         round.withdraw_body = round.withdraw_body or (round.options.stepped and not round.activity.waited)

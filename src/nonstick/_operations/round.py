@@ -71,7 +71,6 @@ class Round(Struct, eq=False, dict=True):
     since: int = 0  # the length of the history then
     acted: bool = False  # an effect has begun in this round
     withdraw_body: bool = False  # the handler has not started, or has shown that it does not count as one step
-    mistake: Exception | None = None  # raised into the handler. If it does not catch that, its body is withdrawn
     may_miss_token: bool = False
     missed_token: str | None = None  # the service for want of whose token the handler was stopped
     after: Record | None = None  # what its ending will make of the record, while the store is away

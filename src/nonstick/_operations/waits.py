@@ -4,8 +4,8 @@ import asyncio
 import logging
 import time
 from collections import Counter
-from collections.abc import AsyncIterator, Iterator
-from contextlib import asynccontextmanager, contextmanager
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any, NoReturn
 
@@ -48,13 +48,13 @@ class Waits:
     async def signal(self, name: str, annotation: Any, timeout: float | timedelta | None) -> Any:
         """A signal whose value does not fit is passed over, so that a corrected one can follow."""
         round = self._round
-        with self._checking():
+        async with self._checking():
             signals.check_name(name)
             if isinstance(annotation, int | float | timedelta):
                 raise TypeError(f"Give the time by keyword: ctx.wait_for(name, timeout={annotation!r}).")
             codec, seconds = codec_for(annotation), None if timeout is None else _seconds(timeout)
         while True:
-            slot = self._next_slot(f"signal {name}")
+            slot = await self._next_slot(f"signal {name}")
             wait = await self._until_over(events.WaitBegun(wait=slot, kind="signal", name=name, seconds=seconds))
             if wait.value is None:
                 return None
@@ -66,16 +66,17 @@ class Waits:
                 seconds = max(wait.until - round.operation.now, 0)
 
     async def sleep(self, duration: float | timedelta) -> None:
-        with self._checking():
+        async with self._checking():
             seconds = _seconds(duration)
-        await self._until_over(events.WaitBegun(wait=self._next_slot("sleep"), kind="sleep", seconds=seconds))
+        slot = await self._next_slot("sleep")
+        await self._until_over(events.WaitBegun(wait=slot, kind="sleep", seconds=seconds))
 
     async def approval(self, message: str, scope: str, timeout: float | timedelta | None) -> bool:
-        with self._checking():
+        async with self._checking():
             if not isinstance(message, str) or not isinstance(scope, str) or scope_set(scope) != {scope}:
                 raise ValueError('An approval needs a text and one scope: ctx.approve("Buy?", scope="orders.approve").')
             seconds = None if timeout is None else _seconds(timeout)
-        round, slot = self._round, self._next_slot(f"approval {digest(message, scope)[:12]}")
+        round, slot = self._round, await self._next_slot(f"approval {digest(message, scope)[:12]}")
         async with self._waiting(slot) as record:
             if self._decision(record, slot) is None:
                 value = events.text_value(message)
@@ -88,14 +89,18 @@ class Waits:
         await round.heard_answer()
         return decision.given.verdict == "yes"
 
-    @contextmanager
-    def _checking(self) -> Iterator[None]:
-        """A mistake in the call itself must not pass for a handler that was interrupted."""
+    @asynccontextmanager
+    async def _checking(self) -> AsyncIterator[None]:
+        self._round.outside_steps("wait")
         try:
             yield
         except (TypeError, ValueError) as error:
-            self._round.mistake = error
-            raise
+            await self._stop(error)
+
+    async def _stop(self, mistake: Exception) -> NoReturn:
+        """It must not pass for a handler that was interrupted. Nor can it be caught, or an effect might follow."""
+        self._round.withdraw_body = True
+        await self._round.halter.halt(endings.Crashed(mistake))
 
     def _decision(self, record: Record, slot: str) -> Answer | None:
         if record.undoing is not None:
@@ -103,13 +108,11 @@ class Waits:
         answer = record.answers.get(slot)
         return answer if answer and machine.counts_for(answer, record.caller, record.issuer, record.arguments) else None
 
-    def _next_slot(self, name: str) -> str:
+    async def _next_slot(self, name: str) -> str:
         round = self._round
-        round.outside_steps("wait")
         if self._counts.total() >= (most := round.runtime.limits.steps):
             setting = setting_name(round.runtime.limits, "steps")
-            round.mistake = OwnError(f"The call has reached its limit of {most} waits, set by {setting}.")
-            raise round.mistake
+            await self._stop(OwnError(f"The call has reached its limit of {most} waits, set by {setting}."))
         self._counts[name] += 1
         return f"{name}#{self._counts[name]}"
 
