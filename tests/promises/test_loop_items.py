@@ -2,6 +2,7 @@
 
 import itertools
 import sqlite3
+from collections import namedtuple
 from collections.abc import Sequence
 from contextlib import closing, nullcontext
 from dataclasses import dataclass
@@ -197,7 +198,7 @@ async def in_batches(ctx, rows, pay):
         await ctx.step("pay", pay_batch, rows[start : start + 1])
 
 
-@dataclass
+@dataclass(slots=True)
 class Job:
     invoice: object
 
@@ -209,6 +210,12 @@ async def wrapped(ctx, rows, pay):
     for row in rows:
         await ctx.confirm("Pay?")
         await ctx.step("pay", carry_out, Job(row))
+
+
+async def in_a_named_tuple(ctx, rows, pay):
+    for row in rows:
+        await ctx.confirm("Pay?")
+        await ctx.step("pay", lambda job: pay(job.invoice), namedtuple("Job", "invoice")(row))
 
 
 async def around_another_loop(ctx, rows, pay):
@@ -244,6 +251,7 @@ CASES = [
     (plain_for, Books.own_objects_with_a_late_id),
     (by_index_in_a_closure, Books.status_first),
     (in_batches, Books.with_id),
+    (in_a_named_tuple, Books.with_id),
     (in_a_closure, Books.sqlalchemy_mappings),
     (plain_for, Books.joined),
     (in_batches, Books.sqlalchemy_rows_of_objects),
@@ -298,6 +306,17 @@ async def test_what_a_closure_captures_from_its_loop_is_an_item(pair, books, ite
             each = item(numbers.pop(0))
             await ctx.confirm("Pay?")
             await ctx.step("pay", lambda: books.pay(each if isinstance(each, dict) else {"number": each}))  # noqa: B023
+        return "Paid all."
+
+    await assert_stalled(pair.servers[0], "pay_all", await pay_all(pair, handler), "pay")
+
+
+async def test_a_plain_value_that_a_closure_finds_by_its_index_is_an_item(pair, books):
+    async def handler(order: int, ctx: Context) -> str:
+        numbers, fee = [row["number"] for row in books.with_id("status = 'open'")], 0
+        for index in range(len(numbers)):
+            await ctx.confirm("Pay?")
+            await ctx.step("pay", lambda: books.pay({"number": numbers[index], "fee": fee}))  # noqa: B023
         return "Paid all."
 
     await assert_stalled(pair.servers[0], "pay_all", await pay_all(pair, handler), "pay")
@@ -358,6 +377,18 @@ async def a_parallel_list(ctx, books, number):
         await ctx.step("pay", lambda: books.pay({"number": numbers[index], "reminders": reminders[index]}))  # noqa: B023
 
 
+async def an_index_beside_the_item(ctx, books, number):
+    reminders = [books.with_id(f"number = {number}")[0]["reminders"]]
+    for index in range(1):
+        await ctx.step("pay", lambda n, id: books.pay({"number": id, "reminders": reminders[n]}), index, number)
+
+
+async def an_object_that_a_step_has_saved(ctx, books, number):
+    new = django_model()(9, 0)
+    new._state.adding = bool(books.payments[number - 1 :])  # only a replay leaves it unsaved
+    await ctx.step("pay", lambda _: books.pay({"number": number}), [new, *books.django_objects("TRUE")])
+
+
 async def rows_that_a_commit_has_emptied(ctx, books, number):
     with Session(books.engine) as session:
         batch = session.execute(select(Invoice).where(Invoice.number == number)).all()
@@ -374,6 +405,8 @@ async def rows_that_a_commit_has_emptied(ctx, books, number):
         totals_beside_the_item,
         a_lazy_sequence,
         a_parallel_list,
+        an_index_beside_the_item,
+        an_object_that_a_step_has_saved,
         rows_that_a_commit_has_emptied,
     ],
 )

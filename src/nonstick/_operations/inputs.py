@@ -23,9 +23,11 @@ ID_NAMES = ("id", "_id", "pk", "uuid")
 # Times and flags are left out: they change by themselves, or by the very step that is given them.
 _PLAIN = (str, int, UUID, Decimal, Enum, PurePath)
 _FIELDS = 16
-_MOST_INSIDE = 10_000
+_MOST_INSIDE = 2_000
+_MOST_KEYS = 100  # a dict with more is a table to look things up in, and no item
 
 Inputs = dict[str, object]
+Loop = Sequence[tuple[str, object]]  # the variables that a loop assigns, with their values
 
 
 def arguments(bound: partial[Any], positional: list[Any], named: dict[str, Any]) -> tuple[Inputs, Inputs]:
@@ -50,70 +52,84 @@ def captured(function: Callable[..., Any]) -> Inputs:
     return found
 
 
-def items(bound: partial[Any], inputs: Inputs, loop: Sequence[tuple[str, object]]) -> Inputs:
+def items(bound: partial[Any], inputs: Inputs, loop: Loop) -> Inputs:
     """The database rows among the inputs, the values of the `loop`'s variables, and the ids of rows inside those."""
-    assigned = {name: value for name, value in inputs.items() if any(value is each for _, each in loop)}
-    found = {name: value for name, value in inputs.items() if is_row(value)} | assigned
-    looked_up = dict(_lookups(bound, inputs, loop))
-    # Beside another item, a value with no id may be something about that item, which its step changes.
-    is_sole = len(looked_up) == 1 and len(found) <= 1
-    found |= {name: value for name, value in looked_up.items() if is_sole or is_row(value) or _ids(value)}
+    found = {name: value for name, value in inputs.items() if is_row(value) or any(value is each for _, each in loop)}
+    if loop and isinstance(bound.func, FunctionType):
+        found |= _looked_up(bound, inputs, loop)
     return found | _ids_inside(found)
 
 
-def _lookups(bound: partial[Any], inputs: Inputs, loop: Sequence[tuple[str, object]]) -> Iterator[tuple[str, object]]:
+def _looked_up(bound: partial[Any], inputs: Inputs, loop: Loop) -> Inputs:
     """As in `lambda: pay(rows[i])`. A position does not say which item it is, as the key of a dict does."""
-    if not isinstance(function := bound.func, FunctionType):
-        return
-    code = function.__code__
+    code = bound.func.__code__
     names = code.co_varnames[: code.co_argcount]
-    passed = dict(zip(reversed(names), reversed(function.__defaults__ or ()), strict=False))
+    passed = dict(zip(reversed(names), reversed(bound.func.__defaults__ or ()), strict=False))
     passed |= dict(zip(names, bound.args, strict=False)) | bound.keywords
     variables = inputs | passed
+    # Equal small numbers are one object, so a captured variable must also have the name of the loop's.
+    from_loop = {name for name, value in loop if name in inputs and inputs[name] is value}
+    indexes = from_loop | {name for name, value in passed.items() if any(value is each for _, each in loop)}
+    found: Inputs = {}
     for container, key in sites.subscripts(code):
         rows, index = variables.get(container), variables.get(key)
-        if not (isinstance(rows, list | tuple) and type(index) is int and -len(rows) <= index < len(rows)):
-            continue
-        # Equal small numbers are one object, so a captured variable must also have the name of the loop's.
-        if any(index is value and (key in passed or key == name) for name, value in loop):
-            yield f"{container}[{key}]", rows[index]
+        if key in indexes and isinstance(rows, list | tuple) and type(index) is int and -len(rows) <= index < len(rows):
+            found[f"{container}[{key}]"] = rows[index]
+    if len(found) == len(from_loop | passed.keys()) == 1:
+        return found
+    # Beside anything else, a value with no id may be something about the item, which its step changes.
+    return {name: value for name, value in found.items() if is_row(value) or _ids(value)}
 
 
 def _ids_inside(values: Inputs) -> Inputs:
-    """For each value that holds stored rows, as a batch does, a text of their ids. Their order does not count."""
-    found: Inputs = {}
-    for name, value in values.items():
-        ids, pending = [], list(itertools.islice(_contents(value), _MOST_INSIDE))
-        for each in pending:
-            if each is None or type(each) in (str, int, float, bool):
-                continue
-            if _is_stored_row(each) and (own := _ids(each)):
-                ids.append(str(next(iter(own.values()))))  # after a commit, SQLAlchemy has only the first
-            else:
-                pending += itertools.islice(_contents(each), _MOST_INSIDE - len(pending))
-        if ids:
-            found[f"{name}[]"] = " ".join(sorted(ids))
-    return found
+    """For each value that holds saved rows, as a batch does, a text of their ids. Their order does not count."""
+    found = {f"{name}[]": " ".join(sorted(_row_ids(value))) for name, value in values.items()}
+    return {name: ids for name, ids in found.items() if ids}
+
+
+def _row_ids(value: object) -> list[str]:
+    """Empty if it is too large to go through, or has an unsaved object: a replay skips the step that saves that."""
+    ids: list[str] = []
+    pending = list(itertools.islice(_contents(value), _MOST_INSIDE + 1))
+    for each in pending:
+        if len(pending) > _MOST_INSIDE:
+            return []
+        if each is None or type(each) in (str, int, float, bool):
+            continue
+        if _is_unsaved(each):
+            return []
+        if _is_known_row(each) and (own := _ids(each)):
+            ids.append(str(next(iter(own.values()))))  # after a commit, SQLAlchemy has only the first
+        else:
+            pending += itertools.islice(_contents(each), _MOST_INSIDE)
+    return ids
 
 
 def _contents(value: Any) -> Iterator[object]:
     """Only of containers that are known to have them at hand: any other may run a query."""
     kind = type(value)
-    if kind in (list, tuple, set, frozenset) or (_is_drivers_row(value) and not _ids(value)):
-        yield from value
-    elif kind is dict or _is_mapping_row(value):
-        yield from value.values()
-    elif (is_dataclass(kind) or issubclass(kind, BaseModel)) and not _is_stored_row(value):
-        yield from getattr(value, "__dict__", {}).values()
+    if _is_known_row(value):
+        if not _ids(value) and (_is_drivers_row(value) or _is_mapping_row(value)):
+            yield from (item for _, item in _fields(value))
+    elif issubclass(kind, dict):
+        if dict.__len__(value) <= _MOST_KEYS:
+            yield from dict.values(value)
+    elif base := next((each for each in (list, tuple, set, frozenset) if issubclass(kind, each)), None):
+        yield from base.__iter__(value)
+    elif is_dataclass(kind) or issubclass(kind, BaseModel):
+        yield from (item for _, item in _fields(value))
 
 
-def _is_stored_row(value: Any) -> bool:
-    """An object that has not been saved yet may have a new id in each replay."""
+def _is_known_row(value: object) -> bool:
+    """Unlike `is_row`, this goes by the type alone, and so runs none of the author's code."""
+    is_model = hasattr(type(value), "_sa_class_manager") or django_key(value) is not None
+    return is_model or _is_drivers_row(value) or _is_mapping_row(value)
+
+
+def _is_unsaved(value: Any) -> bool:
     if hasattr(type(value), "_sa_class_manager"):
-        return bool(getattr(vars(value).get("_sa_instance_state"), "identity", None))
-    if django_key(value):
-        return not value._state.adding
-    return _is_drivers_row(value) or _is_mapping_row(value)
+        return not getattr(vars(value).get("_sa_instance_state"), "identity", None)
+    return django_key(value) is not None and bool(value._state.adding)
 
 
 def traits(name: str, value: object) -> Iterator[tuple[str, object]]:
