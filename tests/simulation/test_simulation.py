@@ -1,4 +1,5 @@
 import ast
+import itertools
 import re
 import subprocess
 import sys
@@ -15,7 +16,7 @@ from .scripts import generate
 from .tally import FAULTED, OPERATIONS, tally
 
 HISTORIES = 250
-SEARCHED = 3000  # for a planted fault
+SEARCHED = 3000  # histories in which a planted fault may show
 ROOT = Path(__file__).parents[2]
 COMMAND = [sys.executable, "-m", "tests.simulation"]
 REACHED = [
@@ -55,7 +56,7 @@ def test_every_kind_of_handler_keeps_the_four_promises():
 
 @pytest.mark.parametrize("fault", FAULTS, ids=lambda fault: fault.planted.__name__)
 def test_a_planted_fault_is_found(fault):
-    seeds = (seed for seed in range(SEARCHED) if fault.may_show_in(generate(seed)))
+    seeds = itertools.islice((seed for seed in itertools.count() if fault.may_show_in(generate(seed))), SEARCHED)
     with fault.planted():
         broken = (each.promise for history in histories(seeds, most_orders=2) for each in history.violations)
         assert fault.promise in broken
