@@ -174,15 +174,13 @@ def undos_go_last_first(operation):
     for undo in operation.undos:
         if (entry := effects.get(undo["undoes"])) is None:
             continue
+        # An effect that landed late takes its place among the steps when a later attempt's request is recognised.
+        requests = operation.between("provider", entry["n"], undo["sent"])
+        place = max([entry["n"], *(each["n"] for each in requests if each.get("receipt") == entry["receipt"])])
         for later in operation.effects:
             stands = later["n"] < undo["sent"] and not operation.is_undone(later, undo["n"] + 1)
             side_by_side = entry["beside"] and entry["beside"] == later["beside"]
-            if (
-                stands
-                and later["sent"] > entry["n"]
-                and not side_by_side
-                and not operation.is_unknown(later, undo["run"])
-            ):
+            if stands and later["sent"] > place and not side_by_side and not operation.is_unknown(later, undo["run"]):
                 yield undo["n"], f"{entry['effect']!r} was undone, while the later {later['effect']!r} stood"
 
 
