@@ -2,12 +2,15 @@
 
 import asyncio
 import json
+from contextlib import suppress
 
 import pytest
 
 from nonstick import Caller, Context, OperationError, ToolError
+from nonstick._values.sealing import Sealer
 from tests.durable.services import ORDER, history, reaches, reason
 from tests.harness.replicas import ops
+from tests.harness.wire import NO, YES
 from tests.promises.outcomes import meta, words
 
 pytestmark = pytest.mark.parametrize("limits", [{"wait": 0.05}])
@@ -36,6 +39,29 @@ async def test_an_approver_is_shown_long_arguments_in_full(pair, shop):
     arguments = {"order": "o" * 5000, "cents": 99}
     shown = await pair.servers[1].operations.show(await pending(pair.a, arguments))
     assert json.loads(shown["arguments"]) == arguments
+
+
+async def test_a_no_in_a_dialog_that_has_expired_stops_a_call_that_waits(pair, shop, monkeypatch):
+    @pair.tool(once="order")
+    async def buy(order: str, ctx: Context) -> str:
+        if not (await ctx.confirm("Buy it?") and await ctx.approve("Buy it?", scope=SCOPE)):
+            raise ToolError("Not bought.")
+        return await ctx.step("charge", shop.step("charge"))
+
+    with monkeypatch.context() as patch:
+        seal = Sealer.seal
+        patch.setattr(Sealer, "seal", lambda self, value, binding, ttl: seal(self, value, binding, -1))
+        expired = await pair.a.call("buy", ORDER)
+    dialog = await pair.a.call("buy", ORDER)
+    assert (await pair.b.call("buy", ORDER, **expired.answered(YES))).error["data"]["nonstick/error"] == "invalid_state"
+    waiting = (await pair.b.call("buy", ORDER, **dialog.answered(YES))).result
+    assert reason(waiting) == "pending"
+
+    await pair.b.call("buy", ORDER, **expired.answered(NO))
+    with suppress(OperationError):
+        await pair.servers[0].operations.approve(meta(waiting, "operation"), by=BOB)
+    await reaches(pair, "failed")
+    assert shop.done == []
 
 
 async def test_only_somebody_else_with_the_scope_decides_and_only_once(pair, shop):

@@ -153,3 +153,19 @@ async def test_a_shutdown_between_the_tries_of_an_undo_tells_of_its_doubt(pair, 
 
     reply = await pair.a.call("buy")
     assert reason(reply.result) == "outcome_unknown" and "'undo charge' is unknown" in reply.text
+
+
+@pytest.mark.parametrize("limits", [{"wait": 0.01}])
+async def test_a_worker_that_cannot_tell_whether_it_has_begun_a_handler_leaves_it_to_go_on(pair, provider, monkeypatch):
+    @pair.tool(once=True)
+    async def buy(ctx: Context) -> str:
+        await ctx.wait_for("go")
+        return await provider.charge()
+
+    traffic = Traffic(monkeypatch)
+    traffic.mishaps["step_begun"] = ["no reply"]
+    traffic.mishaps["step_withdrawn"] = [None, "lost"]  # the first is at the wait
+    assert reason((await pair.a.call("buy")).result) == "pending"
+    await pair.servers[0].signal("go")
+    await eventually(lambda: pair.servers[0].operations.list(status="done"))
+    assert len(provider.calls) == 1

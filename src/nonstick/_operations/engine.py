@@ -9,14 +9,14 @@ import logging
 from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 
-from .._protocol.envelope import encode
+from .._protocol.envelope import encode, mapping
 from .._protocol.errors import ToolError, foreign_state
 from .._protocol.messages import Json
 from .._runtime.backoff import OUTAGE_SECONDS, retry_store
 from .._store.base import StoreError, StoreFullError
 from . import admission, endings, events, kept_calls, links, machine, performing, queueing, tasks, undoing
 from .admission import Need
-from .answers import Ticket
+from .answers import Answers, Ticket
 from .endings import Ending
 from .errors import CallAgain, ParkedError
 from .interpreting import NotStartedError, ending_of, masked, ungrouped
@@ -92,7 +92,11 @@ async def _prepare(round: Round, needs: Sequence[Need]) -> Json | None:
     except (StoreError, asyncio.CancelledError) as error:
         if round.joined:  # the claim may have been made, and nothing has run under it
             round.withdraw_body = True
-            _record_later(round, _decisions(round, endings.Interrupted(), None))
+            decisions = _decisions(round, endings.Interrupted(), None)
+            if round.in_worker and isinstance(error, StoreError):  # before the worker lets go of it
+                await retry_store(partial(round.operation.commit, *decisions), OUTAGE_SECONDS)
+            else:
+                _record_later(round, decisions)
         if isinstance(error, StoreError):
             raise round.runtime.outage(error) from None
         raise
@@ -108,9 +112,18 @@ def _may_have_record(round: Round) -> bool:
 async def _read_ticket(round: Round) -> bool:
     """False if the request has a `requestState` that is not good for it."""
     token = round.request.params.get("requestState")
-    if isinstance(token, str):
-        round.ticket = (await round.runtime.sealer()).open(token, round.binding(), Ticket)
-    return token is None or round.ticket is not None
+    if not isinstance(token, str):
+        return token is None
+    open = partial((await round.runtime.sealer()).open, token, round.binding(), Ticket)
+    if (ticket := open()) is not None:
+        round.ticket = ticket
+        return True
+    # A call may wait for longer than a dialog lasts. A No in that dialog is still recorded, though nothing runs for it.
+    if (expired := open(even_expired=True)) is not None:
+        expired.answers = {}
+        if Answers(expired, mapping(round.request.params, "inputResponses"), round.request.caller).declines:
+            round.ticket = expired
+    return False
 
 
 async def _start(round: Round, body: Body) -> Json:

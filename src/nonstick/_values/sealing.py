@@ -41,7 +41,7 @@ class Sealer:
         plain = msgspec.json.encode((time.time() + ttl, value))
         return _text(head + self._cipher(head).encrypt(_NONCE, plain, binding.encode()))
 
-    def open(self, token: str, binding: str, kind: type[T]) -> T | None:
+    def open(self, token: str, binding: str, kind: type[T], *, even_expired: bool = False) -> T | None:
         """The value. None if the token was altered, has expired, or was sealed for another binding."""
         try:
             raw = base64.urlsafe_b64decode(token + "==")
@@ -54,7 +54,7 @@ class Sealer:
                 return None
             plain = self._cipher(raw[:_HEAD]).decrypt(_NONCE, raw[_HEAD:], binding.encode())
             expires, value = msgspec.json.decode(plain)
-            return msgspec.convert(value, kind) if time.time() < expires else None
+            return msgspec.convert(value, kind) if even_expired or time.time() < expires else None
         except (ValueError, InvalidTag, msgspec.ValidationError):
             return None
 
