@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-from contextlib import suppress
 
 import pytest
 
@@ -41,27 +40,60 @@ async def test_an_approver_is_shown_long_arguments_in_full(pair, shop):
     assert json.loads(shown["arguments"]) == arguments
 
 
-async def test_a_no_in_a_dialog_that_has_expired_stops_a_call_that_waits(pair, shop, monkeypatch):
+def confirm_first(pair, shop):
     @pair.tool(once="order")
     async def buy(order: str, ctx: Context) -> str:
         if not (await ctx.confirm("Buy it?") and await ctx.approve("Buy it?", scope=SCOPE)):
             raise ToolError("Not bought.")
         return await ctx.step("charge", shop.step("charge"))
 
+
+async def expired_dialog(pair, monkeypatch):
     with monkeypatch.context() as patch:
         seal = Sealer.seal
         patch.setattr(Sealer, "seal", lambda self, value, binding, ttl: seal(self, value, binding, -1))
-        expired = await pair.a.call("buy", ORDER)
+        return await pair.a.call("buy", ORDER)
+
+
+async def confirmed(pair):
     dialog = await pair.a.call("buy", ORDER)
-    assert (await pair.b.call("buy", ORDER, **expired.answered(YES))).error["data"]["nonstick/error"] == "invalid_state"
     waiting = (await pair.b.call("buy", ORDER, **dialog.answered(YES))).result
     assert reason(waiting) == "pending"
+    return meta(waiting, "operation")
 
+
+async def test_a_no_in_a_dialog_that_has_expired_stops_a_call_that_waits(pair, shop, monkeypatch):
+    confirm_first(pair, shop)
+    expired = await expired_dialog(pair, monkeypatch)
+    refused = await pair.b.call("buy", ORDER, **expired.answered(YES))
+    assert refused.error["data"]["nonstick/error"] == "invalid_state"
+    id = await confirmed(pair)
     await pair.b.call("buy", ORDER, **expired.answered(NO))
-    with suppress(OperationError):
-        await pair.servers[0].operations.approve(meta(waiting, "operation"), by=BOB)
+    await pair.servers[0].operations.approve(id, by=BOB)
     await reaches(pair, "failed")
     assert shop.done == []
+
+
+async def test_such_a_no_does_not_reach_a_later_operation(pair, shop, monkeypatch):
+    confirm_first(pair, shop)
+    expired = await expired_dialog(pair, monkeypatch)
+    await pair.servers[0].operations.abandon(await confirmed(pair))
+    id = await confirmed(pair)
+    await pair.b.call("buy", ORDER, **expired.answered(NO))
+    await pair.servers[0].operations.approve(id, by=BOB)
+    await reaches(pair, "done")
+    assert shop.done == ["charge"]
+
+
+async def test_without_once_such_a_no_invites_no_repeat_of_finished_steps(pair, shop, monkeypatch):
+    @pair.tool
+    async def buy(order: str, ctx: Context) -> bool:
+        await ctx.step("reserve", shop.step("reserve"))
+        return await ctx.confirm("Buy it?")
+
+    expired = await expired_dialog(pair, monkeypatch)
+    told = words((await pair.b.call("buy", ORDER, **expired.answered(NO))).result)
+    assert "Do not start over." in told and "Call again" not in told
 
 
 async def test_only_somebody_else_with_the_scope_decides_and_only_once(pair, shop):

@@ -230,7 +230,7 @@ async def test_a_bad_signal_is_refused_and_changes_nothing(pair, shop):
 
 @pytest.mark.parametrize("limits", [{"steps": 2}])
 @pytest.mark.parametrize("seconds", [0, 0.02, "soon"], ids=["limit", "limit in a worker", "mistake"])
-async def test_a_handler_cannot_catch_a_waits_error_and_go_on_to_an_effect(pair, seconds):
+async def test_a_handler_cannot_catch_a_waits_error_and_go_on_to_an_effect(pair, seconds, caplog):
     charges = []
 
     @pair.tool(once="order")
@@ -245,6 +245,7 @@ async def test_a_handler_cannot_catch_a_waits_error_and_go_on_to_an_effect(pair,
         result = (await wire.call("buy", ORDER)).result
         assert result["isError"] and reason(result) is None
     assert charges == []
+    assert seconds != "soon" or f"The wait is in {__file__}" in caplog.text
 
 
 async def test_the_loser_of_a_race_loses_in_every_replay(pair, shop):

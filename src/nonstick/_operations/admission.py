@@ -260,6 +260,8 @@ async def _await_turn(round: "Round", own: int | None = None) -> Admission:
         await operation.load()
         if operation.record is None:
             return Admission.OPEN
+        if (ticket := round.ticket) is not None and ticket.expired and ticket.nonce != operation.record.opening.nonce:
+            round.answers.void(lambda _: True)  # its No was to an earlier operation
         if round.identity is not None:
             round.identity = _with_recorded_defaults(round.identity, operation.record)
         await operation.commit(operation.expire, record_declines)
@@ -374,6 +376,8 @@ async def _unable(round: "Round", record: Record | None, error: Exception) -> Js
         return await _repeat(round, record)
     if record.has_effect and isinstance(error, HandleGoneError):
         raise told.stuck("a handle that it needs is gone") from None
+    if record.has_effect and round.identity is None and round.ticket is not None and round.ticket.expired:
+        raise told.stuck("its question has expired") from None
     raise told.failure(error)
 
 

@@ -31,6 +31,7 @@ class Ticket(msgspec.Struct, omit_defaults=True):
     # As `asked`, for confirmations. They are kept apart from it, or a replica of 0.1.0 would read false as a yes.
     confirming: dict[str, str] = {}
     seen: int = 0  # the length of the operation's history then
+    expired: bool = False  # it is good only for the No that it comes with
 
 
 class InputRequest(msgspec.Struct, Generic[T]):

@@ -120,7 +120,7 @@ async def _read_ticket(round: Round) -> bool:
         return True
     # A call may wait for longer than a dialog lasts. A No in that dialog is still recorded, though nothing runs for it.
     if (expired := open(even_expired=True)) is not None:
-        expired.answers = {}
+        expired.answers, expired.expired = {}, True
         if Answers(expired, mapping(round.request.params, "inputResponses"), round.request.caller).declines:
             round.ticket = expired
     return False

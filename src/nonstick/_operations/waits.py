@@ -100,6 +100,8 @@ class Waits:
     async def _stop(self, mistake: Exception) -> NoReturn:
         """It must not pass for a handler that was interrupted. Nor can it be caught, or an effect might follow."""
         self._round.withdraw_body = True
+        if (frame := next(sites.authors_frames(), None)) is not None:  # which its traceback never reaches
+            mistake.add_note(f"The wait is in {frame.f_code.co_filename}, line {frame.f_lineno}.")
         await self._round.halter.halt(endings.Crashed(mistake))
 
     def _decision(self, record: Record, slot: str) -> Answer | None:
