@@ -53,7 +53,7 @@ async def test_a_crash_after_a_yes_may_have_had_its_effect(tmp_path):
     assert server.notes == ["paid"]
 
 
-async def test_a_503_from_a_once_tool_is_a_doubt_that_the_same_script_settles(tmp_path):
+def losing_its_first_result(tmp_path):
     server, outages = workshop(tmp_path), [unavailable("store_unavailable", "It is safe to try again shortly.")]
 
     @server.middleware
@@ -62,6 +62,12 @@ async def test_a_503_from_a_once_tool_is_a_doubt_that_the_same_script_settles(tm
         if request.method == "tools/call" and outages:
             raise outages.pop()
         return result
+
+    return server
+
+
+async def test_a_503_from_a_once_tool_is_a_doubt_that_the_same_script_settles(tmp_path):
+    server = losing_its_first_result(tmp_path)
 
     @server.tool(once="order")
     async def pay(order: str) -> str:
@@ -74,14 +80,7 @@ async def test_a_503_from_a_once_tool_is_a_doubt_that_the_same_script_settles(tm
 
 
 async def test_an_idempotent_tool_that_refuses_a_later_try_leaves_the_first_in_doubt(tmp_path):
-    server, outages = workshop(tmp_path), [unavailable("store_unavailable", "It is safe to try again shortly.")]
-
-    @server.middleware
-    async def lose_a_result(request, call_next):
-        result = await call_next(request)
-        if request.method == "tools/call" and outages:
-            raise outages.pop()
-        return result
+    server = losing_its_first_result(tmp_path)
 
     @server.tool(idempotent=True)
     async def pay() -> None:
